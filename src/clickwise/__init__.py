@@ -1,0 +1,1 @@
+"""Calibrated click prediction for sponsored search."""

@@ -1,0 +1,1 @@
+"""The fold: from a stream of events to features."""

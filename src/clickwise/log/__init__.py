@@ -1,0 +1,1 @@
+"""Reading impression logs into one canonical form."""

@@ -1,0 +1,1 @@
+"""The stages that turn features into a click probability."""

@@ -1,0 +1,1 @@
+"""Live scoring and the ad auction."""
