@@ -28,7 +28,7 @@ def simulate(scenario: Scenario) -> pl.DataFrame:
 def catalogue(scenario: Scenario) -> pl.DataFrame:
     """The ads that are live on the last day."""
     market = Market(scenario)
-    return pl.DataFrame().with_columns(**market.columns(market.ads(np.arange(market.seats), scenario.days - 1)))
+    return _table(**market.columns(market.ads(np.arange(market.seats), scenario.days - 1)))
 
 
 def write_log(scenario: Scenario, path: Path, catalogue: Path | None = None) -> None:
@@ -73,7 +73,7 @@ def _days(scenario: Scenario) -> Iterator[pl.DataFrame]:
             page, ad_columns = shown.page, market.columns(shown.ads)
             query = (pages.product * len(words.MODIFIERS) + pages.modifier) * len(words.INTENTS) + pages.intent
             returned = outcomes.click_time + outcomes.dwell * SECOND <= span
-            yield pl.DataFrame().with_columns(
+            yield _table(
                 time=stamp(pages.time[page]),
                 page=label("p", pages_so_far + page),
                 user=only(~pages.anonymous[page], label("u", pages.user[page])),
@@ -90,3 +90,7 @@ def _days(scenario: Scenario) -> Iterator[pl.DataFrame]:
             )
             pages_so_far += len(pages.time)
             advance(1)
+
+
+def _table(**columns: pl.Expr | pl.Series) -> pl.DataFrame:
+    return pl.select(column.alias(name) for name, column in columns.items())
