@@ -1,0 +1,68 @@
+"""What a report is made of. Anything that can be said with these needs no template work."""
+
+import math
+from collections.abc import Sequence
+from typing import Literal
+
+import msgspec
+
+from clickwise.evaluation.resampling import Estimate
+
+Cell = str | float | Estimate | None
+UNDEFINED = "n/a"
+
+
+class Table(msgspec.Struct, frozen=True):
+    title: str
+    columns: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+    formats: Sequence[str] = ()  # a format spec per column; without one, floats get 4 decimals
+
+    def texts(self) -> list[list[str]]:
+        formats = self.formats or [""] * len(self.columns)
+        return [[show(cell, spec) for cell, spec in zip(row, formats, strict=True)] for row in self.rows]
+
+    def plain(self) -> str:
+        """Aligned text for a terminal."""
+        lines = [list(self.columns), *self.texts()]
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        return "\n".join("  ".join([line[0].ljust(widths[0]), *map(str.rjust, line[1:], widths[1:])]) for line in lines)
+
+
+class Series(msgspec.Struct, frozen=True):
+    """`x` holds numbers or names. A `y` that is an Estimate gets its interval drawn, and None leaves a gap."""
+
+    name: str
+    x: Sequence[float | str]
+    y: Sequence[float | Estimate | None]
+
+
+class Chart(msgspec.Struct, frozen=True):
+    """Bars start at zero and dots do not; both lie sideways, one row for each `x`."""
+
+    kind: Literal["line", "bar", "dot"]
+    title: str
+    x_label: str
+    y_label: str
+    series: Sequence[Series]
+    reference: float | None = None  # a dashed line at this y
+    diagonal: bool = False  # a dashed line at y = x
+    percent: bool = False  # y is a share
+
+
+class Section(msgspec.Struct, frozen=True):
+    title: str
+    text: str = ""
+    tables: Sequence[Table] = ()
+    charts: Sequence[Chart] = ()
+
+
+def show(cell: Cell, spec: str = "") -> str:
+    if isinstance(cell, str):
+        return cell
+    if isinstance(cell, Estimate):
+        bounds = "" if cell.low is None else f" ({show(cell.low, spec)} to {show(cell.high, spec)})"
+        return show(cell.value, spec) + bounds
+    if cell is None or not math.isfinite(cell):
+        return UNDEFINED
+    return format(cell, spec or ("," if isinstance(cell, int) else ".4f"))
