@@ -74,6 +74,7 @@ def _accuracy(figures: Figures, top: str) -> Section:
     if at_top := {name: model.top for name, model in figures.models.items() if model.top is not None}:
         views[f"At {top}"] = at_top
     compared = any(model.gain for model in figures.models.values())
+    best_first = sorted(figures.models, key=lambda name: -(figures.models[name].rig or 0))
     tables, gains, rigs = [], [], []
     for view, models in views.items():
         headings, formats, rows = HEADINGS, FORMATS, [_cells(name, model) for name, model in models.items()]
@@ -85,6 +86,7 @@ def _accuracy(figures: Figures, top: str) -> Section:
             for row, model in zip(rows, models.values(), strict=True):
                 row += [model.gain.rig, model.gain.auc] if model.gain else ["baseline", "baseline"]
         tables.append(Table(view, headings, rows, formats))
+        models = {name: models[name] for name in best_first}
         gain = {name: model.gain.rig for name, model in models.items() if model.gain}
         gains.append(Series(view, list(gain), list(gain.values())))
         rigs.append(Series(view, list(models), [model.rig for model in models.values()]))
@@ -162,7 +164,9 @@ def _positions(figures: Figures) -> Section | None:
         Chart("bar", f"{label} by position", "Position", label, _slice_series(figures, charted, label.lower()))
         for label in ("RIG", "AUC")
     ]
-    text = "Each position is measured against its own click rate, so knowing the position earns a model nothing here."
+    text = "Each group of rows is measured against its own click rate."
+    if "zone" in figures.slices:
+        text += " Top first is the highest mainline position, and is part of the mainline."
     return Section("Positions", text, _slice_tables(figures, ["zone", "position"]), charts)
 
 

@@ -30,7 +30,7 @@ class Table(msgspec.Struct, frozen=True):
 
 
 class Series(msgspec.Struct, frozen=True):
-    """`x` holds numbers or names. A `y` that is an Estimate gets its interval drawn, and None leaves a gap."""
+    """`x` holds numbers or names. A `y` that is an Estimate gets its interval drawn, and None is skipped."""
 
     name: str
     x: Sequence[float | str]

@@ -10,6 +10,7 @@ from polars.io.plugins import register_io_source
 
 from clickwise.errors import UserError
 from clickwise.log.schema import DAY, SECOND
+from clickwise.log.writer import write_table
 from clickwise.progress import progress
 from clickwise.simulate import words
 from clickwise.simulate.behaviour import Audience
@@ -33,8 +34,6 @@ def catalogue(scenario: Scenario) -> pl.DataFrame:
 
 def write_log(scenario: Scenario, path: Path, catalogue: Path | None = None) -> None:
     """Write the log a day at a time, and the ad catalogue too if it is given a path."""
-    from clickwise.log.writer import write_table
-
     if catalogue is not None and catalogue.resolve() == path.resolve():
         raise UserError(f"The log and the catalogue cannot both go to {path}.")
     schema = simulate(Scenario(users=1, days=1)).schema
