@@ -144,7 +144,10 @@ class BadRowError(UserError):
 def settle_outcomes(frame: pl.DataFrame) -> pl.DataFrame:
     """Hold `click_time` and `dwell` to the schema: null unless clicked, and no click before its page."""
     clicked = pl.col("click") > 0 if "click" in frame.columns else pl.lit(False)
-    if "click_time" in frame.columns:
-        known = clicked & pl.col("click_time").is_not_null()
-        frame = frame.with_columns(click_time=pl.when(known).then(pl.max_horizontal("click_time", "time")))
-    return frame.with_columns(dwell=pl.when(clicked).then("dwell")) if "dwell" in frame.columns else frame
+    known = clicked & pl.col("click_time").is_not_null()
+    settled = {
+        "click_time": pl.when(known).then(pl.max_horizontal("click_time", "time")),
+        "dwell": pl.when(clicked).then("dwell"),
+    }
+    columns = frame.select(**{name: value for name, value in settled.items() if name in frame.columns})
+    return frame.with_columns(columns.get_columns())

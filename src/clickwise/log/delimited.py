@@ -55,7 +55,7 @@ class Delimited:
         if frame[:, -1].has_nulls():
             surplus = block.count(self.separator.encode()) - frame.height * (frame.width - 1)
             if b'"' in block and surplus >= 0:
-                surplus -= _occurrences(frame, self.separator).sum()
+                surplus -= int(_occurrences(frame, self.separator).sum())
             empty_lines_at_end = max(block.count(b"\n", len(block.rstrip(b"\r\n"))) - 1, 0)
             if surplus + empty_lines_at_end * (frame.width - 1) or (empty_lines_at_end and b'"' in block):
                 return None
@@ -133,7 +133,7 @@ def _best_header(lines: list[str], separator: str, known: Callable[[str], bool])
     if not records:
         return _Header(separator, [], at, 0, (0, 0))
     width = max(Counter(len(cells) for cells, _ in records).items(), key=lambda item: item[::-1])[0]
-    options = []
+    options: list[_Header] = []
     for cells, end in records:
         filled = sum(map(bool, cells))
         is_full = 2 * filled > width

@@ -78,6 +78,8 @@ def _cast(values: pl.Series) -> pl.Series:
         return values.dt.total_microseconds() / 1e6
     if values.dtype.is_nested() or values.dtype.is_temporal() or values.dtype in (pl.Binary, pl.Object):
         return pl.repeat(None, len(values), dtype=pl.Float64, eager=True)
+    if values.dtype == pl.String and str(values.first()).lower() in _TRUTH:
+        return values.str.to_lowercase().replace_strict(_TRUTH, default=None).cast(pl.Float64)
     return values.cast(pl.Float64, strict=False)
 
 

@@ -60,6 +60,7 @@ class Log:
     rows: int
     columns: tuple[str, ...]
     unused: tuple[str, ...]
+    layout: dict[str, str]  # the input's own name for each canonical column
     skipped: int = 0
 
     def __init__(self, config: LogConfig, memory: int) -> None:
@@ -90,7 +91,7 @@ class Log:
     def sources(self) -> list[Source]:
         return list(self._sources)
 
-    def _load(self, source: Any, need: Collection[str], extras: dict[str, str]) -> None:
+    def _load(self, source: Any, need: Collection[str], extras: dict[str, str], keep_unused: bool) -> None:
         config = self.config
         inputs = sides.inputs_of(source, config, self._scratch)
         self.name = inputs[0].name + (f" and {len(inputs) - 1} more" if len(inputs) > 1 else "")
@@ -116,6 +117,7 @@ class Log:
             self._check_stated_names(found, layout, joined)
             if "time" not in layout:
                 layout.pop("click_time", None)
+        self._note_columns(inputs, layouts, keep_unused)
         order = self._read_rows(inputs, layouts, tables)
         if click_keys:
             self._join_clicks(click_keys, is_needed="click" in need)
@@ -126,10 +128,16 @@ class Log:
             self._store.sort_into_pages()
         self.rows = self._store.rows
         self.columns = tuple(name for name in dict.fromkeys((*schema.ROLES, *config.listed)) if name in names)
-        used = [{own for name, own in layout.items() if not name.startswith(schema.KEPT_PREFIX)} for layout in layouts]
-        self.unused = tuple(
-            {name: None for i, found in enumerate(inputs) for name in found.names if name not in used[i]}
-        )
+
+    def _note_columns(self, inputs: list[Input], layouts: list[dict[str, str]], keep_unused: bool) -> None:
+        self.layout, self.unused = {}, ()
+        for found, layout in zip(inputs, layouts, strict=True):
+            used = {name: own for name, own in layout.items() if not name.startswith(schema.KEPT_PREFIX)}
+            unused = [name for name in found.names if name not in used.values()]
+            self.layout = used | self.layout
+            self.unused = tuple(dict.fromkeys((*self.unused, *unused)))
+            if keep_unused:
+                layout.update({schema.KEPT_PREFIX + name: name for name in unused})
 
     def _check_stated_names(self, found: Input, layout: dict[str, str], joined: Collection[str]) -> None:
         """A role that the user named must not vanish without a word, though a later log may lack it."""
@@ -201,16 +209,18 @@ def open_log(
     baseline: str | None = None,
     keep: Sequence[str] = (),
     memory: int = 2 << 30,
+    keep_unused: bool = False,
 ) -> Log:
     """Read and check a path, folder, glob, URL or table, or a list of them.
 
     `need` names canonical columns that must be there, `baseline` a column of probabilities, and `keep` columns to
-    pass through untouched. Rows beyond `memory` bytes go to a scratch folder.
+    pass through untouched, as `keep_unused` does for all that have no other use.
+    Rows beyond `memory` bytes go to a scratch folder.
     """
     extras = {schema.KEPT_PREFIX + name: name for name in keep} | ({schema.BASELINE: baseline} if baseline else {})
     log = Log(config, memory)
     try:
-        log._load(source, need, extras)
+        log._load(source, need, extras, keep_unused)
     except BaseException as error:
         log.__exit__()
         if isinstance(error, BadRowError) and not config.skip_bad_rows:

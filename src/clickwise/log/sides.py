@@ -46,7 +46,7 @@ def read_whole(
     choose: Callable[[dict[str, str], Input], dict[str, str]],
 ) -> pl.DataFrame:
     """All of a table, in input order, with the columns that `choose` makes of those recognised."""
-    frames = []
+    frames: list[pl.DataFrame] = []
     inputs = inputs_of(source, config, scratch)
     for found in inputs:
         layout = choose(with_keys(find_layout(found.names, config, found.name), need, found), found)

@@ -17,7 +17,7 @@ _SORTING_BYTES_PER_ROW = 48
 
 def size_of(frame: pl.DataFrame) -> int:
     """Polars' own estimate leaves out the fixed part of each string."""
-    return int(frame.estimated_size()) + _STRING_VIEW_BYTES * frame.height * frame.dtypes.count(pl.String)
+    return int(frame.estimated_size()) + _STRING_VIEW_BYTES * frame.height * frame.dtypes.count(pl.String())
 
 
 class Store:

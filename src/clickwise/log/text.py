@@ -15,18 +15,14 @@ _SPREADSHEET_ROUNDED = r"^[0-9][.,][0-9]+[eE]\+[1-9][0-9]$"
 _RESPELT = ("True", "False", "TRUE", "FALSE")
 # All that cleaning could change, in values joined by and wrapped in the byte 1. One search of the joined text is
 # several times faster than cleaning, and most columns need none.
-_UNTIDY = [
-    *("\0", "\1\1", ".0\1", "E+", "e+"),
-    *(f"\1{blank}" for blank in rules.BLANKS),
-    *(f"{blank}\1" for blank in rules.BLANKS),
-    *(f"\1{word}\1" for word in (*rules.DATABASE_NULLS, *_RESPELT)),
-]
+_UNTIDY = (f"[{rules.BLANKS}]\1|\1[{rules.BLANKS}\1]", r"\x00")
+_UNTIDY_ID = (r"\.0\x01|[eE]\+|\\N\x01|NULL|" + "|".join(_RESPELT),)
 
 
 def texts(column: Column, *, ids: bool) -> pl.Series:
     """`id_text` of each value, or `plain_text` where they are not `ids`."""
     text = _as_string(column, column.values)
-    if not column.values.dtype.is_numeric() and _is_untidy(text):
+    if not column.values.dtype.is_numeric() and _is_untidy(text, ids=ids):
         text = pl.select(_tidy(pl.lit(text), ids=ids)).to_series()
         if ids:
             column.reject(text.str.contains(_SPREADSHEET_ROUNDED), rules.ROUNDED_ID)
@@ -86,8 +82,10 @@ def _as_string(column: Column, values: pl.Series) -> pl.Series:
     return text
 
 
-def _is_untidy(text: pl.Series) -> bool:
-    return bool(("\1" + text.str.join("\1") + "\1").str.contains_any(_UNTIDY).item())
+def _is_untidy(text: pl.Series, *, ids: bool) -> bool:
+    empty = pl.Series([""])
+    joined = pl.concat([empty, text, empty], rechunk=False).str.join("\1")
+    return any(joined.str.contains(pattern).item() for pattern in (*_UNTIDY, *(_UNTIDY_ID if ids else ())))
 
 
 def _tidy(text: pl.Expr, *, ids: bool) -> pl.Expr:
