@@ -126,7 +126,7 @@ class Converter:
         self._negative_labels.update(label for label in (0.0, -1.0) if (click == label).any())
         if len(self._negative_labels) > 1:
             odd = click == -1 if (click == -1).any() else click == 0
-            column.reject(odd, "is in a column that has -1, 0 and 1, so it is not clear which means no click.")
+            column.refuse(odd, "is among both -1 and 0, so it is not clear which means no click. Use one of them.")
         return click.clip(0)
 
     def _is_as_stated(self, role: str) -> bool:

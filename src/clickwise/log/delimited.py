@@ -45,22 +45,22 @@ class Delimited:
 
     def _quickly(self, block: bytes, first_line: int) -> tuple[pl.DataFrame, int] | None:
         """The block's rows and its number of lines, if every row is well formed."""
+        body = block.rstrip(b"\r\n") if block.endswith((b"\n\n", b"\n\r\n")) else block
         try:
             schema = dict.fromkeys(self.names, pl.String)
-            frame = pl.read_csv(block, has_header=False, separator=self.separator, schema=schema)
-        except pl.exceptions.PolarsError:
+            frame = pl.read_csv(body, has_header=False, separator=self.separator, schema=schema)
+        except (pl.exceptions.PolarsError, OSError):  # It takes a block that starts with x^ for zlib.
             return None
-        lines = frame.height
+        lines = frame.height + max(block.count(b"\n", len(body)) - 1, 0)
         # Polars fills a short row with nulls, so a null in the last column calls for a count of separators.
         if frame[:, -1].has_nulls():
             surplus = block.count(self.separator.encode()) - frame.height * (frame.width - 1)
             if b'"' in block and surplus >= 0:
                 surplus -= int(_occurrences(frame, self.separator).sum())
-            empty_lines_at_end = max(block.count(b"\n", len(block.rstrip(b"\r\n"))) - 1, 0)
-            if surplus + empty_lines_at_end * (frame.width - 1) or (empty_lines_at_end and b'"' in block):
+            if surplus:
                 return None
         starts = pl.int_range(first_line, first_line + frame.height, eager=True)
-        if b'"' in block and block.count(b"\n") + (not block.endswith(b"\n")) != frame.height:
+        if b'"' in body and body.count(b"\n") + (not body.endswith(b"\n")) != frame.height:
             breaks = _occurrences(frame, "\n")
             starts, lines = starts + breaks.cum_sum() - breaks, lines + int(breaks.sum())
         return frame.with_columns(starts.alias(LINE)), lines

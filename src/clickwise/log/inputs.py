@@ -108,7 +108,7 @@ def _from_file(path: Path, name: str, config: FileConfig, known: Callable[[str],
     if re.match(rb"\s*\[\s*\{", head):
         raise UserError(f"{name} is one JSON array. Save it as JSON Lines, with one object on each line.")
     text: JsonLines | Delimited
-    if head.lstrip().startswith(b"{"):
+    if re.match(rb'\s*(?:(?:#|//|`).*\s*)?\{\s*["}]', head):
         text = JsonLines(path, name, config.encoding)
     else:
         text = open_delimited(path, name, head, config, known)

@@ -76,12 +76,6 @@ class Log:
     def __exit__(self, *_: object) -> None:
         self._scratch.__exit__()
 
-    @property
-    def roles(self) -> tuple[str, ...]:
-        """The columns that play their role: `age` listed in `numeric` is a number, and no longer context."""
-        relisted = (*self.config.numeric, *self.config.multi)
-        return tuple(name for name in self.columns if name in schema.ROLES and name not in relisted)
-
     def chunks(self, rows: int) -> Iterator[pl.DataFrame]:
         return whole_pages(self._store.frames(), rows)
 
@@ -144,7 +138,7 @@ class Log:
         if not layout:
             raise no_column("click", found.names, found.name, "None has a known role: name them under [log.columns].")
         for role, name in self.config.columns.items():
-            if name and role not in (*layout, *joined, *schema.OUTCOME_ROLES):
+            if name and role not in (*layout, *joined, *(() if "click" in layout else schema.OUTCOME_ROLES)):
                 logger.warning("%s has no column '%s', so it is read without `%s`.", found.name, name, role)
 
     def _read_rows(

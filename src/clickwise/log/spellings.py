@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from functools import lru_cache
 
 from clickwise.log.schema import ROLES
 
@@ -39,6 +40,7 @@ _USUAL = {
 _UNIT = re.compile(r"(?:[\W_]+|(?<=[a-z])(?=[A-Z]))(?i:(ms|millis|milliseconds)|(us|micros)|(s|secs?|seconds))\W*$")
 
 
+@lru_cache(maxsize=8192)
 def plain(name: str) -> str:
     """A name without case, spaces or punctuation."""
     return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name).casefold()) or name

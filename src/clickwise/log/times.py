@@ -198,6 +198,8 @@ def _refuse_mixed_units(column: Column, number: pl.Series, unit: str, *, guessed
         return
     # Small numbers may count from the start of the log; they are amiss only beside dates.
     dated = (guessed and unit != "s") or recent.any()
+    if dated:
+        column.reject(number == 0, "stands for no time at all. If it means unknown, list it in `unknown`.")
     for factor in (1e3, 1e6, 1e9, *((1e-3, 1e-6, 1e-9) if dated else ())):
         column.refuse(
             seconds.is_between(3e8 * factor, 7e9 * factor),
