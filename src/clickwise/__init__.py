@@ -1,1 +1,26 @@
-"""Calibrated click prediction for sponsored search."""
+"""Calibrated click prediction for sponsored search.
+
+>>> model = clickwise.train("week1.parquet")  # doctest: +SKIP
+>>> model.predict("week2.parquet")  # doctest: +SKIP
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from clickwise.errors import UserError
+
+if TYPE_CHECKING:
+    from clickwise.model import Model, load
+    from clickwise.training.pipeline import train
+    from clickwise.training.update import update
+
+__all__ = ["Model", "UserError", "load", "train", "update"]
+
+# Imported when first used, so that the command line starts at once.
+_HOMES = {"Model": "model", "load": "model", "train": "training.pipeline", "update": "training.update"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'clickwise' has no attribute '{name}'")
+    return getattr(import_module(f"clickwise.{_HOMES[name]}"), name)

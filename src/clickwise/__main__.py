@@ -1,0 +1,3 @@
+from clickwise.cli import main
+
+main()

@@ -1,0 +1,161 @@
+"""The commands that make and use models."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Option
+
+from clickwise.cli import options
+from clickwise.errors import UserError
+
+if TYPE_CHECKING:
+    from clickwise.evaluation.document import Report
+
+NewModel = Annotated[Path, Option("--output", "-o", metavar="MODEL", help="The model folder to write.")]
+
+
+def show(report: "Report", folder: Path | None) -> None:
+    print(f"\n{report.table()}\n\n{report.verdict}")
+    if folder:
+        print(f"Report: {folder / 'report.html'}")
+
+
+def train(
+    logs: options.Logs,
+    output: NewModel,
+    model: Annotated[
+        str | None, Option(metavar="NAME", help="auto, lr, nn, rnn, gru, gbdt, gru+gbdt and more.")
+    ] = None,
+    config: options.ConfigFile = None,
+    seed: options.Seed = None,
+    column: options.Columns = None,
+    features: options.Features = "",
+    numeric: options.Numeric = "",
+    test_from: options.TestFrom = None,
+    baseline_column: options.BaselineColumn = None,
+    skip_bad_rows: options.SkipBadRows = False,
+    memory: options.Memory = "2GB",
+) -> None:
+    """Train a calibrated model on an impression log, and write a report on it.
+
+    \b
+    Examples:
+      clickwise train log.parquet -o model
+      clickwise train 'logs/*.csv.gz' -o model --column user=visitor --features tab
+    """
+    from clickwise.models.storage import check_replaceable
+    from clickwise.training import pipeline
+
+    check_replaceable(output, "model")
+    trained = pipeline.train(
+        logs,
+        model=model,
+        config=config,
+        seed=seed,
+        columns=options.role_columns(column),
+        features=features,
+        numeric=numeric,
+        test_from=test_from,
+        baseline_column=baseline_column,
+        skip_bad_rows=skip_bad_rows,
+        memory=memory,
+    )
+    trained.save(output)
+    assert trained.report
+    show(trained.report, output)
+    print(f"Model: {output}")
+
+
+def predict(
+    model: options.ModelFolder,
+    logs: options.Logs,
+    output: Annotated[Path, Option("--output", "-o", metavar="OUT", help="A .parquet or .csv file.")],
+    position: Annotated[str | None, Option(metavar="P", help="Score each row as if first on its page, at P.")] = None,
+    frozen: options.Frozen = False,
+    keep: Annotated[str, Option(metavar="A,B", help="Columns of the log to copy to the output.")] = "",
+    column: options.Columns = None,
+    memory: options.Memory = "2GB",
+) -> None:
+    """Write each row's click probability, as the column `pclick`, in input order.
+
+    \b
+    Examples:
+      clickwise predict model later.parquet -o scores.parquet
+      clickwise predict model candidates.csv -o scores.csv --position ML-1 --keep page,ad
+    """
+    from clickwise.config import split_names
+    from clickwise.model import load
+
+    if output.exists() and any(os.path.exists(log) and output.samefile(log) for log in logs):
+        raise UserError(f"{output} is one of the logs, so it is left alone. Name another output.")
+    columns = options.role_columns(column)
+    rows = load(model).write_predictions(
+        logs, output, keep=split_names(keep), position=position, frozen=frozen, columns=columns, memory=memory
+    )
+    print(f"Wrote {rows:,} rows to {output}.")
+
+
+def evaluate(
+    model: options.ModelFolder,
+    logs: options.Logs,
+    output: Annotated[
+        Path | None, Option("--output", "-o", metavar="DIR", help="Where report.html and metrics.json go.")
+    ] = None,
+    frozen: options.Frozen = False,
+    baseline_column: options.BaselineColumn = None,
+    against: Annotated[Path | None, Option(metavar="MODEL", help="Another model, to compare with.")] = None,
+    check: Annotated[bool, Option("--check", help="Exit 1 if it is worse than that one, or miscalibrated.")] = False,
+    column: options.Columns = None,
+    memory: options.Memory = "2GB",
+) -> None:
+    """Measure a model on the rows of a log that come after its cut-off.
+
+    \b
+    Examples:
+      clickwise evaluate model later.parquet -o report
+      clickwise evaluate new today.parquet --against model --check
+    """
+    if check and not against:
+        raise UserError("--check needs a model to compare with: add --against MODEL.")
+    from clickwise import assess
+    from clickwise.model import load
+
+    report, objections = assess.evaluate(
+        load(model),
+        logs,
+        frozen=frozen,
+        baseline_column=baseline_column,
+        against=load(against) if against else None,
+        columns=options.role_columns(column),
+        memory=memory,
+    )
+    if output:
+        report.write(output)
+    show(report, output)
+    if check:
+        print("\n".join(["The check failed.", *objections]) if objections else "The check passed.")
+        raise typer.Exit(bool(objections) * 1)
+
+
+def update(
+    model: options.ModelFolder,
+    logs: options.Logs,
+    output: NewModel,
+    column: options.Columns = None,
+    memory: options.Memory = "2GB",
+) -> None:
+    """Carry a model forward over new days, without the old log. Rows that it already holds are skipped.
+
+    \b
+    Example:
+      clickwise update model yesterday.parquet -o new
+    """
+    from clickwise.model import load
+    from clickwise.models.storage import check_replaceable
+    from clickwise.training import update
+
+    check_replaceable(output, "model")
+    update.update(load(model), logs, columns=options.role_columns(column), memory=memory).save(output)
+    print(f"Model: {output}")

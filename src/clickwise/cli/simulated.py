@@ -1,0 +1,62 @@
+"""The commands that need no log of the user's own."""
+
+import shlex
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from clickwise.cli.models import train
+from clickwise.errors import UserError
+
+DEMO_MARK = ".clickwise-demo"
+
+
+def simulate(
+    output: Annotated[Path, Option("--output", "-o", metavar="LOG", help="A .parquet or .csv file.")],
+    users: Annotated[int, Option(metavar="N")] = 9_400,
+    days: Annotated[int, Option(metavar="N")] = 14,
+    seed: Annotated[int, Option(metavar="N")] = 0,
+    ads: Annotated[Path | None, Option(metavar="CATALOGUE", help="Also write the ads, for `serve --ads`.")] = None,
+    end: Annotated[str | None, Option(metavar="TIME", help="When the log ends, instead of now.")] = None,
+) -> None:
+    """Write a simulated sponsored-search log, with each row's true click probability.
+
+    \b
+    Example:
+      clickwise simulate -o log.parquet --users 20000 --days 7 --ads ads.parquet
+    """
+    from datetime import UTC, datetime
+
+    from clickwise.log.config import LogConfig
+    from clickwise.log.schema import SECOND
+    from clickwise.log.values import parse_time
+    from clickwise.simulate import Scenario, write_log
+
+    last = datetime.fromtimestamp(parse_time(end, LogConfig()) / SECOND, UTC) if end else None
+    write_log(Scenario(users=users, days=days, seed=seed, end=last), output, ads)
+    print(f"Wrote a simulated log to {output}.")
+
+
+def demo(
+    output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="The folder to work in.")] = Path("demo"),
+) -> None:
+    """Simulate a log, train on it, and show the figures.
+
+    \b
+    Example:
+      clickwise demo -o demo
+    """
+    log, ads, model = output / "log.parquet", output / "ads.parquet", output / "model"
+    if any(path.exists() for path in (log, ads, model)) and not (output / DEMO_MARK).exists():
+        raise UserError(
+            f"{output} holds a log or a model that no demo made, so it is left alone. Name another with -o."
+        )
+    simulate(log, ads=ads)
+    (output / DEMO_MARK).touch()
+    train([str(log)], model)
+    command = shlex.join(
+        [sys.argv[0] if sys.argv[0].endswith("clickwise") else "clickwise", "serve", str(model), "--ads", str(ads)]
+    )
+    print(f"\nThese figures are on simulated data. To serve the model, and try it in a browser:\n  {command}")

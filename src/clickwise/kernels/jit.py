@@ -1,0 +1,69 @@
+"""How kernels are compiled and cached.
+
+Kernels allocate nothing and count no references: their callers hand them every array. They release the GIL,
+and never use `fastmath`, so a row's result does not depend on the rows around it.
+"""
+
+import re
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numba
+import platformdirs
+import xxhash
+from numba.core import event
+
+from clickwise.progress import logger
+
+PACKAGE = Path(__file__).parent.parent
+CACHE = Path(numba.config.CACHE_DIR or platformdirs.user_cache_dir("clickwise"))
+OPTIONS = {"nogil": True, "_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile a function that Python calls, and keep the machine code for later runs."""
+    dispatcher = numba.njit(**OPTIONS)(function)
+    source = Path(sys.modules[function.__module__].__file__ or "")
+    usual, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(CACHE / fingerprint(source))
+    with suppress(RuntimeError):  # Nowhere to write: compile in every process.
+        dispatcher.enable_caching()
+    numba.config.CACHE_DIR = usual
+    return dispatcher
+
+
+def routine(function: Callable[..., Any]) -> Any:
+    """Compile a function that only kernels call."""
+    return numba.njit(no_cpython_wrapper=True, **OPTIONS)(function)
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    """Compile a function into each kernel that calls it."""
+    return numba.njit(no_cpython_wrapper=True, forceinline=True, **OPTIONS)(function)
+
+
+@cache
+def fingerprint(source: Path) -> str:
+    """Digest a module and all of ours that it imports, since Numba notices changes to the module alone."""
+    text = source.read_text(encoding="utf-8")
+    modules = re.findall(r"^from clickwise\.([\w.]+) import", text, re.MULTILINE)
+    paths = [PACKAGE / f"{module.replace('.', '/')}.py" for module in modules]
+    return xxhash.xxh3_64_hexdigest((text + "".join(fingerprint(path) for path in paths if path.exists())).encode())
+
+
+class CompileNotice(event.Listener):
+    said = False
+
+    def on_start(self, started: event.Event) -> None:
+        if not self.said and started.data["dispatcher"].py_func.__module__.startswith("clickwise"):
+            self.said = True
+            logger.info("Compiling kernels for this machine. This takes under a minute, and happens once.")
+
+    def on_end(self, ended: event.Event) -> None:
+        pass
+
+
+event.register("numba:compile", CompileNotice())

@@ -1,0 +1,72 @@
+"""Hashing, and the few functions that features spend their time in."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numba import types
+from numba.extending import intrinsic
+
+from clickwise.kernels.jit import inlined
+
+f32 = np.float32
+u64 = np.uint64
+# Features are 16-bit fixed point: compact, and the same number in training and serving.
+FEATURE_UNIT = 1024
+
+
+@inlined
+def mix(a: Any, b: Any) -> Any:
+    """Hash an ordered pair of integers. Saved models depend on it."""
+    x = u64(a) * u64(0x9E3779B97F4A7C15) + u64(b)
+    x = (x ^ (x >> u64(32))) * u64(0xD6E8FEB86659FD93)
+    return x ^ (x >> u64(29))
+
+
+def uniforms(keys: np.ndarray, seed: int) -> np.ndarray:
+    """A number in [0, 1) that depends on each key and the seed alone."""
+    scrambled = keys.astype(u64)
+    for salt in (seed % 2**64, 1):
+        scrambled = mix.py_func(scrambled, np.full(1, salt, u64))
+    return (scrambled >> u64(11)) / 2.0**53
+
+
+@intrinsic
+def _reinterpret(typer: Any, value: Any) -> Any:
+    other = types.int32 if value == types.float32 else types.float32
+    return other(value), lambda context, builder, _, args: builder.bitcast(args[0], context.get_value_type(other))
+
+
+@inlined
+def log2(value: Any) -> Any:
+    """Within 0.002 of the logarithm of a positive number, and exact at powers of two."""
+    bits = _reinterpret(f32(value))
+    rest = f32(bits & 0x7FFFFF) * f32(2.0**-23)
+    return f32((bits >> 23) - 127) + rest * (f32(1.4208645) + rest * (f32(-0.5772507) + rest * f32(0.1563862)))
+
+
+@inlined
+def decay(half_lives: Any) -> Any:
+    """What is left after so many half-lives, within 0.01%, and much closer for short times."""
+    x = min(f32(half_lives), f32(60))
+    whole = np.int32(x + f32(0.5))
+    t = (f32(whole) - x) * f32(math.log(2))
+    series = f32(1) + t * (f32(1) + t * (f32(1 / 2) + t * (f32(1 / 6) + t * f32(1 / 24))))
+    return series * _reinterpret(np.int32((127 - whole) << 23))
+
+
+@inlined
+def fixed(value: Any) -> Any:
+    """A feature's stored form."""
+    scaled = min(max(f32(value) * f32(FEATURE_UNIT), f32(-32000)), f32(32000))
+    return np.int16(np.int32(scaled + f32(32768.5)) - 32768)
+
+
+@inlined
+def sigmoid(logit: Any) -> Any:
+    return 1 / (1 + math.exp(-logit))
+
+
+@inlined
+def logit(probability: Any) -> Any:
+    return math.log(probability / (1 - probability))

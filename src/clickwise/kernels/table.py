@@ -1,0 +1,92 @@
+"""An open-addressing hash table of records, whose entries expire.
+
+Every record starts with `key` (0 is an empty place) and `stamp`. Readers treat an expired entry as absent, so no
+result depends on when the table drops it. A key's high half picks its place, and its low half is that of the id
+that owns it, so that all of one user's entries can be found.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from clickwise.kernels.jit import inlined, kernel
+from clickwise.kernels.scalar import mix, u64
+from clickwise.kernels.simd import aligned
+
+FULL, AFTER_REBUILD = 0.72, 0.48
+OWNER = u64(0xFFFFFFFF)
+Alive = Callable[[np.ndarray, int], np.ndarray]
+
+
+@inlined
+def owned_key(salt: Any, owner: Any, other: Any) -> Any:
+    return (mix(mix(salt, owner), other) & ~OWNER) | (owner & OWNER) | u64(1 << 32)
+
+
+@inlined
+def home(entries: Any, key: Any) -> Any:
+    return ((key >> u64(32)) * u64(len(entries))) >> u64(32)
+
+
+@inlined
+def find(entries: Any, key: Any) -> Any:
+    """The place that holds the key, or else the empty one where it belongs."""
+    place = home(entries, key)
+    while entries[place].key != key and entries[place].key != u64(0):
+        place += u64(1)
+        if place == u64(len(entries)):
+            place = u64(0)
+    return place
+
+
+@kernel
+def _move(source: np.ndarray, payload: np.ndarray, keep: np.ndarray, target: np.ndarray, moved: np.ndarray) -> None:
+    for old in range(len(source)):
+        if keep[old]:
+            place = find(target, source[old].key)
+            target[place] = source[old]
+            for column in range(payload.shape[1]):
+                moved[place, column] = payload[old, column]
+
+
+class Table:
+    """`alive` says which entries to keep at a clock time. Each entry may have `width` floats beside it."""
+
+    def __init__(self, dtype: np.dtype, alive: Alive, width: int = 0) -> None:
+        self.alive = alive
+        self.entries = np.zeros(1, dtype)
+        self.payload = np.zeros((1, width), np.float32)
+        self.used = 0
+
+    def reserve(self, room: int, now: int) -> None:
+        """Make sure that `room` more keys fit."""
+        if self.used + room > FULL * len(self.entries):
+            self._rebuild(self.entries, self.payload, self._living(now), room)
+
+    def forget(self, owners: np.ndarray) -> None:
+        """Expire every entry that belongs to one of these ids."""
+        theirs = np.isin(self.entries["key"] & OWNER, owners & OWNER)
+        self.payload[theirs] = 0
+        blank = np.zeros(np.count_nonzero(theirs), self.entries.dtype)
+        blank["key"], blank["stamp"] = self.entries["key"][theirs], -(2**30)
+        self.entries[theirs] = blank
+
+    def state(self, now: int) -> dict[str, np.ndarray]:
+        living = self._living(now)
+        return {"entries": self.entries.compress(living), "payload": self.payload.compress(living, axis=0)}
+
+    def restore(self, state: dict[str, np.ndarray]) -> None:
+        entries = state["entries"].view(self.entries.dtype)
+        self._rebuild(entries, state["payload"], np.ones(len(entries), bool), len(entries) // 8)
+
+    def _living(self, now: int) -> np.ndarray:
+        blocks = np.array_split(self.entries, 1 + len(self.entries) // 2**15)  # Temporaries stay in the cache.
+        return np.concatenate([(block["key"] != 0) & self.alive(block, now) for block in blocks])
+
+    def _rebuild(self, source: np.ndarray, payload: np.ndarray, keep: np.ndarray, room: int) -> None:
+        self.used = int(np.count_nonzero(keep))
+        capacity = int((self.used + room) / AFTER_REBUILD) + 64
+        entries, moved = aligned(capacity, source.dtype), np.zeros((capacity, payload.shape[1]), np.float32)
+        _move(source, payload, keep, entries, moved)
+        self.entries, self.payload = entries, moved

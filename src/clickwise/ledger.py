@@ -1,0 +1,49 @@
+"""What reports need to know of each scored row."""
+
+from collections.abc import Collection
+
+import numpy as np
+import polars as pl
+
+from clickwise.evaluation.scored import Scored
+from clickwise.features.layout import NO_POSITION, Layout
+from clickwise.features.records import Batch
+from clickwise.log.schema import BASELINE, position_name
+
+CARRIED = ("position", "placement", "experiment", "price", BASELINE)
+
+
+class Ledger:
+    def __init__(self, layout: Layout) -> None:
+        self.layout, self.is_top = layout, layout.top_slots == np.arange(len(layout.slots))
+
+    def facts(self, frame: pl.DataFrame, batch: Batch) -> pl.DataFrame:
+        """The rows of `Scored`, and the production score if the frame has one."""
+        layout, weight = self.layout, frame["weight"] if "weight" in frame.columns else 1
+        shown = frame["impressions"] if "impressions" in frame.columns else pl.Series(np.ones(len(frame), np.float32))
+        columns = {"click": frame["click"] * weight, "impressions": shown * weight}
+        columns |= {"user": pl.Series(batch.keys[:, 0].copy()), "page": pl.Series(batch.shown["page"].copy())}
+        columns |= {name: frame[name] for name in (*CARRIED, *["time"] * layout.timed) if name in frame.columns}
+        if layout.has_positions and "position" in frame.columns:
+            columns["top"] = frame["position"].is_not_null() & pl.Series(self.is_top[batch.shown["slot"]])
+        for name, feature, when_new in (("new_ad", "ad.garbage", True), ("new_user", "user.seen", False)):
+            if (column := layout.column(feature)) >= 0:
+                columns[name] = pl.Series((batch.x[:, column] > 0) == when_new)
+        return pl.DataFrame(columns)
+
+
+def scored(facts: pl.DataFrame, scores: dict[str, np.ndarray], baseline: str | None) -> Scored:
+    """The production score, if there is one, goes by the name `baseline`."""
+    if baseline is None:
+        return Scored(facts, scores)
+    return Scored(facts.drop(BASELINE), scores | {baseline: facts[BASELINE].to_numpy()})
+
+
+def free_name(name: str, taken: Collection[str]) -> str:
+    """What to call a column of scores beside the models that are `taken`."""
+    return f"{name} (column)" if name in taken else name
+
+
+def top_position(layout: Layout) -> str | None:
+    position = layout.slots[0][1]
+    return None if position == NO_POSITION else position_name(position)

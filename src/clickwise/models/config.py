@@ -1,0 +1,39 @@
+"""The `[network]` and `[trees]` tables of clickwise.toml."""
+
+from typing import Annotated, Literal
+
+import msgspec
+
+from clickwise.features.config import NotNegative, Positive
+
+Units = Annotated[int, msgspec.Meta(ge=1, le=2048)]
+Count = Annotated[int, msgspec.Meta(ge=1, le=10_000)]
+Cell = Literal["none", "rnn", "gru"]
+SequenceKey = Literal["user", "user_ad", "user_query", "advertiser", "system"]
+
+
+class NetworkConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """Every setting is described in docs/models.md."""
+
+    dense: Annotated[tuple[Units, ...], msgspec.Meta(max_length=8)] = (64,)
+    activation: Literal["relu", "tanh", "sigmoid"] = "relu"
+    hidden: Units = 32
+    recurrent_layers: Annotated[int, msgspec.Meta(ge=1, le=8)] = 1
+    sequence: SequenceKey = "user"
+    unfold: Annotated[int, msgspec.Meta(ge=1, le=256)] = 8
+    position: Literal["multiplied", "added", "mixed"] = "multiplied"
+    prior: Literal["logit", "ctr"] = "logit"
+    scaling: Literal["standard", "min_max"] = "standard"
+    optimizer: Literal["adam", "sgd"] = "adam"
+    rate: Positive = 0.003
+    l2: NotNegative | None = None
+    epochs: Count | None = None
+
+
+class TreeConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    rounds: Count = 600
+    leaves: Annotated[int, msgspec.Meta(ge=2, le=4096)] = 15
+    rate: Annotated[float, msgspec.Meta(gt=0, le=1)] = 0.08
+    min_rows: Annotated[int, msgspec.Meta(ge=1)] = 50
+    feature_share: Annotated[float, msgspec.Meta(gt=0, le=1)] = 0.5
+    l2: NotNegative = 20.0

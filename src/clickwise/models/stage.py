@@ -1,0 +1,51 @@
+"""The contract that every model keeps, and that the ensembles build on."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from clickwise.features.records import Batch
+
+Packed = dict[str, Any]  # JSON values and arrays, nested.
+
+
+class Scores(NamedTuple):
+    quality: np.ndarray  # float32 log odds that position has not touched; what a later model may take as a feature
+    logit: np.ndarray  # float32 log odds of a click in the row's slot
+
+
+class Stage(ABC):
+    """Fixed weights that turn features into scores. Only a recurrent network has state besides."""
+
+    kinds: ClassVar[dict[str, type["Stage"]]] = {}
+    parts: tuple["Stage", ...] = ()
+
+    def __init_subclass__(cls) -> None:
+        Stage.kinds[cls.__name__] = cls
+
+    @abstractmethod
+    def score(self, batch: Batch, shown: bool) -> Scores:
+        """Rows that were `shown` move the state on. Otherwise each page starts from the state as it is."""
+
+    @abstractmethod
+    def arguments(self) -> Packed:
+        """What the constructor takes after the parts."""
+
+    def pack(self) -> Packed:
+        return {"kind": type(self).__name__, "parts": [part.pack() for part in self.parts]} | self.arguments()
+
+    def fresh(self) -> Self:
+        """The same weights, with no state."""
+        return type(self)(*(part.fresh() for part in self.parts), **self.arguments())
+
+    def walk(self) -> Iterator["Stage"]:
+        yield self
+        for part in self.parts:
+            yield from part.walk()
+
+
+def unpack(packed: Packed) -> Stage:
+    arguments = {name: value for name, value in packed.items() if name not in ("kind", "parts")}
+    return Stage.kinds[packed["kind"]](*map(unpack, packed["parts"]), **arguments)

@@ -1,0 +1,136 @@
+"""Folders of JSON and safetensors, with a format version and checksums: models and snapshots. Nothing is pickled."""
+
+import json
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+import xxhash
+
+from clickwise.errors import UserError
+from clickwise.files import staged
+from clickwise.kernels.threads import together
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+ARRAY = "$array"
+
+
+def write_folder(path: Path, kind: str, parts: dict[str, Any]) -> None:
+    """Write each part, a nest of JSON values and arrays. Records are stored, and come back, as bytes."""
+    check_replaceable(path, kind)
+    with staged(path) as draft:
+        draft.mkdir()
+        together([partial(_write_part, draft, name, part) for name, part in parts.items()])
+        files = {file.name: _checksum(file) for file in sorted(draft.iterdir())}
+        manifest = {"clickwise": kind, "format": FORMAT_VERSION, "parts": list(parts), "files": files}
+        (draft / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n", encoding="utf-8")
+        for file in path.iterdir() if path.is_dir() else ():  # Whatever else the user keeps there stays.
+            if file.name not in _manifest(path, kind)["files"] and file.name != MANIFEST:
+                _link(file, draft / file.name)
+
+
+def _link(source: Path, target: Path) -> None:
+    if source.is_dir() and not source.is_symlink():
+        target.mkdir()
+        for child in source.iterdir():
+            _link(child, target / child.name)
+    elif source.is_symlink():
+        target.symlink_to(source.readlink())
+    elif not target.exists():
+        target.hardlink_to(source)
+
+
+def check_replaceable(path: Path, kind: str) -> None:
+    """Refuse to write over anything but an empty folder, or one of this kind."""
+    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+        try:
+            _manifest(path, kind)
+        except UserError:
+            raise UserError(
+                f"{path} exists and is not a Clickwise {kind}, so it is left alone. Name another."
+            ) from None
+
+
+def read_folder(path: Path, kind: str, parts: tuple[str, ...] | None = None) -> dict[str, Any]:
+    manifest = _manifest(path, kind)
+    if manifest.get("format") != FORMAT_VERSION:
+        found = manifest.get("format")
+        raise UserError(
+            f"The {kind} in {path} has format {found}, and this release reads {FORMAT_VERSION}. Upgrade it."
+        )
+
+    def verified(name: str) -> Path:
+        file = path / name
+        if not file.is_file():
+            raise UserError(f"The {kind} in {path} is damaged: {name} is missing.")
+        if _checksum(file) != manifest["files"].get(name):
+            raise UserError(f"The {kind} in {path} is damaged: {name} does not match its checksum.")
+        return file
+
+    def read(name: str) -> Any:
+        file = f"{name}.safetensors"
+        arrays = safetensors.numpy.load_file(verified(file)) if file in manifest["files"] else {}
+        text = verified(f"{name}.json").read_bytes()
+        return json.loads(text, object_hook=lambda nest: arrays[nest[ARRAY]] if nest.keys() == {ARRAY} else nest)
+
+    names = parts or manifest["parts"]
+    try:
+        return dict(zip(names, together([partial(read, name) for name in names]), strict=True))
+    except OSError as error:
+        raise UserError(f"Cannot read the {kind} in {path}: {error.strerror or error}.") from error
+    except KeyError as error:
+        raise UserError(f"The {kind} in {path} is damaged: {MANIFEST} leaves out a file.") from error
+
+
+def split_arrays(part: Any) -> tuple[str, dict[str, np.ndarray]]:
+    """A nest as JSON, and the arrays that the JSON refers to."""
+    arrays: dict[str, np.ndarray] = {}
+
+    def set_aside(value: np.ndarray | np.generic) -> Any:
+        if isinstance(value, np.generic):
+            return value.item()
+        name, array = str(len(arrays)), np.ascontiguousarray(value)
+        arrays[name] = array.view(np.uint8) if array.dtype.names else array
+        return {ARRAY: name}
+
+    return json.dumps(part, default=set_aside, allow_nan=False, indent=1), arrays
+
+
+def _write_part(folder: Path, name: str, part: Any) -> None:
+    text, arrays = split_arrays(part)
+    (folder / f"{name}.json").write_text(text + "\n", encoding="utf-8")
+    if arrays:
+        try:
+            safetensors.numpy.save_file(arrays, folder / f"{name}.safetensors")
+        except safetensors.SafetensorError as error:  # Such as a full disk.
+            raise OSError(str(error)) from error
+        # The library makes its files private, whatever the umask.
+        (folder / f"{name}.safetensors").chmod((folder / f"{name}.json").stat().st_mode)
+
+
+def _checksum(file: Path) -> str:
+    digest = xxhash.xxh3_128()
+    with file.open("rb") as stream:
+        while block := stream.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+def _manifest(path: Path, kind: str) -> dict[str, Any]:
+    if not path.is_dir():
+        raise UserError(f"There is no {kind} at {path}: it is not a folder.")
+    try:
+        manifest = json.loads((path / MANIFEST).read_bytes())
+    except OSError as error:
+        raise UserError(
+            f"{path} is not a whole Clickwise {kind}: cannot read {MANIFEST} ({error.strerror})."
+        ) from error
+    except ValueError as error:
+        raise UserError(f"The {kind} in {path} is damaged: {MANIFEST} is not JSON.") from error
+    match manifest:
+        case {"clickwise": found, "parts": list(), "files": dict()} if found == kind:
+            return manifest
+    raise UserError(f"{path} is not a Clickwise {kind}, or its {MANIFEST} is damaged.")

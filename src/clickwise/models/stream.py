@@ -1,0 +1,86 @@
+"""A model at work: features, stages and calibrator, following one stream of events."""
+
+from typing import Any
+
+import numpy as np
+
+from clickwise.features.fold import Fold, State
+from clickwise.features.layout import Layout
+from clickwise.features.records import UNSEEN, Batch, Folded, Rows
+from clickwise.features.timeline import saved_clock
+from clickwise.log.schema import SECOND
+from clickwise.models.calibrator import Calibrator
+from clickwise.models.network import Network
+from clickwise.models.stage import Stage
+
+
+class Scorer:
+    """All that comes after the features. It owns its stage, whose state it moves."""
+
+    def __init__(self, stage: Stage, calibrator: Calibrator) -> None:
+        self.stage, self.calibrator = stage, calibrator
+        self.networks = [part for part in stage.walk() if isinstance(part, Network) and part.shape.recurrent]
+
+    def peek(self, batch: Batch, slots: np.ndarray | None = None) -> np.ndarray:
+        """Click probabilities. With `slots`, each row is scored as if it were first on its page, in that slot."""
+        batch = batch if slots is None else batch._replace(shown=_moved(batch.shown, slots))
+        return self.calibrator.peek(self.stage.score(batch, False).logit, batch.shown)
+
+    def fold(self, folded: Folded, slots: np.ndarray | None = None) -> np.ndarray:
+        """As `peek`, while the state follows the pages as they were really shown."""
+        batch = folded.batch
+        if slots is None:
+            logits = self.stage.score(batch, True).logit if len(batch.x) else np.empty(0, np.float32)
+            return self.calibrator.fold(folded, logits)
+        # Each page is preceded by a copy of itself that nobody sees.
+        count, moved = len(batch.x), _moved(batch.shown, slots)
+        order = np.argsort(np.tile(batch.shown["page"], 2), kind="stable")
+        both = batch.take(order % count)._replace(shown=np.concatenate([moved, batch.shown])[order])
+        logits = self.stage.score(both, True).logit
+        return self.calibrator.fold(folded, logits[order >= count], (logits[order < count], moved))
+
+    def state(self, features: State) -> State:
+        """A copy of the state that goes with this state of the fold."""
+        clock = saved_clock(features["timeline"])
+        networks = [network.states.state(clock["clock"] // SECOND) for network in self.networks]
+        return {"networks": networks} | self.calibrator.state(clock["base"])
+
+    def restore(self, state: State) -> None:
+        self.calibrator.restore(state)
+        for network, saved in zip(self.networks, state["networks"], strict=True):
+            network.states.restore(saved)
+
+
+def _moved(shown: np.ndarray, slots: np.ndarray) -> np.ndarray:
+    moved = shown.copy()
+    moved["slot"], moved["order"] = slots, UNSEEN
+    return moved
+
+
+class Stream:
+    """Not safe to share between threads."""
+
+    def __init__(self, layout: Layout, stage: Stage, state: State) -> None:
+        self.fold, self.scorer = Fold(layout), Scorer(stage.fresh(), Calibrator(len(layout.slots)))
+        self.restore(state)
+
+    def peek(self, rows: Rows, events: np.ndarray) -> np.ndarray:
+        """The click probabilities of the pages that PEEK events give. Nothing changes."""
+        return self.scorer.peek(self.fold.peek(rows, events))
+
+    def advance(self, rows: Rows, events: np.ndarray) -> np.ndarray:
+        """Fold events, and give the probabilities of their pages' rows."""
+        return self.scorer.fold(self.fold.fold(rows, events))
+
+    def forget(self, users: np.ndarray) -> None:
+        self.fold.forget(users)
+        for network in self.scorer.networks:
+            network.states.forget(users)
+
+    def state(self) -> dict[str, Any]:
+        features = self.fold.state()
+        return {"features": features, "scorer": self.scorer.state(features)}
+
+    def restore(self, state: State) -> None:
+        self.fold.restore(state["features"])
+        self.scorer.restore(state["scorer"])

@@ -1,0 +1,62 @@
+"""The rows that stages are fitted on, held in memory in time order."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from clickwise.features.layout import Layout
+from clickwise.features.records import Batch
+from clickwise.kernels.scalar import uniforms
+
+# Seeds for the draws that must not line up with each other.
+SAMPLE, HIDE_DWELL, NEGATIVES, HALVES, KEEP = (2**32 * n for n in range(1, 6))
+
+
+def owners(batch: Batch) -> np.ndarray:
+    """What rows are drawn together by: the user, or the page where there is none."""
+    users = batch.keys[:, 0]
+    return np.where(users != 0, users, batch.shown["page"].astype(np.uint64))
+
+
+@dataclass(frozen=True)
+class Examples:
+    layout: Layout
+    priors: np.ndarray  # Each slot's usual click rate.
+    batch: Batch
+    labels: np.ndarray  # float32 [row, (clicks, impressions)], scaled to one impression a row on average
+    fit: np.ndarray  # Masks: the rows to learn from,
+    choose: np.ndarray  # those to stop early by and to choose by, which may be none,
+    fresh: np.ndarray  # and those that an earlier model, if there is one, has not learned from.
+    seed: int = 0
+    negative_rate: float = 1.0
+    name: str = "fit"  # Examples with one name are the same.
+
+    @property
+    def slots(self) -> np.ndarray:
+        return self.batch.shown["slot"]
+
+    def halves(self) -> list[tuple[Self, np.ndarray]]:
+        """Examples that learn from half of the users, each with the rows that it leaves out."""
+        first = uniforms(owners(self.batch), self.seed + HALVES) < 0.5
+        return [
+            (replace(self, fit=self.fit & ~out, name=f"{self.name}/{index}"), self.fit & out)
+            for index, out in enumerate((first, ~first))
+        ]
+
+    def thinned(self, rate: float) -> tuple[np.ndarray, float]:
+        """Labels with only this share of the non-clicks, and the shift in log odds that the thinning causes.
+
+        Learners add the shift to their logit while they train, and never store it: that is the one correction.
+        """
+        if rate == 1:
+            return self.labels, 0.0
+        clicks, impressions = self.labels.T
+        kept = uniforms(np.arange(len(clicks)), self.seed + NEGATIVES) < rate
+        skips = (impressions - clicks) * np.where(clicks > 0, np.float32(rate), kept)
+        return np.column_stack([clicks, clicks + skips]), -float(np.log(rate))
+
+
+def losses(labels: np.ndarray, logits: np.ndarray) -> np.ndarray:
+    """Each row's log loss."""
+    return labels[:, 1] * (np.maximum(logits, 0) + np.log1p(np.exp(-np.abs(logits)))) - labels[:, 0] * logits

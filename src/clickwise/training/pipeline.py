@@ -1,0 +1,96 @@
+"""`train`: fit, choose and report on three successive spans, then train on over the last two."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import Any
+
+import msgspec
+
+from clickwise.config import DEFAULT_MEMORY, ConfigSource, make_config
+from clickwise.evaluation.report import Report, build_report
+from clickwise.ledger import free_name, scored, top_position
+from clickwise.matching.learn import learn_matching
+from clickwise.model import Model
+from clickwise.models.influence import importance
+from clickwise.models.network import Network
+from clickwise.progress import logger, progress
+from clickwise.training.auto import choose
+from clickwise.training.recipes import Auto, Lr, Net, Plan, Recipe, describe, plan_of, uses_cell
+from clickwise.training.rehearsal import final_state, first_calibrator, rehearse, scorer_for
+from clickwise.training.sampling import keep, whole
+from clickwise.training.spool import Spool
+from clickwise.training.trainer import Fitted, Trainer, has_sequences
+from clickwise.training.workbench import Workbench, open_workbench
+
+
+def train(
+    log: Any,
+    *,
+    model: str | None = None,
+    config: ConfigSource = None,
+    seed: int | None = None,
+    columns: Mapping[str, str] | None = None,
+    features: str | Sequence[str] = (),
+    numeric: str | Sequence[str] = (),
+    test_from: str | datetime | None = None,
+    baseline_column: str | None = None,
+    skip_bad_rows: bool = False,
+    memory: str | int = DEFAULT_MEMORY,
+) -> Model:
+    """Train a model on a log: a path, a folder, a glob or a list of them, or a Polars, pandas or Arrow table.
+
+    `config` is the path of a TOML file, or a mapping like one. `columns` maps roles to column names. The model's
+    `report` measures it on the rows from `test_from` on, beside the production score in `baseline_column`.
+    """
+    stated = {"columns": columns, "features": features, "numeric": numeric, "skip_bad_rows": skip_bad_rows}
+    settings = make_config(config, model=model, seed=seed, **stated)  # type: ignore[arg-type]
+    plan = plan_of(settings.model)
+    with open_workbench(log, settings, test_from, baseline_column, memory) as bench:
+        spool, data = bench.fold(plan.features)
+        key = settings.network.sequence
+        if uses_cell(plan.recipe) and not has_sequences(data, key):
+            logger.info("The log has no %s column, so the network has no recurrent cell.", key.replace("_", " or "))
+        trainer = Trainer(settings)
+        recipe = choose(trainer, data) if isinstance(plan.recipe, Auto) else plan.recipe
+        fitted = trainer.fit(recipe, data)
+        lr = trainer.fit(Net("none", "zhang-lr") if plan.features == "zhang" else Lr(), data)
+        report = _report(bench, spool, plan, recipe, fitted, lr, baseline_column)
+        with progress("Training on over the last two spans"):
+            stage = trainer.fit(recipe, whole(data), fitted.stage).stage
+            state = final_state(
+                spool, scorer_for(stage, first_calibrator(fitted, spool, plan.calibrated)), plan.calibrated
+            )
+        sources = [] if spool.layout.timed else [source.digest for source in bench.log.sources()]
+        matching = learn_matching(bench.log)
+    return Model(
+        settings, spool.layout, msgspec.to_builtins(recipe), stage, state, sources, matching, keep(data), report
+    )
+
+
+def _report(
+    bench: Workbench, spool: Spool, plan: Plan, recipe: Recipe, fitted: Fitted, lr: Fitted, baseline_column: str | None
+) -> Report:
+    name, lr_name = bench.config.model, "zhang-lr" if plan.features == "zhang" else "lr"
+    models = {name: fitted, lr_name: lr}
+    scorers = [scorer_for(each.stage, first_calibrator(each, spool, plan.calibrated)) for each in models.values()]
+    with progress("Measuring"):
+        facts, found = rehearse(spool, scorers, bench.spans.report)
+        scores = dict(zip(models, found, strict=True))
+        production = baseline_column and free_name(baseline_column, scores)
+        cell = any(isinstance(part, Network) and part.shape.recurrent for part in fitted.stage.walk())
+        fit, chosen = bench.spans.choose, bench.spans.report - bench.spans.choose
+        notes = [
+            f"{name} is {describe(recipe, cell)}.",
+            f"It was fitted on the first {fit:,} rows, chosen on the next {chosen:,}, and measured on the last "
+            f"{len(facts):,}. The saved model has trained on over all of them.",
+            "A feature's importance is the mean change in log odds when its values are shuffled.",
+        ]
+        logger.info(notes[0])
+        return build_report(
+            scored(facts, scores, production),
+            title=f"{name} on {bench.log.name}",
+            baseline=production or (lr_name if name != lr_name else None),
+            top_position=top_position(spool.layout),
+            importance=importance(scorers[0].stage, spool.layout, fitted.data.batch),
+            notes=notes,
+        )

@@ -1,0 +1,137 @@
+"""What each model name stands for: a feature set, and a recipe made of the ensemble operators."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import msgspec
+
+from clickwise.errors import UserError
+from clickwise.features.config import FeatureSet
+from clickwise.models.config import Cell, NetworkConfig
+from clickwise.settings import suggestion
+
+
+class Ingredient(msgspec.Struct, frozen=True, tag=True):
+    pass
+
+
+class Lr(Ingredient, frozen=True):
+    pass
+
+
+class Prior(Ingredient, frozen=True):
+    """The position prior alone."""
+
+
+class Net(Ingredient, frozen=True):
+    cell: Cell
+    style: Literal["standard", "zhang", "zhang-lr", "bing", "deep"] = "standard"
+    member: int = 0  # Of a bag, from 1.
+
+
+class Boosted(Ingredient, frozen=True):
+    """Trees that start from a model's logit. They see the LRs' scores only if `sees_lr`."""
+
+    base: "Recipe"
+    sees_lr: bool = True
+
+
+class Cascaded(Ingredient, frozen=True):
+    first: "Recipe"
+    second: "Recipe"
+
+
+class Leaves(Ingredient, frozen=True):
+    """A cascade from trees to an LR, by their leaves."""
+
+    trees: Boosted
+
+
+class Stacked(Ingredient, frozen=True):
+    parts: "tuple[Recipe, ...]"
+
+
+class Bagged(Ingredient, frozen=True):
+    net: Net
+    members: int = 4
+
+
+class Auto(Ingredient, frozen=True):
+    """Stands for whichever recipe the log bears out."""
+
+
+Recipe = Lr | Prior | Net | Boosted | Cascaded | Leaves | Stacked | Bagged | Auto
+
+
+@dataclass(frozen=True)
+class Plan:
+    recipe: Recipe
+    features: FeatureSet = "standard"
+    calibrated: bool = True
+
+
+GBDT = Boosted(Prior(), sees_lr=False)
+CELLS: dict[str, Cell] = {"nn": "none", "rnn": "rnn", "gru": "gru"}
+MODELS: dict[str, Plan] = {
+    "auto": Plan(Auto()),
+    "lr": Plan(Lr()),
+    "gbdt": Plan(GBDT),
+    "lr2gbdt": Plan(Cascaded(Lr(), GBDT)),
+    "gbdt2lr": Plan(Leaves(GBDT)),
+    "lr+gbdt": Plan(Boosted(Lr())),
+    "zhang-lr": Plan(Net("none", "zhang-lr"), "zhang", calibrated=False),
+    "zhang-nn": Plan(Net("none", "zhang"), "zhang", calibrated=False),
+    "zhang-rnn": Plan(Net("rnn", "zhang"), "zhang", calibrated=False),
+    "bing-nn": Plan(Net("none", "bing"), "bing"),
+    "dnn": Plan(Net("none", "deep"), "bing"),
+}
+for _name, _cell in CELLS.items():
+    _net, _prefix = Net(_cell), "" if _name == "nn" else f"{_name}-"
+    MODELS |= {
+        _name: Plan(_net),
+        f"{_name}2gbdt": Plan(Cascaded(_net, GBDT)),
+        f"gbdt2{_name}": Plan(Cascaded(GBDT, _net)),
+        f"{_name}+gbdt": Plan(Boosted(_net)),
+        f"{_prefix}stack": Plan(Stacked((_net, Boosted(Lr())))),
+        f"{_prefix}bag": Plan(Bagged(_net)),
+    }
+
+ZHANG = {"dense": (13,), "activation": "tanh", "hidden": 13, "unfold": 3, "position": "mixed", "optimizer": "sgd"}
+ZHANG |= {"scaling": "min_max", "rate": 0.02, "l2": 1e-6, "epochs": 3}
+BING = {"dense": (30,), "activation": "sigmoid", "position": "added", "scaling": "min_max", "rate": 0.01}
+STYLES = {"standard": {}, "zhang": ZHANG, "zhang-lr": ZHANG, "bing": BING, "deep": {"dense": (64, 32, 32)}}
+
+
+def plan_of(name: str) -> Plan:
+    if name not in MODELS:
+        raise UserError(f"There is no model '{name}'.{suggestion(name, MODELS)} Choose from: {', '.join(MODELS)}.")
+    return MODELS[name]
+
+
+def network_settings(net: Net, stated: NetworkConfig) -> NetworkConfig:
+    """The style's settings, but for those that the user has stated."""
+    return msgspec.convert(msgspec.to_builtins(STYLES[net.style]) | msgspec.to_builtins(stated), NetworkConfig)
+
+
+def uses_cell(recipe: Recipe) -> bool:
+    return isinstance(recipe, Auto) or any(f"cell='{cell}'" in repr(recipe) for cell in ("rnn", "gru"))
+
+
+def describe(recipe: Recipe, cells: bool = True) -> str:
+    """In words. Networks have no `cells` on a log without sequences."""
+    match recipe:
+        case Net(cell):
+            return {"none": "a network", "rnn": "a recurrent network", "gru": "a GRU network"}[
+                cell if cells else "none"
+            ]
+        case Boosted(base):
+            return f"{describe(base, cells)} boosted by trees"
+        case Cascaded(first, second):
+            return f"{describe(second, cells)}, fed by {describe(first, cells)}"
+        case Leaves():
+            return "an LR on the leaves of trees"
+        case Stacked(parts):
+            return f"a stack of {' and '.join(describe(part, cells) for part in parts)}"
+        case Bagged(net, members):
+            return f"a bag of {members}, each {describe(net, cells)}"
+    return "the LR" if isinstance(recipe, Lr) else "the position prior"

@@ -1,0 +1,56 @@
+"""Logistic regression on a few scores, by Newton's method. It places the LR, weighs a stack and starts the calibrator."""
+
+import numpy as np
+
+from clickwise.kernels.scalar import FEATURE_UNIT
+from clickwise.models.linear import Linear
+from clickwise.training.examples import Examples
+
+MOST_ROWS = 100_000
+SLOT_STRENGTH = 10.0
+
+
+def regress(
+    columns: np.ndarray, labels: np.ndarray, start: np.ndarray, strength: float, slots: np.ndarray, offsets: np.ndarray
+) -> tuple[np.ndarray, float, np.ndarray]:
+    """Weights for float [column, row], a bias, and slot offsets. Ridges hold them near `start` and `offsets`."""
+    centres = columns.mean(axis=1) if columns.shape[1] else np.zeros(len(columns))
+    x = np.vstack([columns - centres[:, None], np.ones(len(slots))])
+    prior = np.append(start, start @ centres)
+    weights, moved, ridge = prior.copy(), np.zeros(len(offsets)), np.append(np.full(len(start), strength), 0.1)
+    for _ in range(30):
+        p = 1 / (1 + np.exp(-np.clip(np.einsum("i,ij->j", weights, x) + (offsets + moved)[slots], -30, 30)))
+        error, curvature = labels[:, 1] * p - labels[:, 0], labels[:, 1] * p * (1 - p)
+        # The slots' part of the Hessian is diagonal, so they are eliminated first.
+        by_slot = np.array([np.bincount(slots, row, len(offsets)) for row in (*(x * curvature), error)])
+        cross, slot_slope, own = by_slot[:-1], by_slot[-1] + SLOT_STRENGTH * moved, by_slot[-2] + SLOT_STRENGTH
+        hessian = np.einsum("ik,jk->ij", x * curvature, x) + np.diag(ridge) - (cross / own) @ cross.T
+        slope = np.einsum("ij,j->i", x, error) + ridge * (weights - prior) - cross @ (slot_slope / own)
+        step = np.linalg.solve(hessian, slope)
+        slot_step = (slot_slope - step @ cross) / own
+        size = max(np.abs(step).max(), np.abs(slot_step).max())
+        weights, moved = weights - step / max(size, 1), moved - slot_step / max(size, 1)
+        if size < 0.01:
+            break
+    return weights[:-1], float(weights[-1] - weights[:-1] @ centres), offsets + moved
+
+
+def log_odds(p: np.ndarray) -> np.ndarray:
+    return np.log(p / (1 - p))
+
+
+def fit_linear(data: Examples) -> Linear:
+    """The slots' offsets are fitted beside the LR's score, so that good ads in high slots do not inflate them."""
+    rows, column = np.flatnonzero(data.fit)[-MOST_ROWS:], data.layout.column("lr")
+    priors, scores = log_odds(data.priors), data.batch.x[rows, column][None] / FEATURE_UNIT
+    offsets = priors - priors[data.layout.top_slots]
+    weights, bias, offsets = regress(scores, data.labels[rows], np.ones(1), 20, data.slots[rows], offsets)
+    return Linear(column, weights[0], bias, offsets)
+
+
+def fit_prior(data: Examples, offsets: np.ndarray) -> Linear:
+    rows = np.flatnonzero(data.fit)[-MOST_ROWS:]
+    clicks, impressions = data.labels[rows].sum(axis=0, dtype=np.float64)
+    expected = (data.labels[rows, 1] * np.exp(offsets[data.slots[rows]])).sum()
+    rate = (clicks + 0.5) / (impressions + 1)
+    return Linear(0, 0, np.log(rate / (1 - rate)) - np.log((expected + 1) / (impressions + 1)), offsets)

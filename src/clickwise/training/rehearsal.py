@@ -1,0 +1,58 @@
+"""Running fitted stages over a spool as production would: to report on them, and to bring their state up to date."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from clickwise.features.fold import State
+from clickwise.models.calibrator import SLOPE, Calibrator
+from clickwise.models.stage import Stage
+from clickwise.models.stream import Scorer
+from clickwise.training.regression import regress
+from clickwise.training.spool import Spool
+from clickwise.training.trainer import Fitted
+
+SLOPE_STRENGTH = 100.0
+# A report measures the last so many rows at most.
+MOST_REPORTED = 2_000_000
+
+
+def first_calibrator(fitted: Fitted, spool: Spool, calibrated: bool) -> Calibrator:
+    """Its slope comes from the rows to choose by: on rows that it has learned, any model looks too timid."""
+    data = fitted.data
+    rows = np.flatnonzero(data.choose)
+    if not calibrated or not len(rows):
+        return Calibrator(len(data.priors), unit=spool.usual_weight, learning=calibrated)
+    logits = fitted.scores.logit[rows].astype(np.float64)
+    slope = regress(logits[None], data.labels[rows], np.ones(1), SLOPE_STRENGTH, np.zeros(len(rows), int), np.zeros(1))[
+        0
+    ]
+    centre = np.average(logits, weights=1 / (1 + np.cosh(np.clip(logits, -30, 30))))
+    return Calibrator(len(data.priors), centre, slope[0] - 1, spool.usual_weight)
+
+
+def rehearse(spool: Spool, scorers: Sequence[Scorer], first: int) -> tuple[pl.DataFrame, list[np.ndarray]]:
+    """The facts of the rows from `first` on, and each scorer's probabilities for them."""
+    first = max(first, spool.rows - MOST_REPORTED)
+    facts, scores = [], [[np.empty(0)] for _ in scorers]
+    for chunk in spool:
+        skipped = max(first - chunk.first, 0)
+        for scorer, found in zip(scorers, scores, strict=True):
+            found.append(scorer.fold(chunk.folded)[skipped:].copy())
+        if skipped < len(chunk.facts) or not facts:
+            facts.append(chunk.facts[skipped:])
+    return pl.concat(facts), [np.concatenate(found) for found in scores]
+
+
+def scorer_for(stage: Stage, calibrator: Calibrator) -> Scorer:
+    """A scorer with no state yet, whose calibrator holds its slope, since it starts on rows that the stage knows."""
+    calibrator.let_learn(SLOPE, False)
+    return Scorer(stage.fresh(), calibrator)
+
+
+def final_state(spool: Spool, scorer: Scorer, calibrated: bool) -> State:
+    """The state of the features and of the scorer, once it has followed the spool to its end."""
+    rehearse(spool, [scorer], spool.rows)
+    scorer.calibrator.let_learn(SLOPE, calibrated)
+    return {"features": spool.state, "scorer": scorer.state(spool.state)}

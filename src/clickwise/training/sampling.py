@@ -1,0 +1,80 @@
+"""From a spool to the examples that fit in memory, and the few that a model keeps for its next update."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from clickwise.features.records import Batch
+from clickwise.kernels.scalar import uniforms
+from clickwise.training.examples import HIDE_DWELL, KEEP, SAMPLE, Examples, owners
+from clickwise.training.spool import Spool
+
+WEEK_SECONDS = 7 * 86_400
+# So that a client that sends no dwell is still scored well.
+SHARE_WITHOUT_DWELL = 0.1
+KEPT_ROWS = 100_000
+
+
+class Spans(NamedTuple):
+    """The first rows of the span to choose by, and of the span to report on."""
+
+    choose: int
+    report: int
+
+
+def _drawn(batch: Batch, share: float, seed: int) -> np.ndarray:
+    """Rows drawn by the user's week, so that sequences stay whole and no robot fills the sample."""
+    weeks = (batch.shown["now"] // WEEK_SECONDS).astype(np.uint64)
+    return np.flatnonzero(uniforms(owners(batch) + (weeks << np.uint64(40)), seed) < share)
+
+
+def gather(spool: Spool, spans: Spans, memory: int, seed: int, negative_rate: float, kept: Any = None) -> Examples:
+    """The spool's rows, or as many as fit in `memory`, after those that an earlier model `kept`."""
+    layout = spool.layout
+    room = min(spool.rows, max(memory // (2 * layout.width + 150), 1000))
+    share = 1 if room == spool.rows else 0.97 * room / spool.rows
+    batch, labels, places, size = None, np.empty((0, 2), np.float32), np.empty(0, np.int64), 0
+    for chunk in spool:
+        part, rows = chunk.folded.batch, np.arange(len(chunk.facts))
+        if batch is None:
+            size = len(kept["labels"]) if kept else 0
+            batch = Batch(*(np.empty((size + room, *array.shape[1:]), array.dtype) for array in part))
+            labels, places = np.empty((size + room, 2), np.float32), np.full(size + room, -1)
+            for name, array in (batch._asdict() | {"labels": labels}).items() if kept else ():
+                array[:size] = kept[name].view(array.dtype)
+        if share < 1:  # Where the draw is lumpy, each chunk still keeps to its part of the room.
+            allowed = len(labels) - room + room * (chunk.first + len(rows)) // spool.rows - size
+            rows = _drawn(part, share, seed + SAMPLE)[:allowed]
+            rows = rows if 2 * len(rows) > share * len(part.x) else np.arange(int(share * len(part.x)))[:allowed]
+            part = part.take(rows)
+        stop = size + len(rows)
+        for array, new in zip(batch, part, strict=True):
+            array[size:stop] = new
+        labels[size:stop], places[size:stop] = (
+            chunk.facts.select("click", "impressions").to_numpy()[rows],
+            chunk.first + rows,
+        )
+        size = stop
+    assert batch is not None
+    batch, labels, places = Batch(*(array[:size] for array in batch)), labels[:size], places[:size]
+    if mean := labels[places >= 0, 1].mean(dtype=np.float64):
+        labels[places >= 0] /= np.float32(mean)
+    hidden = np.flatnonzero(uniforms(owners(batch), seed + HIDE_DWELL) < SHARE_WITHOUT_DWELL)
+    batch.x[np.ix_(hidden, layout.dwell_columns)] = 0
+    fit = places < spans.choose
+    return Examples(layout, spool.priors, batch, labels, fit, ~fit & (places < spans.report), ~fit, seed, negative_rate)
+
+
+def whole(data: Examples) -> Examples:
+    """The same examples, all to learn from."""
+    return replace(data, fit=np.ones_like(data.fit), choose=np.zeros_like(data.fit), name="whole")
+
+
+def keep(data: Examples) -> dict[str, np.ndarray]:
+    """Some users' rows from the last two weeks."""
+    now = data.batch.shown["now"]
+    recent = np.arange(np.searchsorted(now, now[-1] - 2 * WEEK_SECONDS), len(now))
+    draws = uniforms(owners(data.batch)[recent], data.seed + KEEP)
+    rows = recent[draws < max(KEPT_ROWS / len(recent), draws.min() + 1e-9)][-KEPT_ROWS:]
+    return data.batch.take(rows)._asdict() | {"labels": data.labels[rows]}

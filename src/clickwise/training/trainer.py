@@ -1,0 +1,147 @@
+"""Fitting recipes. Each stage is fitted once, however many recipes share it."""
+
+import time
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from clickwise.config import Config
+from clickwise.features.layout import CASCADE
+from clickwise.models.ensembles import Boost, Cascade, Stack, weighted_sum, with_feature
+from clickwise.models.stage import Scores, Stage
+from clickwise.models.wiring import Kind, Shape
+from clickwise.progress import progress
+from clickwise.training.descent import fit_network
+from clickwise.training.examples import Examples
+from clickwise.training.growth import grow_trees, refit_leaves
+from clickwise.training.recipes import (
+    Bagged,
+    Boosted,
+    Cascaded,
+    Leaves,
+    Lr,
+    Net,
+    Prior,
+    Recipe,
+    Stacked,
+    describe,
+    network_settings,
+)
+from clickwise.training.regression import fit_linear, fit_prior, regress
+
+EMBEDDING_BITS = 18
+STACK_STRENGTH = 20.0
+
+
+@dataclass
+class Fitted:
+    stage: Stage
+    data: Examples
+    seconds: float = 0  # To fit it, with all that it builds on.
+    parts: dict[Any, float] = field(default_factory=dict)
+
+    @cached_property
+    def scores(self) -> Scores:
+        """Of every example."""
+        return self.stage.fresh().score(self.data.batch, True)
+
+
+class Trainer:
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.fitted: dict[tuple[Recipe, str], Fitted] = {}
+        self._open: list[dict[Any, float]] = [{}]
+
+    def fit(self, recipe: Recipe, data: Examples, earlier: Any = None, warm: bool = True) -> Fitted:
+        """`earlier` is a stage of the same recipe. It says how long to train, and a `warm` network goes on from it."""
+        key = recipe, data.name
+        if key not in self.fitted:
+            start, shared = time.perf_counter(), sum(sum(f.parts[k] for k in [k]) for k, f in self.fitted.items())
+            self._open.append({})
+            stage = self._fit(recipe, data, earlier, warm)
+            parts = self._open.pop()
+            parts[key] = time.perf_counter() - start - (sum(f.parts[k] for k, f in self.fitted.items()) - shared)
+            self.fitted[key] = Fitted(stage, data, sum(parts.values()), parts)
+        self._open[-1] |= self.fitted[key].parts
+        return self.fitted[key]
+
+    def honest_scores(self, recipe: Recipe, data: Examples, earlier: Any, warm: bool) -> Scores:
+        """Scores to fit a later stage on: each row to learn from is scored by a model that has not seen its user."""
+        scores = self.fit(recipe, data, earlier, warm).scores
+        if isinstance(recipe, Lr | Prior):  # The fold scores each row before it learns it.
+            return scores
+        honest = np.array(scores)
+        for half, left_out in data.halves():
+            np.copyto(honest, self.fit(recipe, half, earlier, warm=False).scores, where=left_out)
+        return Scores(*honest)
+
+    def _fit(self, recipe: Recipe, data: Examples, earlier: Any, warm: bool) -> Stage:
+        before = earlier.parts if earlier else [None] * 100
+        match recipe:
+            case Lr():
+                return fit_linear(data)
+            case Prior():
+                return fit_prior(data, fit_linear(data).offsets)
+            case Net():
+                return self._network(recipe, data, earlier, warm)
+            case Boosted(base, sees_lr):
+                logits = self.honest_scores(base, data, before[0], warm).logit
+                rounds = len(before[1].values) if earlier else None
+                with progress("Growing trees"):
+                    trees = grow_trees(data, logits, tree_columns(data, sees_lr), self.config.trees, rounds)
+                return Boost(self.fit(base, data).stage, trees)
+            case Leaves(boosted):
+                prior, trees = self.fit(boosted, data, earlier, warm).stage.parts
+                return Boost(prior, refit_leaves(data, self.fit(boosted.base, data).scores.logit, trees))
+            case Cascaded(first, second):
+                column, quality = data.layout.column(CASCADE), self.honest_scores(first, data, before[0], warm).quality
+                fed = replace(data, batch=with_feature(data.batch, column, quality), name=f"{data.name}<{first}")
+                return Cascade(self.fit(first, data).stage, self.fit(second, fed, before[1], warm).stage, column)
+            case Stacked(recipes):
+                parts = [self.fit(part, data, old, warm) for part, old in zip(recipes, before, strict=False)]
+                weights, bias = (earlier.weights, earlier.bias) if earlier else stack_weights(parts, data)
+                return Stack(*(part.stage for part in parts), weights=weights, bias=bias)
+            case Bagged(net, members):
+                nets = [Net(net.cell, net.style, member + 1) for member in range(members)]
+                parts = [self.fit(part, data, old, warm) for part, old in zip(nets, before, strict=False)]
+                return Stack(*(part.stage for part in parts), weights=[1 / members] * members)
+        raise TypeError(f"{recipe} has to be chosen before it is fitted.")
+
+    def _network(self, net: Net, data: Examples, earlier: Any, warm: bool) -> Stage:
+        settings, layout = network_settings(net, self.config.network), data.layout
+        layers: list[tuple[Kind, int]] = [(settings.activation, units) for units in settings.dense]
+        if net.cell != "none" and has_sequences(data, settings.sequence):
+            cells = [(net.cell, settings.hidden)] * settings.recurrent_layers
+            layers = [*layers * (net.style != "zhang"), *cells]
+        if net.style == "zhang-lr" or not layers:
+            layers = [("linear", 1)]
+        skip = layout.column("lr") if net.style in ("standard", "deep") else -1
+        embeddings = 2**EMBEDDING_BITS if data.batch.tokens.shape[1] and net.style != "bing" else 0
+        embeddings = min(embeddings, 1 << max(len(data.labels).bit_length(), 10))
+        shape = Shape(
+            layout.width, len(layout.slots), tuple(layers), settings.position, settings.sequence, skip, embeddings
+        )
+        with progress(f"Training {describe(net) if shape.recurrent else 'a network'}"):
+            return fit_network(data, shape, settings, net.member, earlier, warm and earlier is not None)
+
+
+def has_sequences(data: Examples, key: str) -> bool:
+    return key == "system" or set(key.split("_")) <= set(data.layout.fields)
+
+
+def tree_columns(data: Examples, sees_lr: bool) -> np.ndarray:
+    learners = () if sees_lr else [learner.name for learner in data.layout.learners]
+    names = data.layout.features
+    return np.array([index for index, name in enumerate(names) if name.split(".")[0] not in learners], np.int64)
+
+
+def stack_weights(parts: list[Fitted], data: Examples) -> tuple[np.ndarray, float]:
+    """Learned on the rows to choose by, which no part has learned from."""
+    logits = np.array([part.scores.logit[data.choose] for part in parts], np.float64)
+    mean, even = logits.mean(axis=0), np.full(len(parts), 1 / len(parts))
+    weights, bias, _ = regress(
+        logits, data.labels[data.choose], even, STACK_STRENGTH, np.zeros(len(mean), int), np.zeros(1)
+    )
+    return weights, bias

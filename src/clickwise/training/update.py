@@ -1,0 +1,60 @@
+"""`update`: carry a model forward over new days, without the old log."""
+
+import tempfile
+from collections.abc import Mapping
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from clickwise.config import DEFAULT_MEMORY, memory_bytes
+from clickwise.log.leaks import refuse_leaks, refuse_ordered_labels
+from clickwise.matching.learn import learn_matching
+from clickwise.model import Model
+from clickwise.models.calibrator import SLOPE
+from clickwise.models.stream import Scorer
+from clickwise.progress import logger
+from clickwise.scoring import Seen
+from clickwise.training.recipes import Recipe, plan_of
+from clickwise.training.rehearsal import final_state
+from clickwise.training.sampling import Spans, gather, keep, whole
+from clickwise.training.spool import Spool
+from clickwise.training.trainer import Trainer
+from clickwise.training.workbench import refuse_one_class
+
+
+def update(
+    model: Model, log: Any, *, columns: Mapping[str, str] | None = None, memory: str | int = DEFAULT_MEMORY
+) -> Model:
+    """A new model that has also learned the rows of `log` after the cut-off of `model`. Earlier rows are skipped."""
+    config, budget = model.config, memory_bytes(memory)
+    with (
+        model.open(log, need=("click",), columns=columns, memory=memory) as opened,
+        tempfile.TemporaryDirectory(prefix="clickwise-") as scratch,
+    ):
+        stream = model.start()
+        frames = Seen(stream, opened, model.sources).frames(opened, seen=False)
+        if (first := next(frames, None)) is None:
+            logger.warning("Skipped all %s rows, which the model already holds. It is unchanged.", f"{opened.rows:,}")
+            return replace(model, report=None)
+        refuse_one_class(opened)
+        refuse_leaks(opened)
+        refuse_ordered_labels(opened)
+        spool = Spool(stream.fold, chain([first], frames), opened.rows, budget // 4, Path(scratch))
+        skipped = f"{opened.rows - spool.rows:,}"
+        logger.info("Learning %s new rows. Skipped %s that the model already holds.", f"{spool.rows:,}", skipped)
+        data = gather(spool, Spans(0, 0), budget // 3, config.seed, config.negative_rate, model.kept)
+        # Each update visits the examples in an order of its own.
+        shuffled = replace(whole(data), seed=int(model.id, 16) % 2**31)
+        stage = Trainer(config).fit(msgspec.convert(model.recipe, Recipe), shuffled, model.stage).stage
+        # The weights have moved a little, so the old recurrent states are the best start that there is.
+        scorer = Scorer(stage.fresh(), stream.scorer.calibrator)
+        scorer.restore(model.state["scorer"])
+        scorer.calibrator.let_learn(SLOPE, False)
+        state = final_state(spool, scorer, plan_of(model.name).calibrated)
+        digests = [] if model.layout.timed else [source.digest for source in opened.sources()]
+        matching = learn_matching(opened, model.matching)
+    sources = list(dict.fromkeys((*model.sources, *digests)))
+    return replace(model, stage=stage, state=state, sources=sources, matching=matching, kept=keep(data), report=None)

@@ -1,0 +1,96 @@
+"""One log made ready for training: checked, split in time, and folded once for each feature set."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from clickwise.config import Config, memory_bytes
+from clickwise.errors import UserError
+from clickwise.features.config import FeatureSet
+from clickwise.features.design import design
+from clickwise.features.fold import Fold
+from clickwise.features.replay import CHUNK_ROWS
+from clickwise.log.leaks import refuse_leaks, refuse_ordered_labels
+from clickwise.log.reader import Log, open_log
+from clickwise.log.schema import OPENS_PAGE
+from clickwise.log.values import parse_time
+from clickwise.progress import logger
+from clickwise.training.examples import Examples
+from clickwise.training.sampling import Spans, gather
+from clickwise.training.spool import Spool
+
+# The share of the rows to choose by, and to report on.
+LATE_SHARE = 0.125
+
+
+class Workbench:
+    def __init__(self, log: Log, config: Config, test_from: str | datetime | None, memory: int, scratch: Path) -> None:
+        self.log, self.config, self.memory, self.scratch = log, config, memory, scratch
+        refuse_one_class(log)
+        refuse_leaks(log)
+        refuse_ordered_labels(log)
+        self.spans = split(log, None if test_from is None else parse_time(str(test_from), config.log))
+        logger.info("Read %s rows of %s, with: %s.", f"{log.rows:,}", log.name, ", ".join(log.columns))
+        if log.unused:
+            logger.info(
+                "Left out, having no role: %s. Add those known before the click with --features or --numeric, "
+                "or give one a role with --column ROLE=NAME.",
+                ", ".join(log.unused),
+            )
+
+    def fold(self, features: FeatureSet) -> tuple[Spool, Examples]:
+        fold = Fold(design(self.log, self.config.features, features))
+        spool = Spool(fold, self.log.chunks(CHUNK_ROWS), self.log.rows, self.memory // 4, self.scratch)
+        del fold
+        return spool, gather(spool, self.spans, self.memory // 3, self.config.seed, self.config.negative_rate)
+
+
+@contextmanager
+def open_workbench(
+    source: Any, config: Config, test_from: str | datetime | None, baseline_column: str | None, memory: str | int
+) -> Iterator[Workbench]:
+    budget = memory_bytes(memory)
+    with (
+        open_log(source, config.log, need=("click",), baseline=baseline_column, memory=budget // 2) as log,
+        tempfile.TemporaryDirectory(prefix="clickwise-") as scratch,
+    ):
+        yield Workbench(log, config, test_from, budget, Path(scratch))
+
+
+def refuse_one_class(log: Log) -> None:
+    shown = pl.col("impressions") if "impressions" in log.columns else 1
+    counts = pl.col("weight") > 0 if "weight" in log.columns else True
+    kinds = {"click": (pl.col("click") > 0) & counts, "non-click": (pl.col("click") < shown) & counts}
+    found = log.scan().select(**{kind: rows.any() for kind, rows in kinds.items()}).collect(engine="streaming")
+    for kind in (kind for kind in kinds if not found[kind].item()):
+        column = log.layout.get("click", "click")
+        raise UserError(
+            f"{log.name}, column '{column}': no row is a {kind}. Training needs both clicks and non-clicks."
+        )
+
+
+def split(log: Log, test_from: int | None) -> Spans:
+    """Three spans of whole pages, none empty."""
+    pages = log.scan().with_row_index("_place").filter(OPENS_PAGE).select("_place")
+    starts = pages.collect(engine="streaming").to_series().to_numpy()
+    if len(starts) < 3:
+        raise UserError(
+            f"{log.name} has only {len(starts)} pages. Training needs at least 3, and thousands to do well."
+        )
+    report = int(log.rows * (1 - LATE_SHARE))
+    if test_from is not None:
+        if "time" not in log.columns:
+            raise UserError(f"--test-from needs a time column, and {log.name} has none.")
+        report = log.scan().select((pl.col("time") < test_from).sum()).collect(engine="streaming").item()
+        if not starts[2] <= report < log.rows:
+            side = "after" if report == log.rows else "before"
+            raise UserError(f"--test-from leaves too few rows of {log.name} {side} it.")
+    last = np.clip(np.searchsorted(starts, report), 2, len(starts) - 1)
+    middle = np.clip(np.searchsorted(starts, int(report * (1 - LATE_SHARE / (1 - LATE_SHARE)))), 1, last - 1)
+    return Spans(int(starts[middle]), int(starts[last]))

@@ -1,0 +1,52 @@
+import os
+from datetime import datetime
+from pathlib import Path
+
+import polars as pl
+import pytest
+from hypothesis import settings
+
+import clickwise
+from clickwise.simulate import Scenario, simulate
+
+# Test workers share the cores, and OpenMP threads that spin would starve each other.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def small_log():
+    """Two weeks of simulated search, about 50,000 rows."""
+    return simulate(Scenario(users=1500, end=datetime(2026, 3, 15))).drop("truth")
+
+
+@pytest.fixture(scope="session")
+def early_log(small_log):
+    return small_log.filter(pl.col("time") < small_log["time"][len(small_log) // 2])
+
+
+@pytest.fixture(scope="session")
+def later_log(small_log, early_log):
+    return small_log[len(early_log) :]
+
+
+@pytest.fixture(scope="session")
+def model(early_log):
+    return clickwise.train(early_log)
+
+
+@pytest.fixture(scope="session")
+def model_path(model, tmp_path_factory):
+    path = tmp_path_factory.mktemp("trained") / "model"
+    model.save(path)
+    return path
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    """The folder of public logs, which is not part of the project."""
+    folder = Path(__file__).parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("The public logs are not in ../shared/data.")
+    return folder
