@@ -9,6 +9,7 @@ from clickwise.errors import UserError
 from clickwise.features.config import FeatureSet
 from clickwise.models.config import Cell, NetworkConfig
 from clickwise.settings import suggestion
+from clickwise.training.presets import STYLES
 
 
 class Ingredient(msgspec.Struct, frozen=True, tag=True):
@@ -95,11 +96,6 @@ for _name, _cell in CELLS.items():
         f"{_prefix}stack": Plan(Stacked((_net, Boosted(Lr())))),
         f"{_prefix}bag": Plan(Bagged(_net)),
     }
-
-ZHANG = {"dense": (13,), "activation": "tanh", "hidden": 13, "unfold": 3, "position": "mixed", "optimizer": "sgd"}
-ZHANG |= {"scaling": "min_max", "rate": 0.02, "l2": 1e-6, "epochs": 3}
-BING = {"dense": (30,), "activation": "sigmoid", "position": "added", "scaling": "min_max", "rate": 0.01}
-STYLES = {"standard": {}, "zhang": ZHANG, "zhang-lr": ZHANG, "bing": BING, "deep": {"dense": (64, 32, 32)}}
 
 
 def plan_of(name: str) -> Plan:
