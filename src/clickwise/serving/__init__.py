@@ -1,1 +1,6 @@
-"""Live scoring and the ad auction."""
+"""Live scoring, auctions and learning from events: `Engine` in a program, or `clickwise serve` over HTTP."""
+
+from clickwise.serving.engine import Engine
+from clickwise.serving.journal import UnavailableError
+
+__all__ = ["Engine", "UnavailableError"]

@@ -1,0 +1,156 @@
+"""The HTTP interface. Scoring takes a bare ASGI path, and the rest goes through Starlette."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import msgspec
+from prometheus_client import CONTENT_TYPE_LATEST
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+from starlette.types import Message, Receive, Scope, Send
+
+from clickwise.errors import UserError
+from clickwise.serving.engine import Engine
+from clickwise.serving.guards import Guards, RefusedError, read_body
+from clickwise.serving.intake import MalformedError, TooLargeError, decode
+from clickwise.serving.journal import UnavailableError
+from clickwise.serving.metrics import Metrics
+from clickwise.serving.openapi import describe_api
+from clickwise.serving.wire import SwapRequest
+
+SCORING = {"/v1/predict": "predict", "/v1/auction": "auction"}
+STATUSES = {MalformedError: 400, TooLargeError: 413, UnavailableError: 503}
+ADVICE = {401: [(b"www-authenticate", b"Bearer")], 503: [(b"retry-after", b"1")]}
+JSON = (b"content-type", b"application/json")
+# The most requests that are scored in one pass, and the size of one that is better read on another thread.
+TOGETHER, LARGE_BODY = 32, 256 << 10
+encode = msgspec.json.Encoder().encode
+
+
+def status_of(error: UserError) -> int:
+    if isinstance(error, RefusedError):
+        return error.status
+    return next((status for kind, status in STATUSES.items() if isinstance(error, kind)), 422)
+
+
+def json_response(content: Any, status: int = 200, headers: Any = None) -> Response:
+    return Response(encode(content), status, headers, "application/json")
+
+
+class App:
+    def __init__(self, engine: Engine, guards: Guards) -> None:
+        self.engine, self.guards, self.metrics = engine, guards, Metrics(engine)
+        self._threads = ThreadPoolExecutor(16, "clickwise-http")
+        self._asked: list[tuple[str, bytes]] = []
+        self._askers: list[asyncio.Future[Any]] = []
+        routes = [
+            Route("/healthz", self._health),
+            Route("/metrics", self._metrics),
+            Route("/openapi.json", self._openapi),
+            Route("/v1/model", self._model, methods=["GET", "PUT"]),
+            Route("/v1/users/{id:path}", self._forget, methods=["DELETE"]),
+        ]
+        handlers: Any = {HTTPException: self._no_route, UserError: self._refusal}
+        self._others = Starlette(routes=routes, exception_handlers=handlers)
+        self._others.router.redirect_slashes = False
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        started, path, status = time.perf_counter(), scope["path"], 500
+        headers = [JSON]
+        try:
+            self.guards.check(scope)
+            body = await read_body(receive)
+            if path not in SCORING and path != "/v1/events":
+                status = await self._pass_on(scope, body, send)
+                return
+            if scope["method"] != "POST":
+                headers.append((b"allow", b"POST"))
+                raise RefusedError(405, f"{path} takes POST.")
+            if path not in SCORING:
+                reply = await self._elsewhere(self.engine.events, body)
+            elif len(body) > LARGE_BODY:
+                reply = await self._elsewhere(self.engine.desk.ask, SCORING[path], body)
+            else:
+                reply = await self._ask(SCORING[path], body)
+            status = 200
+        except UserError as error:
+            status, reply = status_of(error), {"error": str(error)}
+            headers += ADVICE.get(status, ())
+        finally:
+            self.metrics.count(path, status, time.perf_counter() - started)
+        content = encode(reply)
+        headers.append((b"content-length", b"%d" % len(content)))
+        await send({"type": "http.response.start", "status": status, "headers": headers})
+        await send({"type": "http.response.body", "body": content})
+
+    def _ask(self, kind: str, body: bytes) -> asyncio.Future[Any]:
+        """Requests that arrive in one turn of the event loop are scored together. None waits for company."""
+        loop = asyncio.get_running_loop()
+        if not self._asked:
+            loop.call_soon(self._answer)
+        self._asked.append((kind, body))
+        self._askers.append(asker := loop.create_future())
+        return asker
+
+    def _answer(self) -> None:
+        asked, askers = self._asked[:TOGETHER], self._askers[:TOGETHER]
+        del self._asked[:TOGETHER], self._askers[:TOGETHER]
+        if self._asked:
+            asyncio.get_running_loop().call_soon(self._answer)
+        replies: list[Any]
+        try:
+            replies = self.engine.desk.answer(asked)
+        except Exception as error:
+            replies = [error] * len(asked)
+        for asker, reply in zip(askers, replies, strict=True):
+            if not asker.cancelled():
+                (asker.set_exception if isinstance(reply, Exception) else asker.set_result)(reply)
+
+    def _elsewhere(self, work: Callable[..., Any], *arguments: Any) -> asyncio.Future[Any]:
+        return asyncio.get_running_loop().run_in_executor(self._threads, work, *arguments)
+
+    async def _pass_on(self, scope: Scope, body: bytes, send: Send) -> int:
+        status = 500
+
+        async def receive() -> Message:
+            return {"type": "http.request", "body": body}
+
+        async def watch(message: Message) -> None:
+            nonlocal status
+            status = message.get("status", status)
+            await send(message)
+
+        await self._others(scope, receive, watch)
+        return status
+
+    async def _health(self, _: Request) -> Response:
+        return json_response({"status": "ok"})
+
+    def _metrics(self, _: Request) -> Response:
+        return Response(self.metrics.text(), media_type=CONTENT_TYPE_LATEST)
+
+    def _openapi(self, _: Request) -> Response:
+        return json_response(describe_api(self.engine.desk.intake.wire))
+
+    async def _model(self, request: Request) -> Response:
+        if request.method != "PUT":
+            return json_response(self.engine.describe())
+        swap = decode(msgspec.json.Decoder(SwapRequest).decode, await request.body())
+        return json_response(await self._elsewhere(self.engine.swap, swap.path))
+
+    async def _forget(self, request: Request) -> Response:
+        return json_response(await self._elsewhere(self.engine.forget, request.path_params["id"]))
+
+    async def _no_route(self, _: Request, error: HTTPException) -> Response:
+        return json_response({"error": f"{error.detail}. See /openapi.json."}, error.status_code, error.headers)
+
+    async def _refusal(self, _: Request, error: UserError) -> Response:
+        response = json_response({"error": str(error)}, status_of(error))
+        response.raw_headers += ADVICE.get(response.status_code, ())
+        return response

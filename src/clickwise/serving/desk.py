@@ -1,0 +1,250 @@
+"""One model at work: it answers predictions and auctions, and checks events. It knows no journal."""
+
+import copy
+import random
+import secrets
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from typing import Any, Self
+
+import msgspec
+import numpy as np
+
+from clickwise.errors import UserError
+from clickwise.features.layout import NO_POSITION
+from clickwise.log.schema import VALUE_SEPARATOR, position_name
+from clickwise.matching.auction import run_auction
+from clickwise.matching.catalogue import CANDIDATES, CUT_OFF, Catalogue
+from clickwise.model import Model
+from clickwise.serving.entries import CELL_END, Entry, Page
+from clickwise.serving.follower import Follower
+from clickwise.serving.intake import Intake, iso_time
+from clickwise.serving.lookups import Watched, fill, has_gaps, side_tables
+from clickwise.serving.wire import Kind
+
+Reply = dict[str, Any]
+Request = Mapping[str, Any] | bytes
+# A page to score, and what turns its ads' probabilities into the reply.
+Job = tuple[Page, Callable[[list[float]], Reply]]
+OWNERS = ("ad", "campaign", "advertiser")
+SLOTS_WITHOUT_POSITIONS = (1, 2, 3)
+
+
+@dataclass(frozen=True)
+class Market:
+    """How auctions are run. `ads` is the catalogue's path, and `randomize` the share of pages to shuffle."""
+
+    ads: Any = None
+    candidates: int = CANDIDATES
+    relevance: float = CUT_OFF
+    randomize: float = 0.0
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.generic):
+        return value.item()
+    raise UserError(f"A request holds JSON values and datetimes, not a {type(value).__name__}.")
+
+
+def as_body(request: Request) -> bytes:
+    return request if isinstance(request, bytes) else msgspec.json.encode(request, enc_hook=_plain)
+
+
+class Desk:
+    def __init__(self, model: Model, follower: Follower, kinds: Mapping[str, Kind], market: Market) -> None:
+        self.model, self.follower, self.market = model, follower, market
+        config = model.config.log
+        self.intake = Intake(config, kinds)
+        self._tables = Watched([table.path for table in config.tables], partial(side_tables, config))
+        self._catalogue = Watched(
+            [market.ads] if isinstance(market.ads, str) else [],
+            lambda: None if market.ads is None else Catalogue(market.ads, config, model.matching),
+        )
+        self._random = random.Random()
+        self._slots = lru_cache(256)(self._name_slots)
+
+    @property
+    def catalogue(self) -> Catalogue | None:
+        return self._catalogue.value
+
+    @property
+    def has_stale_files(self) -> bool:
+        return self._catalogue.is_stale or self._tables.is_stale
+
+    def refresh(self) -> None:
+        """Reload the catalogue and the side tables if their files have changed."""
+        self._catalogue.refresh()
+        self._tables.refresh()
+
+    def scratch(self) -> Self:
+        """A desk with a private copy of the model's saved state, and this one's catalogue. `play` moves that state."""
+        desk = copy.copy(self)
+        desk.follower = Follower(self.model)
+        return desk
+
+    def play(self, events: Sequence[Mapping[str, Any]]) -> None:
+        """Fold events without a journal. Only for a `scratch` desk, and from one thread at a time."""
+        self.follower.fold(self.entries(as_body({"events": events}))[0])
+
+    def entries(self, body: bytes) -> tuple[list[Entry], int]:
+        entries, count = self.intake.events(body, needs_ad="ad" in self.model.layout.fields)
+        for entry in entries:
+            if isinstance(entry, Page):
+                self._complete(entry)
+        return entries, count
+
+    def join_tables(self, page: Page) -> None:
+        for table in self._tables.value:
+            table.fill(page, self.intake.kinds)
+
+    def ask(self, kind: str, request: Request) -> Reply:
+        """The reply to one "predict" or "auction" request."""
+        (reply,) = self.answer([(kind, as_body(request))])
+        if isinstance(reply, UserError):
+            raise reply
+        return reply
+
+    def answer(self, requests: Sequence[tuple[str, bytes]]) -> list[Reply | UserError]:
+        """Requests are scored in one pass, which saves time and changes no score."""
+        jobs: list[Job | UserError] = []
+        for kind, body in requests:
+            try:
+                request = self.intake.decode(kind, body)
+                jobs.append(self._prediction(request) if kind == "predict" else self._auction(request))
+            except UserError as error:
+                jobs.append(error)
+        pages = [job[0] for job in jobs if isinstance(job, tuple) and job[0].count]
+        pclicks, stop = self.follower.score(pages).tolist() if pages else [], 0
+        replies: list[Reply | UserError] = []
+        for job in jobs:
+            if isinstance(job, tuple):
+                start, stop = stop, stop + job[0].count
+                replies.append(job[1](pclicks[start:stop]))
+            else:
+                replies.append(job)
+        return replies
+
+    def _complete(self, page: Page) -> Page:
+        catalogue = self._catalogue.value
+        if catalogue is not None and (gaps := [field for field in catalogue.fields if has_gaps(page, field)]):
+            fill(page, gaps, list(map(catalogue.fields_of, page.cells("ad"))), self.intake.kinds)
+        self.join_tables(page)
+        return page
+
+    def _prediction(self, request: Any) -> Job:
+        page = self._complete(self.intake.page(request))
+        order = page.display_order()
+
+        def reply(pclicks: list[float]) -> Reply:
+            if order:
+                pclicks = [pclick for _, pclick in sorted(zip(order, pclicks, strict=True))]
+            return {"pclick": pclicks, "model": self.model.id}
+
+        return page.take(order) if order else page, reply
+
+    def _auction(self, request: Any) -> Job:
+        if clash := {"price", "pclick"}.intersection(self.model.layout.fields):
+            raise UserError(f"An auction sets '{min(clash)}', which is a feature of this model. Give it another name.")
+        excluded: dict[str, set[str]] = {}
+        if request.exclude:
+            lists = request.exclude if isinstance(request.exclude, dict) else {"ads": request.exclude}
+            for name, ids in lists.items():
+                owner = name.removesuffix("s")
+                excluded.setdefault(owner, set()).update(filter(None, (self.intake.text(owner, id_) for id_ in ids)))
+        page, notes, dropped = self._select(request, excluded) if request.ads is None else self._sent(request, excluded)
+        page.positions = None
+        slots = self._slots(request.slots, page.shared.get("placement"))
+        return page, partial(self._run_auction, request, page, slots, notes, dropped)
+
+    def _select(self, request: Any, excluded: dict[str, set[str]]) -> tuple[Page, list[str], list[tuple[str, str]]]:
+        catalogue = self._catalogue.value
+        if catalogue is None:
+            raise UserError("'ads' is missing, and the server has no catalogue to select from. Start it with --ads.")
+        if not (query := self.intake.page(request, 0).shared.get("query")):
+            raise UserError("'query' is missing, and ads are selected by it. Give it, or send 'ads'.")
+        barred = {f"exclude_{owner}s": ids for owner, ids in excluded.items()}
+        limit, cut_off = self.market.candidates, self.market.relevance
+        found = catalogue.select(query, limit=limit, cut_off=cut_off, explain=request.explain, **barred)
+        page = self.intake.page(request, len(found.ads))
+        fill(page, catalogue.fields, found.ads, self.intake.kinds)
+        self.join_tables(page)
+        return page, found.notes, found.dropped
+
+    def _sent(self, request: Any, excluded: dict[str, set[str]]) -> tuple[Page, list[str], list[tuple[str, str]]]:
+        page = self._complete(self.intake.page(request))
+        if not page.count:
+            return page, [], []
+        if has_gaps(page, "ad"):
+            raise UserError(f"ads[{page.cells('ad').index('')}] has no 'ad', and an auction needs each ad's id.")
+        barred = {
+            at: owner for owner, ids in excluded.items() for at, id_ in enumerate(page.cells(owner)) if id_ in ids
+        }
+        if has_gaps(page, "bid") or min(page.numbers["bid"]) < 0:  # type: ignore[type-var,operator]
+            for at, bid in enumerate(page.numbers.get("bid") or [None] * page.count):
+                if (bid is None or bid < 0) and at not in barred:
+                    raise UserError(f"ads[{at}] needs a 'bid' of 0 or more.")
+        if not barred:
+            return page, [], []
+        dropped = [(ad, f"excluded: by its {barred[at]} id") for at, ad in enumerate(page.cells("ad")) if at in barred]
+        return page.take([at for at in range(page.count) if at not in barred]), [], dropped
+
+    def _name_slots(self, slots: tuple[str | int, ...] | None, placement: str | None) -> dict[int, str | int]:
+        """Each slot's position, and its name as the request spelt it. By default, those that training saw."""
+        if slots is None:
+            known = self.model.layout.slots
+            placement = known[self.follower.stream.fold.encoder.slot(placement, None)][0]
+            positions = [position for name, position in known if name == placement and position != NO_POSITION]
+            return {position: position_name(position) for position in positions or SLOTS_WITHOUT_POSITIONS}
+        named: dict[Any, str | int] = {self.intake.position(slot): slot for slot in slots}
+        if len(named) < len(slots) or None in named:
+            raise UserError("'slots' has an empty position, or one twice.")
+        return named
+
+    def _run_auction(
+        self,
+        request: Any,
+        page: Page,
+        slots: dict[int, str | int],
+        notes: list[str],
+        dropped: list[tuple[str, str]],
+        pclicks: list[float],
+    ) -> Reply:
+        texts = {field: joined.split(CELL_END) for field, joined in page.texts.items()} if page.count else {}
+        ads, advertisers = texts.get("ad") or page.cells("ad"), texts.get("advertiser") or page.cells("advertiser")
+        bids: Any = page.numbers.get("bid", ())
+        is_shuffled = self._random.random() < self.market.randomize
+        outcome = run_auction(
+            ads[: page.count],
+            advertisers[: page.count],
+            bids,
+            pclicks,
+            list(slots),
+            request.threshold,
+            request.reserve,
+            one_per_advertiser=request.one_per_advertiser,
+            shuffle=self._random if is_shuffled else None,
+            explain=request.explain,
+        )
+        page.numbers.pop("randomized", None)
+        shown: list[Reply] = []
+        for at, position, price in zip(outcome.winners, outcome.positions, outcome.prices, strict=True):
+            ad: Reply = {field: cells[at] for field, cells in texts.items() if cells[at]}
+            for field, numbers in page.numbers.items():
+                if numbers[at] is not None:
+                    ad[field] = numbers[at]
+            ad["position"], ad["pclick"], ad["price"] = slots[position], pclicks[at], price
+            shown.append(ad)
+        reply: Reply = {"type": "page", "page": page.page or secrets.token_hex(12), "time": iso_time(page.time)}
+        reply |= page.shared
+        reply["model"], reply["randomized"], reply["ads"] = self.model.id, is_shuffled, shown
+        for field in self.intake.multi:
+            for part in (reply, *shown):
+                if field in part:
+                    part[field] = part[field].split(VALUE_SEPARATOR)
+        if outcome.reasons is not None:
+            reasons = [f"{reason}; {note}" for reason, note in zip(outcome.reasons, notes, strict=False)]
+            candidates = zip(ads, bids, pclicks, reasons or outcome.reasons, strict=False)
+            reply["explain"] = [{"ad": ad, "bid": bid, "pclick": p, "reason": why} for ad, bid, p, why in candidates]
+            reply["explain"] += [{"ad": ad, "reason": why} for ad, why in dropped]
+        return reply

@@ -1,0 +1,264 @@
+"""The server without HTTP."""
+
+import os
+import tempfile
+import threading
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any, Self
+
+from clickwise.errors import UserError
+from clickwise.features.text import hash_ids
+from clickwise.log.schema import DAY
+from clickwise.matching.catalogue import CANDIDATES, CUT_OFF
+from clickwise.model import Location, Model, load
+from clickwise.progress import logger
+from clickwise.serving import upkeep
+from clickwise.serving.desk import Desk, Market, Reply, Request, as_body
+from clickwise.serving.entries import Entry, Forget, encode_entry
+from clickwise.serving.intake import iso_time
+from clickwise.serving.journal import UnavailableError, open_journal
+from clickwise.serving.recovery import BehindError, describe_to, follow, recover
+
+RETENTION_DAYS, SNAPSHOT_SECONDS = 14.0, 300.0
+# So many events bring a snapshot forward, which bounds the time that a restart takes.
+SNAPSHOT_EVENTS = 500_000
+TICK_SECONDS = 0.5
+# Scrubbing reads the whole journal, so it rests for so many times as long as it took.
+SCRUB_REST = 20
+
+
+class Engine:
+    """Scores, runs auctions and learns from events. Requests and replies are those of the HTTP interface, as dicts.
+
+    Threads may share it. With neither `data` nor `redis`, its journal is a temporary one.
+
+    >>> with Engine("model", data="clickwise-data") as engine:  # doctest: +SKIP
+    ...     page = engine.auction({"user": "u1", "query": "boots", "ads": [{"ad": "a1", "bid": 0.5}]})
+    ...     engine.events([page, {"type": "click", "page": page["page"], "ad": "a1"}])
+    """
+
+    def __init__(
+        self,
+        model: Model | Location,
+        *,
+        data: Location | None = None,
+        redis: str | None = None,
+        ads: Any = None,
+        catch_up: Any = None,
+        candidates: int = CANDIDATES,
+        relevance: float = CUT_OFF,
+        randomize: float = 0.0,
+        retention_days: float = RETENTION_DAYS,
+        snapshot_seconds: float = SNAPSHOT_SECONDS,
+    ) -> None:
+        if not (retention_days >= 1 and snapshot_seconds > 0 and candidates >= 1 and 0 <= randomize <= 1):
+            raise UserError("Retention and candidates are 1 or more, the snapshot interval over 0, randomize 0 to 1.")
+        self._market = Market(os.fspath(ads) if isinstance(ads, os.PathLike) else ads, candidates, relevance, randomize)
+        self._retention, self._snapshot_seconds = retention_days * DAY, snapshot_seconds
+        # `_writing` covers the journal's end and the fold. `_tending` covers swaps, snapshots and trimming.
+        self._writing, self._tending, self._stopping = threading.Lock(), threading.RLock(), threading.Event()
+        self._waiting: deque[tuple[Sequence[Entry], Future[None]]] = deque()
+        self.failures: Counter[str] = Counter()
+        self.journal_is_up, self.synced_at = True, time.time()
+        self._unsaved, self._tended_at, self._scrub_at = 0, -float("inf"), 0.0
+        self.path, model = _loaded(model)
+        with ExitStack() as opened:
+            self._is_temporary = data is None and redis is None
+            if self._is_temporary:
+                data = opened.enter_context(tempfile.TemporaryDirectory(prefix="clickwise-"))
+            self.journal = open_journal(None if data is None else Path(data), redis)
+            opened.callback(self.journal.close)
+            self.desk, has_caught_up = recover(model, self.journal, self._market, catch_up)
+            self._catch_up, self._caught_up_to = catch_up, self.desk.follower.pairing.read("cut_off")
+            with suppress(UnavailableError):  # A full disk must not keep a server from scoring.
+                describe_to(self.journal, self.desk)
+            if has_caught_up:  # These rows are in no journal.
+                self._snapshot(self.desk)
+            self.desk.follower.start_counting()
+            self._opened = opened.pop_all()
+        chores = [self._tend, self._refresh, *[self._follow_others] * self.journal.is_shared]
+        self._threads = [threading.Thread(target=self._repeat, args=(chore,), daemon=True) for chore in chores]
+        for thread in self._threads:
+            thread.start()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def model(self) -> Model:
+        return self.desk.model
+
+    def predict(self, request: Request) -> Reply:
+        return self.desk.ask("predict", request)
+
+    def auction(self, request: Request) -> Reply:
+        return self.desk.ask("auction", request)
+
+    def events(self, events: Sequence[Mapping[str, Any]] | Request) -> Reply:
+        """Journal and fold a batch, whole or not at all. After an `UnavailableError`, send it again."""
+        entries, count = self.desk.entries(
+            as_body(events if isinstance(events, bytes | Mapping) else {"events": events})
+        )
+        if entries:
+            self._record(entries)
+        return {"accepted": count}
+
+    def forget(self, user: str | int) -> Reply:
+        """Delete a user, here, on every replica, and in every model that is loaded later."""
+        if not (name := self.desk.intake.text("user", user)):
+            raise UserError("The user's id is empty, or stands for an unknown user.")
+        self._record([Forget(int(hash_ids([name])[0]), self.desk.follower.latest)])
+        return {"deleted": name}
+
+    def swap(self, model: Model | Location) -> Reply:
+        """Serve another model, once it has caught up with the journal. If it is refused, nothing changes."""
+        path, model = _loaded(model)
+        with self._tending:
+            old = self.desk
+            if model.id != old.model.id:
+                self._replace(model)
+                self._tended_at = -float("inf")
+                with suppress(UserError):  # It only makes swapping back quicker.
+                    self._snapshot(old)
+            self.path = path
+        logger.info("Serving model %s.", model.id)
+        return self.describe()
+
+    def describe(self) -> Reply:
+        model, path = self.model, self.path
+        cut_off = None if model.cut_off is None else iso_time(model.cut_off)
+        facts = {"model": model.id, "name": model.name, "path": path and str(path), "cut_off": cut_off}
+        return facts | {"fields": model.layout.fields, "label_window": model.layout.label_window}
+
+    def maintain(self) -> None:
+        """Take a snapshot, then trim the journal and remove deleted users from it. This also runs by itself."""
+        with self._tending:
+            journal, desk = self.journal, self.desk
+            self._snapshot(desk, only_if_new=True)
+            self._tended_at, self._unsaved = time.monotonic(), 0
+            describe_to(journal, desk)
+            servers = journal.check_in(desk.model.id, desk.follower.position)
+            through = upkeep.covered(journal, servers)
+            upkeep.trim(journal, through, int(max(desk.follower.latest - self._retention, -(2**62))), self._stopping)
+            upkeep.drop_snapshots(journal, servers)
+            if (started := time.monotonic()) >= self._scrub_at:
+                upkeep.scrub(journal, through, self._stopping)
+                self._scrub_at = started + SCRUB_REST * took if (took := time.monotonic() - started) > 0.1 else 0
+
+    def close(self) -> None:
+        """Stop, with a snapshot so that the next start is quick."""
+        if self._stopping.is_set():
+            return
+        self._stopping.set()
+        for thread in self._threads:
+            thread.join()
+        with self._tending, self._opened:
+            try:
+                if not self._is_temporary:
+                    self._snapshot(self.desk, only_if_new=True)
+            except UserError as error:
+                logger.warning("No last snapshot was taken, and no event is lost. %s", error)
+
+    def _record(self, entries: Sequence[Entry]) -> None:
+        """Whoever gets the lock writes every batch that waits, so that they share one write to the disk."""
+        done: Future[None] = Future()
+        self._waiting.append((entries, done))
+        with self._writing:
+            if not done.done():
+                group = [self._waiting.popleft() for _ in range(len(self._waiting))]
+                try:
+                    entries = [entry for batch, _ in group for entry in batch]
+                    forgotten = [entry.user for entry in entries if isinstance(entry, Forget)]
+                    self.journal.append(list(map(encode_entry, entries)), forgotten)
+                    self._follow()
+                except BaseException as error:
+                    self._note_outage(error)
+                    for _, waiter in group:
+                        waiter.set_exception(error)
+                else:
+                    for _, waiter in group:
+                        waiter.set_result(None)
+        done.result()
+
+    def _follow(self) -> None:
+        started = time.time()
+        self._unsaved += follow(self.desk, self.journal)
+        if not self.journal_is_up:
+            logger.info("The journal is back.")
+        self.journal_is_up, self.synced_at = True, started
+
+    def _note_outage(self, error: BaseException) -> None:
+        if self.journal_is_up and isinstance(error, UnavailableError):
+            self.journal_is_up = False
+            logger.warning("%s Scoring goes on, and events are refused.", error)
+
+    def _replace(self, model: Model) -> None:
+        # The journal lacks the rows that this server caught up on when it started.
+        lacks_rows = self._catch_up is not None and model.cut_off is not None and model.cut_off < self._caught_up_to
+        lacks_rows = lacks_rows and model.id not in self.journal.snapshots()
+        desk, _ = recover(model, self.journal, self._market, self._catch_up if lacks_rows else None)
+        describe_to(self.journal, desk)
+        with self._writing:
+            follow(desk, self.journal, is_live=False)
+            desk.follower.start_counting()
+            self.desk = desk
+
+    def _snapshot(self, desk: Desk, *, only_if_new: bool = False) -> None:
+        if not only_if_new or desk.follower.position > self.journal.snapshots().get(desk.model.id, -1):
+            with self._writing:  # Scoring only reads, so it goes on while the state is copied.
+                position, state = desk.follower.position, desk.follower.state()
+            try:
+                self.journal.write_snapshot(desk.model.id, position, state)
+            except OSError as error:
+                raise UserError(f"Cannot write a snapshot: {error}.") from error
+
+    def _repeat(self, chore: Callable[[], float]) -> None:
+        """A chore gives the seconds until its next turn."""
+        pause = TICK_SECONDS * (chore != self._follow_others)
+        while not self._stopping.wait(pause):
+            try:
+                pause = chore()
+            except Exception as error:
+                pause = 20 * TICK_SECONDS
+                self.failures[chore.__name__.lstrip("_")] += 1
+                logger.warning("%s", error, exc_info=not isinstance(error, UserError))
+
+    def _refresh(self) -> float:
+        self.desk.refresh()
+        return TICK_SECONDS
+
+    def _tend(self) -> float:
+        is_due = time.monotonic() - self._tended_at >= self._snapshot_seconds or self._unsaved >= SNAPSHOT_EVENTS
+        if is_due and (self.journal_is_up or not self.journal.is_shared):
+            if self.journal.claim(f"snapshot:{self.model.id}", 0.9 * self._snapshot_seconds):
+                self.maintain()
+            else:  # It is another replica's turn.
+                self._tended_at, self._unsaved = time.monotonic(), 0
+        return min(TICK_SECONDS, self._snapshot_seconds)
+
+    def _follow_others(self) -> float:
+        try:
+            try:
+                with self._writing:
+                    self._follow()
+            except BehindError:
+                with self._tending:
+                    self._replace(self.model)
+            self.journal.check_in(self.model.id, self.desk.follower.position)
+            self.journal.wait(self.desk.follower.position, TICK_SECONDS)
+        except UnavailableError as error:
+            self._note_outage(error)
+            return TICK_SECONDS / 2
+        return 0.005  # Events gather meanwhile, and are folded together.
+
+
+def _loaded(model: Model | Location) -> tuple[Path | None, Model]:
+    return (None, model) if isinstance(model, Model) else (Path(model).absolute(), load(model))

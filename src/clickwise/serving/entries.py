@@ -1,0 +1,73 @@
+"""What the journal holds: checked events with canonical values, which any model can fold."""
+
+import time
+from collections.abc import Sequence
+
+import msgspec
+
+CELL_END = "\0"
+
+
+class Page(msgspec.Struct, tag=0, array_like=True, gc=False):
+    """A page of `count` ads, column by column. A request to score is held in this form too."""
+
+    page: str
+    time: int
+    count: int
+    shared: dict[str, str]  # Values that hold for every ad.
+    texts: dict[str, str]  # A value for each ad, joined by NULs, with "" for a missing one.
+    numbers: dict[str, Sequence[float | None]]
+    positions: Sequence[int | None] | None = None
+
+    def cells(self, field: str) -> list[str]:
+        return self.texts[field].split(CELL_END) if field in self.texts else [self.shared.get(field, "")] * self.count
+
+    def joined(self, field: str) -> str:
+        return self.texts.get(field) or CELL_END.join([self.shared.get(field, "")] * self.count)
+
+    def take(self, ads: Sequence[int]) -> "Page":
+        """The page of these ads alone, in this order."""
+        texts = {field: CELL_END.join(map(self.cells(field).__getitem__, ads)) for field in self.texts}
+        numbers: dict[str, Sequence[float | None]] = {
+            field: [values[ad] for ad in ads] for field, values in self.numbers.items()
+        }
+        positions = self.positions and [self.positions[ad] for ad in ads]
+        return Page(self.page, self.time, len(ads), self.shared, texts, numbers, positions)
+
+    def display_order(self) -> list[int] | None:
+        """The ads by position, as a log's are, with those that have none last. None if they stand so already."""
+        if not self.positions:
+            return None
+        keys = [2**31 if position is None else position for position in self.positions]
+        return None if keys == sorted(keys) else sorted(range(self.count), key=keys.__getitem__)
+
+
+class Click(msgspec.Struct, tag=1, array_like=True, gc=False):
+    page: str
+    time: int
+    ad: str
+    value: float = 1.0  # Clicks, on a row of merged impressions.
+
+
+class Dwell(msgspec.Struct, tag=2, array_like=True, gc=False):
+    page: str
+    time: int
+    ad: str
+    value: float  # Seconds.
+
+
+class Forget(msgspec.Struct, tag=3, array_like=True, gc=False):
+    """A user's deletion. It holds the hash of the id, and the time of the latest event before it."""
+
+    user: int
+    time: int
+
+
+Entry = Page | Click | Dwell | Forget
+encode_entry = msgspec.msgpack.Encoder().encode
+decode_entry = msgspec.msgpack.Decoder(Entry).decode
+
+
+def now() -> int:
+    """Microseconds since 1970."""
+    return time.time_ns() // 1000

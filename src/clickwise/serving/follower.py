@@ -1,0 +1,155 @@
+"""A model's live state: it scores pages, and folds journal entries."""
+
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from clickwise.features.encoder import Encoder
+from clickwise.features.fold import State
+from clickwise.features.records import CLICK, DWELL, EVENT, PAGE, PEEK, Rows
+from clickwise.features.text import hash_joined
+from clickwise.log.schema import SECOND
+from clickwise.model import Model
+from clickwise.models.stream import Stream
+from clickwise.serving.entries import CELL_END, Click, Entry, Forget, Page
+from clickwise.serving.pairing import ARRIVAL, Pairing
+
+# Scoring waits while a run of entries is folded, so runs are short.
+RUN_ENTRIES = 128
+# The feature that tells of an id with no history, and its value then.
+UNSEEN = {"ad": ("ad.garbage", True), "user": ("user.seen", False)}
+
+
+def encode_pages(encoder: Encoder, pages: Sequence[Page]) -> Rows:
+    """The rows of pages that each have an ad, in the order given."""
+    layout, counts = encoder.layout, [page.count for page in pages]
+    columns = [CELL_END.join([page.joined(field) for page in pages]) for field in encoder.string_fields]
+    numbers = np.array([_numbers(pages, field, np.nan) for field in layout.knots]) if layout.knots else None
+    rows = encoder.encode(sum(counts), columns, numbers)
+    facts, slot = rows.facts, encoder.slot
+    facts["time"] = np.array([page.time for page in pages]).repeat(counts)
+    for name, usual in (("impressions", 1), ("weight", 1), ("randomized", 0)):
+        facts[name] = _numbers(pages, name, usual) if any(name in page.numbers for page in pages) else usual
+    if not any(page.positions or "placement" in page.texts for page in pages):
+        tops = np.array([slot(page.shared.get("placement"), None) for page in pages])
+        facts["slot"] = facts["top_slot"] = tops.repeat(counts)
+        return rows
+    placements = [placement for page in pages for placement in page.cells("placement")]
+    positions = [position for page in pages for position in page.positions or [None] * page.count]
+    facts["slot"] = list(map(slot, placements, positions))
+    facts["top_slot"] = [slot(placement, None) for placement in placements]
+    if layout.has_positions:
+        facts["positioned"] = [position is not None for position in positions]
+    return rows
+
+
+def _numbers(pages: Sequence[Page], field: str, usual: float) -> np.ndarray:
+    column = np.array([value for page in pages for value in page.numbers.get(field) or [None] * page.count], float)
+    return np.where(np.isnan(column), usual, column)
+
+
+def _hashes(columns: Sequence[str], count: int) -> np.ndarray:
+    return hash_joined(CELL_END.join(columns), count)
+
+
+class Follower:
+    """Any number of threads may `score`. One at a time may `fold` or copy the `state`, and only `fold` stops scoring.
+
+    `position` is that of the last journal entry that it folded, and `latest` the latest time of any.
+    """
+
+    def __init__(self, model: Model, snapshot: State | None = None) -> None:
+        self.layout, self._lock = model.layout, threading.Lock()
+        if snapshot is None:
+            self.stream, self.position, self.latest = model.start(), 0, 0
+        else:
+            self.stream = Stream(model.layout, model.stage, snapshot["stream"])
+            self.position, self.latest = snapshot["place"]["position"], snapshot["place"]["latest"]
+        self.pairing = Pairing(self.stream.fold, snapshot and snapshot["pairing"])
+        self.start_counting()
+
+    def start_counting(self) -> None:
+        """Zero what the metrics read."""
+        self.scored, self.predicted, self.unseen = 0, 0.0, dict.fromkeys(UNSEEN, 0)
+        self.present = np.zeros(len(self.layout.fields), np.int64)
+        self.pairing.start_counting()
+
+    def warm(self) -> None:
+        """Load every kernel that a request or an event needs. Nothing changes."""
+        self.score([Page("", max(self.pairing.read("now"), 0), 1, {}, {}, {})])
+        rows = self.stream.fold.encoder.no_rows()
+        events, _ = self.pairing.pair(np.empty(0, ARRIVAL), _hashes([], 0), rows.facts)
+        self.stream.advance(rows, events)
+
+    def score(self, pages: Sequence[Page]) -> np.ndarray:
+        """The click probabilities of all the pages' ads. Each page is scored from the state as it is."""
+        rows = encode_pages(self.stream.fold.encoder, pages)
+        events, first = [], 0
+        with self._lock:
+            tick = None if self.layout.timed else self.stream.fold.timeline.read("time") + SECOND
+            if tick is not None:
+                rows.facts["time"] = tick
+            for page in pages:
+                events.append((page.time if tick is None else tick, first, page.count, PEEK))
+                first += page.count
+            self.scored += first
+            self.present += np.add.reduce(rows.ids != 0)
+            return self.stream.peek(rows, np.array(events, EVENT))
+
+    def fold(self, entries: Sequence[Entry]) -> None:
+        start = 0
+        for stop in range(1, len(entries) + 1):
+            is_deletion = type(entries[start]) is Forget
+            if stop == len(entries) or stop - start == RUN_ENTRIES or (type(entries[stop]) is Forget) != is_deletion:
+                run: Sequence[Any] = entries[start:stop]
+                if is_deletion:
+                    self.forget([entry.user for entry in run])
+                else:
+                    self._fold_run(run)
+                start = stop
+
+    def forget(self, users: Sequence[int]) -> None:
+        if users:
+            with self._lock:
+                self.stream.forget(np.array(users, np.uint64))
+
+    def state(self) -> State:
+        place = {"position": self.position, "latest": self.latest}
+        return {"place": place, "stream": self.stream.state(), "pairing": self.pairing.state()}
+
+    def _fold_run(self, entries: Sequence[Any]) -> None:
+        arrivals = np.array(
+            [
+                (PAGE, entry.time, 0, 0, entry.count)
+                if type(entry) is Page
+                else (CLICK if type(entry) is Click else DWELL, entry.time, 0, 0, entry.value)
+                for entry in entries
+            ],
+            ARRIVAL,
+        )
+        arrivals["page"] = _hashes([entry.page for entry in entries], len(entries))
+        arrivals["ad"] = _hashes(["" if type(entry) is Page else entry.ad for entry in entries], len(entries))
+        self.latest = max(self.latest, int(arrivals["time"].max()))
+        pages, encoder = [entry for entry in entries if type(entry) is Page], self.stream.fold.encoder
+        rows = encode_pages(encoder, pages) if pages else encoder.no_rows()
+        rows.facts["page"] = arrivals["page"][arrivals["kind"] == PAGE].repeat([page.count for page in pages])
+        ads = _hashes([page.joined("ad") for page in pages], len(rows.facts))
+        events, kept = self.pairing.pair(arrivals, ads, rows.facts)
+        if not len(events):
+            return
+        if not kept.all():
+            rows = _compress(rows, kept)
+        with self._lock:
+            folded = self.stream.fold.fold(rows, events)
+            self.predicted += float(self.stream.scorer.fold(folded) @ rows.facts["impressions"])
+        for field, (feature, when_new) in UNSEEN.items():
+            if (column := self.layout.column(feature)) >= 0:
+                self.unseen[field] += int(np.count_nonzero((folded.batch.x[:, column] > 0) == when_new))
+
+
+def _compress(rows: Rows, kept: np.ndarray) -> Rows:
+    """Some of the rows. The terms of the others stay, unused."""
+    facts, ids, numbers, spans = (part[kept] for part in rows[:4])
+    return Rows(facts, ids, numbers, spans, rows.terms if kept.any() else rows.terms[:0])

@@ -1,0 +1,94 @@
+"""Filling a page's gaps from the ad catalogue and the side tables, which follow their files."""
+
+import glob
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+import polars as pl
+
+from clickwise.errors import UserError
+from clickwise.log.config import LogConfig
+from clickwise.log.reader import side_lookups
+from clickwise.progress import logger
+from clickwise.serving.entries import CELL_END, Page
+from clickwise.serving.intake import merged
+from clickwise.serving.wire import Kind
+
+T = TypeVar("T")
+BLOCK = 4096  # Rows converted at a time, so that a reload never holds the interpreter for long.
+
+
+def has_gaps(page: Page, field: str) -> bool:
+    if field in page.texts:
+        return CELL_END * 2 in f"\0{page.texts[field]}\0"
+    return None in page.numbers[field] if field in page.numbers else field not in page.shared
+
+
+def fill(page: Page, fields: Sequence[str], facts: Sequence[Mapping[str, Any]], kinds: Mapping[str, Kind]) -> None:
+    """Give each ad the canonical `facts` that it lacks. A value in the page wins, for it is what was shown."""
+    for field in fields:
+        found = [fact.get(field) for fact in facts]
+        if field in page.shared or found.count(None) == len(found):
+            continue
+        if kinds[field] == "number":
+            page.numbers[field] = merged(page.numbers.get(field), found)
+        else:
+            cells = zip(page.cells(field), found, strict=True)
+            page.texts[field] = CELL_END.join([own or other or "" for own, other in cells])
+
+
+class SideTable:
+    def __init__(self, key: str, frame: pl.DataFrame) -> None:
+        self.key, self.fields = key, tuple(name for name in frame.columns if name != key)
+        self._rows: dict[Any, tuple[Any, ...]] = {}
+        for block in frame.iter_slices(BLOCK):
+            self._rows.update(zip(block[key].to_list(), block.drop(key).rows(), strict=False))
+
+    def fill(self, page: Page, kinds: Mapping[str, Kind]) -> None:
+        if any(has_gaps(page, field) for field in self.fields):
+            keys = page.numbers.get(self.key) or page.cells(self.key)
+            facts = [dict(zip(self.fields, self._rows.get(key, ()), strict=False)) for key in keys]
+            fill(page, self.fields, facts, kinds)
+
+
+def side_tables(config: LogConfig) -> list[SideTable]:
+    return [SideTable(key, frame) for key, frame in side_lookups(config)]
+
+
+class Watched(Generic[T]):
+    """What `build` makes of some files, made again when they change. A bad file leaves the last good `value`."""
+
+    def __init__(self, paths: Sequence[str], build: Callable[[], T]) -> None:
+        self._paths, self._build = paths, build
+        self._built = self._last_seen = self._stamps()
+        self.value, self.is_stale = build(), False
+
+    def refresh(self) -> None:
+        """A change is taken once two calls in a row have seen it, so that a file is not read while it is written."""
+        stamps, before = self._stamps(), self._last_seen
+        self._last_seen = stamps
+        if stamps == self._built or stamps != before:
+            return
+        self._built = stamps
+        try:
+            value = self._build()
+        except UserError as error:
+            self.is_stale = True
+            logger.warning("%s The last good version stays in use.", error)
+            return
+        if self._stamps() == stamps:
+            self.value, self.is_stale = value, False
+            logger.info("Reloaded %s.", ", ".join(self._paths))
+
+    def _stamps(self) -> list[tuple[Any, ...]]:
+        stamps: list[tuple[Any, ...]] = []
+        for path in self._paths:
+            for match in map(Path, [path] if os.path.exists(path) else sorted(glob.glob(path))):
+                try:
+                    files = sorted(match.rglob("*")) if match.is_dir() else [match]
+                    stamps += [(file, (stat := file.stat()).st_mtime_ns, stat.st_size, stat.st_ino) for file in files]
+                except OSError:
+                    stamps.append((match,))
+        return stamps

@@ -1,0 +1,123 @@
+"""State is a snapshot, or the model's own, plus the journal since. That gives restarts, replicas and model swaps."""
+
+from typing import Any
+
+import numpy as np
+
+from clickwise.errors import UserError
+from clickwise.features.text import hash_ids
+from clickwise.model import Model
+from clickwise.progress import logger
+from clickwise.serving.desk import Desk, Market
+from clickwise.serving.entries import Page, now
+from clickwise.serving.follower import Follower
+from clickwise.serving.intake import iso_time
+from clickwise.serving.journal import FORMAT_VERSION, Journal, UnavailableError, position_at
+from clickwise.serving.wire import MAX_FUTURE, Kind, field_kinds
+
+KIND_NAMES = {"text": "a category", "multi": "multi-valued", "number": "numeric"}
+
+
+class BehindError(UnavailableError):
+    """Entries that this server has not folded are gone from the journal."""
+
+
+def follow(desk: Desk, journal: Journal, *, is_live: bool = True) -> int:
+    """Fold the journal to its end, and give the number of entries."""
+    follower, count = desk.follower, 0
+    for positions, entries in journal.batches(follower.position):
+        if journal.is_shared:
+            notes = journal.notes()
+            if follower.position < max(notes.get("trimmed", 0), notes.get("scrubbed", 0) * is_live):
+                raise BehindError(f"The journal in {journal.name} was trimmed past this replica. Try again.")
+        for entry in entries if desk.model.config.log.tables else ():  # Another model may have journalled it.
+            if isinstance(entry, Page):
+                desk.join_tables(entry)
+        follower.fold(entries)
+        follower.position, count = positions[-1], count + len(entries)
+    return count
+
+
+def describe_to(journal: Journal, desk: Desk) -> None:
+    """Note what `export` and later models need to know."""
+    fields = journal.notes().get("fields", {}) | dict(desk.intake.kinds)
+    journal.note(format=FORMAT_VERSION, fields=fields, label_window=desk.model.layout.label_window)
+
+
+def recover(model: Model, journal: Journal, market: Market, catch_up: Any = None) -> tuple[Desk, bool]:
+    """A warm desk that has folded the whole journal, and whether it folded rows of the log `catch_up` too."""
+    notes = journal.notes()
+    kinds, follower = _accepted_fields(model, journal, notes), _from_snapshot(model, journal, notes)
+    is_restored, has_caught_up = follower is not None, False
+    if follower is None:
+        follower = Follower(model)
+        has_caught_up = catch_up is not None and _catch_up(model, follower, catch_up)
+        follower.position = _first_needed(model, follower, journal, notes)
+        follower.forget([user for user, position in journal.tombstones().items() if position <= follower.position])
+    desk = Desk(model, follower, kinds, market)
+    if count := follow(desk, journal, is_live=False):
+        logger.info("Folded %s events from the journal.", f"{count:,}")
+    if is_restored and catch_up is not None:
+        if journal.is_shared or not model.layout.timed:  # Replicas would differ, or rows would count twice.
+            logger.info("The model has a snapshot, so the log to catch up on is not read.")
+        elif has_caught_up := _catch_up(model, follower, catch_up):
+            follower.forget(list(journal.tombstones()))
+    follower.warm()
+    if model.cut_off is not None and model.cut_off > now() + MAX_FUTURE:
+        logger.warning(
+            "The model's cut-off, %s, is in the future, and pages before it teach it nothing. Check `time_zone`.",
+            iso_time(model.cut_off),
+        )
+    return desk, has_caught_up
+
+
+def _accepted_fields(model: Model, journal: Journal, notes: dict[str, Any]) -> dict[str, Kind]:
+    """The model's fields, and those of earlier models, which clients may still be sending."""
+    kinds = field_kinds(model.config.log)
+    earlier = notes.get("fields", {})
+    for field in model.layout.fields:
+        if earlier.get(field, kinds[field]) != kinds[field] and journal.read(0, 1):
+            raise UserError(
+                f"The model does not fit the journal in {journal.name}: '{field}' is {KIND_NAMES[kinds[field]]} in "
+                f"the model and {KIND_NAMES[earlier[field]]} there. Rename the feature, or start a new journal."
+            )
+    return kinds | earlier | {field: kinds[field] for field in (*model.layout.fields, *model.config.log.listed)}
+
+
+def _from_snapshot(model: Model, journal: Journal, notes: dict[str, Any]) -> Follower | None:
+    if journal.snapshots().get(model.id, -1) < notes.get("trimmed", 0):
+        return None
+    try:
+        return Follower(model, journal.read_snapshot(model.id))
+    except UnavailableError:
+        raise
+    except UserError as error:
+        logger.warning("%s Starting from the model's own state.", error)
+        return None
+
+
+def _catch_up(model: Model, follower: Follower, log: Any) -> bool:
+    if rows := model.catch_up(follower.stream, log):
+        follower.pairing.adopt(follower.stream.fold)
+    logger.info("Caught up on %s rows.", f"{rows:,}")
+    return rows > 0
+
+
+def _first_needed(model: Model, follower: Follower, journal: Journal, notes: dict[str, Any]) -> int:
+    """A position before which the journal has nothing that a follower fresh from its model lacks."""
+    start, timeline = notes.get("trimmed", 0), follower.stream.fold.timeline
+    if not model.layout.timed:  # With no time to go by, it holds all up to the last page that it knows by id.
+        known = np.unique(timeline.held.facts["page"][: timeline.size])
+        for positions, entries in journal.batches(start) if known.any() else ():
+            pages = hash_ids([entry.page if isinstance(entry, Page) else "" for entry in entries])
+            is_known = (known.take(known.searchsorted(pages), mode="clip") == pages) & (pages != 0)
+            start = positions[np.flatnonzero(is_known)[-1]] if is_known.any() else start
+        return start
+    cut_off = timeline.read("time")
+    if notes.get("reach", cut_off) > cut_off:
+        raise UserError(
+            f"The model is older than the journal in {journal.name} reaches: its cut-off is {iso_time(cut_off)}, and "
+            f"pages up to {iso_time(notes['reach'])} have been trimmed. Update it, or start with --catch-up."
+        )
+    # No event's time is far ahead of its arrival. The margin is for a journal whose clock is not the server's.
+    return max(start, position_at(min(cut_off, now()) - 2 * MAX_FUTURE))
