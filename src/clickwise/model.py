@@ -25,7 +25,9 @@ from clickwise.models.stage import Stage, unpack
 from clickwise.models.storage import read_folder, split_arrays, write_folder
 from clickwise.models.stream import Stream
 from clickwise.progress import logger
-from clickwise.scoring import Part, Seen, score_log
+from clickwise.remote import cluster_at
+from clickwise.scoring import Part, Results, Seen, score_log
+from clickwise.scratch import scratch_errors, scratch_folder
 from clickwise.settings import convert_settings
 
 if TYPE_CHECKING:
@@ -86,13 +88,18 @@ class Model:
         frozen: bool = False,
         columns: Mapping[str, str] | None = None,
         memory: str | int = DEFAULT_MEMORY,
+        ray: str | None = None,
     ) -> np.ndarray:
         """Each row's click probability, in input order: at its own position, or else as if first at `position`.
 
-        Unless `frozen`, a log with clicks is learned from as it is scored, as production would have.
+        Unless `frozen`, a log with clicks is learned from as it is scored, as production would have. `ray` is the
+        address of a Ray cluster to share the work out on.
         """
-        with self.open(log, frozen=frozen, columns=columns, memory=memory) as opened:
-            return self._predict(opened, position, frozen)
+        with cluster_at(ray) as cluster, self.open(log, frozen=frozen, columns=columns, memory=memory) as opened:
+            pclick = np.empty(opened.rows)
+            for part in self.score(opened, frozen, position, cluster):
+                pclick[part.frame[ROW].to_numpy()] = part.pclick
+            return pclick
 
     def write_predictions(
         self,
@@ -104,15 +111,22 @@ class Model:
         frozen: bool = False,
         columns: Mapping[str, str] | None = None,
         memory: str | int = DEFAULT_MEMORY,
+        ray: str | None = None,
     ) -> int:
         """Write the columns to `keep` and `pclick` as Parquet or CSV, and give the number of rows."""
         if "pclick" in keep:
             raise UserError("A column named pclick cannot be kept: that is the name of the output.")
-        with self.open(log, frozen=frozen, columns=columns, memory=memory, keep=keep) as opened:
-            table = pl.LazyFrame({"pclick": self._predict(opened, position, frozen)})
-            if keep:
-                kept = opened.scan().sort(ROW).select(**{name: KEPT_PREFIX + name for name in keep})
-                table = pl.concat([kept, table], how="horizontal")
+        kept = [pl.col(KEPT_PREFIX + name) for name in dict.fromkeys(keep)]
+        with (
+            cluster_at(ray) as cluster,
+            self.open(log, frozen=frozen, columns=columns, memory=memory, keep=keep) as opened,
+            scratch_folder() as scratch,
+        ):
+            results = Results(memory_bytes(memory) // 2, lambda: scratch)
+            for part in self.score(opened, frozen, position, cluster):
+                with scratch_errors():
+                    results.add(part.frame.select(ROW, *kept, pclick=part.pclick))
+            table = results.in_input_order().rename({KEPT_PREFIX + name: name for name in keep})
             write_table(table, Path(output))
             return opened.rows
 
@@ -158,10 +172,10 @@ class Model:
             )
         return opened
 
-    def score(self, log: Log, frozen: bool, position: str | int | None = None) -> Iterator[Part]:
+    def score(self, log: Log, frozen: bool, position: str | int | None = None, cluster: Any = None) -> Iterator[Part]:
         stream, frozen, in_sample = self.start(), frozen or "click" not in log.columns, 0
         code = None if position is None else parse_position(position)
-        for part in score_log(stream, log, Seen(stream, log, self.sources), frozen, code):
+        for part in score_log(stream, log, Seen(stream, log, self.sources), frozen, code, cluster=cluster):
             in_sample += part.in_sample * len(part.frame)
             yield part
         if in_sample:
@@ -172,12 +186,6 @@ class Model:
         if in_sample < log.rows:
             how = "from the stored state" if frozen else "learning from earlier clicks as production would have"
             logger.info("Scored %s rows, %s. The model is unchanged.", f"{log.rows - in_sample:,}", how)
-
-    def _predict(self, log: Log, position: str | int | None, frozen: bool) -> np.ndarray:
-        pclick = np.empty(log.rows)
-        for part in self.score(log, frozen, position):
-            pclick[part.frame[ROW].to_numpy()] = part.pclick
-        return pclick
 
 
 def load(path: Location) -> Model:

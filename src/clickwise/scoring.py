@@ -1,17 +1,21 @@
 """Scoring a log with a saved model, under the rule for rows before its cut-off."""
 
 from collections.abc import Collection, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
+from polars.io.plugins import register_io_source
 
-from clickwise.features.records import Batch, Rows
+from clickwise.features.fold import Fold
+from clickwise.features.records import Batch, Folded, Rows
 from clickwise.features.replay import CHUNK_ROWS, encode_frame, peek_frame, replay, slots_at
 from clickwise.kernels.scalar import mix
 from clickwise.kernels.threads import ahead
 from clickwise.log.reader import Log
 from clickwise.log.schema import OPENS_PAGE, ROW
+from clickwise.log.store import Store
+from clickwise.models.calibrator import NO_STEPS
 from clickwise.models.stream import Stream
 from clickwise.progress import progress
 
@@ -70,12 +74,26 @@ class Seen:
                 yield frame if wanted.all() else frame.filter(pl.Series(wanted))
 
 
+def features_of(fold: Fold, frames: Iterator[pl.DataFrame], frozen: bool) -> Iterator[tuple[pl.DataFrame, Folded]]:
+    """Each frame's features: folded, or if `frozen` from the state as it is."""
+    if frozen:
+        return ((frame, Folded(peek_frame(fold, frame), NO_STEPS, 0)) for frame in frames)
+    return replay(fold, frames)
+
+
 def score_log(
-    stream: Stream, log: Log, seen: Seen, frozen: bool, position: int | None = None, chunk_rows: int = CHUNK_ROWS
+    stream: Stream,
+    log: Log,
+    seen: Seen,
+    frozen: bool,
+    position: int | None = None,
+    chunk_rows: int = CHUNK_ROWS,
+    cluster: Any = None,
 ) -> Iterator[Part]:
     """Score every row: first those that were seen, from the state as it is, and then the rest.
 
-    Unless `frozen`, the rest are folded as production would have folded them.
+    Unless `frozen`, the rest are folded as production would have folded them. A `cluster` folds its own copy of the
+    features, so the stream is then of no further use.
     """
     fold, scorer = stream.fold, stream.scorer
 
@@ -84,14 +102,22 @@ def score_log(
             return None
         return slots_at(fold.encoder, frame.with_columns(position=pl.lit(position, pl.Int32)))
 
+    features = cluster.features_of if cluster else features_of
     with progress("Scoring", log.rows) as advance:
         for in_sample in (True, False):
-            frames = seen.frames(log, in_sample, chunk_rows)
-            if in_sample or frozen:
-                for frame, batch in ahead((frame, peek_frame(fold, frame)) for frame in frames):
-                    yield Part(frame, batch, scorer.peek(batch, slots(frame)), in_sample)
-                    advance(len(frame))
-            else:
-                for frame, folded in ahead(replay(fold, frames)):
-                    yield Part(frame, folded.batch, scorer.fold(folded, slots(frame)), False)
-                    advance(len(frame))
+            still = in_sample or frozen
+            for frame, folded in ahead(features(fold, seen.frames(log, in_sample, chunk_rows), still)):
+                pclick = scorer.peek(folded.batch, slots(frame)) if still else scorer.fold(folded, slots(frame))
+                yield Part(frame, folded.batch, pclick, in_sample)
+                advance(len(frame))
+
+
+class Results(Store):
+    """Rows that come in time order, with their ROW, and leave in input order."""
+
+    def in_input_order(self) -> pl.LazyFrame:
+        if not self.on_disk:
+            return self.scan().sort(ROW).drop(ROW)
+        schema, rows = self.scan().drop(ROW).collect_schema(), max(self.rows * self._memory // (8 * self._bytes), 1)
+        frames = (frame.sort(ROW).drop(ROW) for frame in self._merge_sort(self._drain(), [ROW], rows))
+        return register_io_source(lambda *_: frames, schema=schema)

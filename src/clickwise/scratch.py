@@ -22,7 +22,7 @@ def scratch_folder() -> Iterator[Path]:
     with scratch_errors():
         folder = Path(tempfile.mkdtemp(prefix=PREFIX))
     try:
-        with FileLock(folder / LOCK):
+        with FileLock(folder / LOCK, thread_local=False):
             (folder / MARK).touch()
             for other in _abandoned(folder):
                 if not any(other.glob(f"*{REUSABLE}")):
@@ -33,7 +33,7 @@ def scratch_folder() -> Iterator[Path]:
 
 
 def salvage(wanted: Path) -> None:
-    """Move a killed run's folder of this name into our scratch folder, if there is one, and remove what else it left."""
+    """Move a killed run's folder of this name, if any, into our scratch folder, and remove what else was left."""
     for other in _abandoned(wanted.parent):
         with suppress(OSError):
             (other / wanted.name).rename(wanted)

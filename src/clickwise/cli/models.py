@@ -14,6 +14,9 @@ if TYPE_CHECKING:
     from clickwise.evaluation.document import Report
 
 NewModel = Annotated[Path, Option("--output", "-o", metavar="MODEL", help="The model folder to write.")]
+Ray = Annotated[
+    str | None, Option(metavar="ADDRESS", help="Share the work out on this Ray cluster: HOST:PORT, or auto.")
+]
 
 
 def show(report: "Report", folder: Path | None) -> None:
@@ -37,18 +40,19 @@ def train(
     baseline_column: options.BaselineColumn = None,
     skip_bad_rows: options.SkipBadRows = False,
     memory: options.Memory = "2GB",
+    ray: Ray = None,
 ) -> None:
     """Train a calibrated model on an impression log, and write a report on it.
+
+    If it is interrupted, run the same command again: it resumes.
 
     \b
     Examples:
       clickwise train log.parquet -o model
       clickwise train 'logs/*.csv.gz' -o model --column user=visitor --features tab
     """
-    from clickwise.models.storage import check_replaceable
     from clickwise.training import pipeline
 
-    check_replaceable(output, "model")
     trained = pipeline.train(
         logs,
         model=model,
@@ -61,8 +65,9 @@ def train(
         baseline_column=baseline_column,
         skip_bad_rows=skip_bad_rows,
         memory=memory,
+        output=output,
+        ray=ray,
     )
-    trained.save(output)
     assert trained.report
     show(trained.report, output)
     print(f"Model: {output}")
@@ -77,6 +82,7 @@ def predict(
     keep: Annotated[str, Option(metavar="A,B", help="Columns of the log to copy to the output.")] = "",
     column: options.Columns = None,
     memory: options.Memory = "2GB",
+    ray: Ray = None,
 ) -> None:
     """Write each row's click probability, as the column `pclick`, in input order.
 
@@ -92,7 +98,7 @@ def predict(
         raise UserError(f"{output} is one of the logs, so it is left alone. Name another output.")
     columns = options.role_columns(column)
     rows = load(model).write_predictions(
-        logs, output, keep=split_names(keep), position=position, frozen=frozen, columns=columns, memory=memory
+        logs, output, keep=split_names(keep), position=position, frozen=frozen, columns=columns, memory=memory, ray=ray
     )
     print(f"Wrote {rows:,} rows to {output}.")
 

@@ -5,7 +5,7 @@ result depends on when the table drops it. A key's high half picks its place, an
 that owns it, so that all of one user's entries can be found.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,10 @@ from clickwise.kernels.simd import aligned
 
 FULL, AFTER_REBUILD = 0.72, 0.48
 OWNER = u64(0xFFFFFFFF)
+# A table of more entries than this is moved in pieces, so that its old and its new places are never held together.
+PIECE = 2**22
 Alive = Callable[[np.ndarray, int], np.ndarray]
+Piece = tuple[np.ndarray, np.ndarray, np.ndarray]  # Entries, their payload, and which to keep.
 
 
 @inlined
@@ -58,11 +61,15 @@ class Table:
         self.entries = np.zeros(1, dtype)
         self.payload = np.zeros((1, width), np.float32)
         self.used = 0
+        self.retired = False  # It is of no further use, so `state` may take its memory instead of a copy.
 
     def reserve(self, room: int, now: int) -> None:
         """Make sure that `room` more keys fit."""
         if self.used + room > FULL * len(self.entries):
-            self._rebuild(self.entries, self.payload, self._living(now), room)
+            pieces = [(self.entries, self.payload, self._living(now))]
+            if len(self.entries) > PIECE:
+                pieces = [(*piece, np.ones(len(piece[0]), bool)) for piece in self._living_pieces(pieces.pop()[2])]
+            self._rebuild(pieces, room)
 
     def forget(self, owners: np.ndarray) -> None:
         """Expire every entry that belongs to one of these ids."""
@@ -74,19 +81,31 @@ class Table:
 
     def state(self, now: int) -> dict[str, np.ndarray]:
         living = self._living(now)
-        return {"entries": self.entries.compress(living), "payload": self.payload.compress(living, axis=0)}
+        if not self.retired:
+            return {"entries": self.entries.compress(living), "payload": self.payload.compress(living, axis=0)}
+        done = 0
+        for entries, payload in self._living_pieces(living):
+            stop = done + len(entries)
+            self.entries[done:stop], self.payload[done:stop], done = entries, payload, stop
+        return {"entries": self.entries[:done], "payload": self.payload[:done]}
 
     def restore(self, state: dict[str, np.ndarray]) -> None:
         entries = state["entries"].view(self.entries.dtype)
-        self._rebuild(entries, state["payload"], np.ones(len(entries), bool), len(entries) // 8)
+        self._rebuild([(entries, state["payload"], np.ones(len(entries), bool))], len(entries) // 8)
 
     def _living(self, now: int) -> np.ndarray:
         blocks = np.array_split(self.entries, 1 + len(self.entries) // 2**15)  # Temporaries stay in the cache.
         return np.concatenate([(block["key"] != 0) & self.alive(block, now) for block in blocks])
 
-    def _rebuild(self, source: np.ndarray, payload: np.ndarray, keep: np.ndarray, room: int) -> None:
-        self.used = int(np.count_nonzero(keep))
-        capacity = int((self.used + room) / AFTER_REBUILD) + 64
-        entries, moved = aligned(capacity, source.dtype), np.zeros((capacity, payload.shape[1]), np.float32)
-        _move(source, payload, keep, entries, moved)
-        self.entries, self.payload = entries, moved
+    def _living_pieces(self, living: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        for piece in (slice(start, start + PIECE) for start in range(0, len(living), PIECE)):
+            yield self.entries[piece].compress(living[piece]), self.payload[piece].compress(living[piece], axis=0)
+
+    def _rebuild(self, pieces: list[Piece], room: int) -> None:
+        """Keys keep their order, so the new table's pages are touched only as the pieces are let go."""
+        used = sum(int(np.count_nonzero(keep)) for _, _, keep in pieces)
+        capacity, width = int((used + room) / AFTER_REBUILD) + 64, self.payload.shape[1]
+        self.entries, self.payload = aligned(capacity, self.entries.dtype), np.zeros((capacity, width), np.float32)
+        self.used = used
+        while pieces:
+            _move(*pieces.pop(0), self.entries, self.payload)

@@ -1,8 +1,11 @@
 """`train`: fit, choose and report on three successive spans, then train on over the last two."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from datetime import datetime
-from typing import Any
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -10,17 +13,29 @@ from clickwise.config import DEFAULT_MEMORY, ConfigSource, make_config
 from clickwise.evaluation.report import Report, build_report
 from clickwise.ledger import free_name, scored, top_position
 from clickwise.matching.learn import learn_matching
-from clickwise.model import Model
+from clickwise.model import Location, Model
 from clickwise.models.influence import importance
 from clickwise.models.network import Network
+from clickwise.models.stage import Stage
+from clickwise.models.storage import check_replaceable
 from clickwise.progress import logger, progress
+from clickwise.remote import cluster_at
 from clickwise.training.auto import choose
-from clickwise.training.recipes import Auto, Lr, Net, Plan, Recipe, describe, plan_of, uses_cell
+from clickwise.training.examples import Examples
+from clickwise.training.recipes import Auto, Lr, Net, Plan, Recipe, describe, network_settings, plan_of, uses_cell
 from clickwise.training.rehearsal import final_state, first_calibrator, rehearse, scorer_for
+from clickwise.training.resume import Checkpoints, ResumingTrainer, checkpoints_for, run_key
 from clickwise.training.sampling import keep, whole
 from clickwise.training.spool import Spool
 from clickwise.training.trainer import Fitted, Trainer, has_sequences
 from clickwise.training.workbench import Workbench, open_workbench
+
+
+class Stages(NamedTuple):
+    recipe: Recipe
+    fitted: Fitted  # On the first span.
+    lr: Fitted  # The same, to compare with.
+    final: Stage
 
 
 def train(
@@ -36,35 +51,62 @@ def train(
     baseline_column: str | None = None,
     skip_bad_rows: bool = False,
     memory: str | int = DEFAULT_MEMORY,
+    output: Location | None = None,
+    ray: str | None = None,
 ) -> Model:
     """Train a model on a log: a path, a folder, a glob or a list of them, or a Polars, pandas or Arrow table.
 
     `config` is the path of a TOML file, or a mapping like one. `columns` maps roles to column names. The model's
     `report` measures it on the rows from `test_from` on, beside the production score in `baseline_column`.
+
+    With an `output` the model is saved there, and an interrupted call resumes when it is made again. `ray` is the
+    address of a Ray cluster to share the work out on.
     """
     stated = {"columns": columns, "features": features, "numeric": numeric, "skip_bad_rows": skip_bad_rows}
     settings = make_config(config, model=model, seed=seed, **stated)  # type: ignore[arg-type]
     plan = plan_of(settings.model)
-    with open_workbench(log, settings, test_from, baseline_column, memory) as bench:
-        spool, data = bench.fold(plan.features)
-        key = settings.network.sequence
-        if uses_cell(plan.recipe) and not has_sequences(data, key):
-            logger.info("The log has no %s column, so the network has no recurrent cell.", key.replace("_", " or "))
-        trainer = Trainer(settings)
-        recipe = choose(trainer, data) if isinstance(plan.recipe, Auto) else plan.recipe
-        fitted = trainer.fit(recipe, data)
-        lr = trainer.fit(Net("none", "zhang-lr") if plan.features == "zhang" else Lr(), data)
-        report = _report(bench, spool, plan, recipe, fitted, lr, baseline_column)
-        with progress("Training on over the last two spans"):
-            stage = trainer.fit(recipe, whole(data), fitted.stage).stage
-            state = final_state(
-                spool, scorer_for(stage, first_calibrator(fitted, spool, plan.calibrated)), plan.calibrated
-            )
-        sources = [] if spool.layout.timed else [source.digest for source in bench.log.sources()]
+    if output is not None:
+        check_replaceable(Path(output), "model")
+    with ExitStack() as stack:
+        cluster = stack.enter_context(cluster_at(ray))
+        bench = stack.enter_context(open_workbench(log, settings, test_from, baseline_column, memory))
+        key, checkpoints = None, Checkpoints()
+        if output is not None:
+            key = run_key(bench.log, settings, bench.spans, bench.memory, bool(cluster))
+            checkpoints = stack.enter_context(checkpoints_for(Path(output), key))
+        trained = _train(bench, plan, baseline_column, key, checkpoints, cluster)
+        if output is not None:
+            trained.save(output)
+    return trained
+
+
+def _train(
+    bench: Workbench, plan: Plan, baseline_column: str | None, key: str | None, checkpoints: Checkpoints, cluster: Any
+) -> Model:
+    settings = bench.config
+    spool, data = bench.fold(plan.features, key, cluster)
+    sequence = network_settings(Net("gru"), settings.network).sequence
+    if uses_cell(plan.recipe) and not has_sequences(data, sequence):
+        logger.info("The log has no %s column, so the network has no recurrent cell.", sequence.replace("_", " or "))
+    if cluster:  # It fills the checkpoints, so the same steps then find every stage fitted.
+        cluster.fit(partial(fit_stages, plan), settings, data, checkpoints)
+    recipe, fitted, lr, stage = fit_stages(plan, ResumingTrainer(settings, checkpoints), data)
+    report = _report(bench, spool, plan, recipe, fitted, lr, baseline_column)
+    scorer, kept = scorer_for(stage, first_calibrator(fitted, spool, plan.calibrated)), keep(data)
+    del data, fitted, lr  # The examples make room for the state.
+    with progress("Putting the model together"):
         matching = learn_matching(bench.log)
-    return Model(
-        settings, spool.layout, msgspec.to_builtins(recipe), stage, state, sources, matching, keep(data), report
-    )
+        state = final_state(spool, scorer, plan.calibrated)
+    sources = [] if spool.layout.timed else [source.digest for source in bench.log.sources()]
+    return Model(settings, spool.layout, msgspec.to_builtins(recipe), stage, state, sources, matching, kept, report)
+
+
+def fit_stages(plan: Plan, trainer: Trainer, data: Examples) -> Stages:
+    recipe = choose(trainer, data) if isinstance(plan.recipe, Auto) else plan.recipe
+    fitted = trainer.fit(recipe, data)
+    lr = trainer.fit(Net("none", "zhang-lr") if plan.features == "zhang" else Lr(), data)
+    with progress("Training on over the last two spans"):
+        return Stages(recipe, fitted, lr, trainer.fit(recipe, whole(data), fitted.stage).stage)
 
 
 def _report(

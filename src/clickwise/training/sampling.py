@@ -8,12 +8,14 @@ import numpy as np
 from clickwise.features.records import Batch
 from clickwise.kernels.scalar import uniforms
 from clickwise.training.examples import HIDE_DWELL, KEEP, SAMPLE, Examples, owners
-from clickwise.training.spool import Spool
+from clickwise.training.spool import Spool, row_bytes
 
 WEEK_SECONDS = 7 * 86_400
 # So that a client that sends no dwell is still scored well.
 SHARE_WITHOUT_DWELL = 0.1
 KEPT_ROWS = 100_000
+# However small the budget. They take less than the interpreter does, and fewer would cost much of the quality.
+FEWEST_ROWS = 100_000
 
 
 class Spans(NamedTuple):
@@ -32,7 +34,7 @@ def _drawn(batch: Batch, share: float, seed: int) -> np.ndarray:
 def gather(spool: Spool, spans: Spans, memory: int, seed: int, negative_rate: float, kept: Any = None) -> Examples:
     """The spool's rows, or as many as fit in `memory`, after those that an earlier model `kept`."""
     layout = spool.layout
-    room = min(spool.rows, max(memory // (2 * layout.width + 150), 1000))
+    room = min(spool.rows, max(memory // row_bytes(layout), FEWEST_ROWS))
     share = 1 if room == spool.rows else 0.97 * room / spool.rows
     batch, labels, places, size = None, np.empty((0, 2), np.float32), np.empty(0, np.int64), 0
     for chunk in spool:

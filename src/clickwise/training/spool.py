@@ -1,17 +1,29 @@
 """A log's features, folded once and kept for every later pass: in memory while they fit, and else on disk."""
 
+import io
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
+import msgspec
 import numpy as np
 import polars as pl
+import xxhash
 
+from clickwise.errors import UserError
 from clickwise.features.fold import Fold, State
+from clickwise.features.layout import Layout
 from clickwise.features.records import LEARN, Batch, Folded
 from clickwise.features.replay import column, replay
+from clickwise.kernels.table import Table
+from clickwise.kernels.threads import ahead
 from clickwise.ledger import Ledger
+from clickwise.models.storage import read_folder, write_folder
 from clickwise.progress import progress
+from clickwise.scratch import scratch_errors
+
+KIND = "spool"
 
 
 class Chunk(NamedTuple):
@@ -20,36 +32,96 @@ class Chunk(NamedTuple):
     facts: pl.DataFrame  # What reports need to know of the rows.
 
 
+def row_bytes(layout: Layout) -> int:
+    """About what a row costs, as a part of a chunk or as an example with its scores."""
+    return 2 * layout.width + 150
+
+
+def learning_only(folded: Folded) -> Folded:
+    return folded._replace(steps=folded.steps.compress(folded.steps["kind"] == LEARN))
+
+
+def total_weight(frame: pl.DataFrame) -> float:
+    return float(column(frame, "weight", 1).sum(dtype=np.float64))
+
+
+def retire(fold: Fold) -> State:
+    """The state of a fold that is of no further use. It takes over the memory of the fold's tables."""
+    for part in fold.parts.values():
+        if isinstance(table := getattr(part, "table", None), Table):
+            table.retired = True
+    state = fold.state()
+    fold.parts.clear()
+    return state
+
+
 class Spool:
+    """It uses the fold up. `folder` is where it is on disk, or None."""
+
+    folder: Path | None = None
+
     def __init__(self, fold: Fold, frames: Iterator[pl.DataFrame], rows: int, memory: int, scratch: Path) -> None:
-        self.layout, self.rows, self.scratch = fold.layout, 0, scratch
-        self.on_disk = rows * (2 * fold.layout.width + 150) > memory
-        self.chunks: list[Chunk | tuple[int, int, int]] = []
+        self.layout, self.rows = fold.layout, 0
+        self._chunks: list[Chunk] = []
+        self._digests: list[str] = []
         ledger, weights = Ledger(fold.layout), 0.0
-        with progress("Computing features", rows) as advance:
+        with progress("Computing features", rows) as advance, scratch_errors():
+            if rows * row_bytes(fold.layout) > memory:
+                self.folder = Path(tempfile.mkdtemp(dir=scratch))
             for frame, folded in replay(fold, frames):
-                folded = folded._replace(steps=folded.steps.compress(folded.steps["kind"] == LEARN))
-                self._add(Chunk(self.rows, folded, ledger.facts(frame, folded.batch)))
-                self.rows += len(frame)
-                weights += column(frame, "weight", 1).sum(dtype=np.float64)
+                self._add(Chunk(self.rows, learning_only(folded), ledger.facts(frame, folded.batch)))
+                self.rows, weights = self.rows + len(frame), weights + total_weight(frame)
                 advance(len(frame))
         self.priors, self.usual_weight = fold.timeline.priors(), weights / self.rows if weights else 1.0
-        self.state: State = fold.state()
+        if self.folder is None:
+            self._state: State | None = fold.state()
+            fold.parts.clear()
+        else:  # The state is as large as the tables were, and is not needed until the model is put together.
+            summary = [msgspec.to_builtins(self.layout), self.rows, self.priors, self.usual_weight, self._digests]
+            write_folder(self.folder / KIND, KIND, {"summary": summary, "state": retire(fold)})
+            self._state = None
+
+    @classmethod
+    def reopen(cls, folder: Path) -> Self:
+        """A spool that another run left on disk. A damaged one is refused."""
+        spool = cls.__new__(cls)
+        spool.folder, spool._state = folder, None
+        layout, spool.rows, spool.priors, spool.usual_weight, spool._digests = read_folder(folder / KIND, KIND)[
+            "summary"
+        ]
+        spool.layout = msgspec.convert(layout, Layout)
+        for _ in spool:
+            pass
+        return spool
+
+    @property
+    def state(self) -> State:
+        """Of the fold, at the end of the log."""
+        if self._state is None:
+            assert self.folder
+            self._state = read_folder(self.folder / KIND, KIND, ("state",))["state"]
+        return self._state
 
     def __iter__(self) -> Iterator[Chunk]:
-        return (chunk if isinstance(chunk, Chunk) else self._read(*chunk) for chunk in self.chunks)
+        return ahead(map(self._read, range(len(self._digests)))) if self.folder else iter(self._chunks)
 
     def _add(self, chunk: Chunk) -> None:
-        if not self.on_disk:
-            self.chunks.append(chunk)
+        if self.folder is None:
+            self._chunks.append(chunk)
             return
-        with (self.scratch / f"{id(self)}-{chunk.first}").open("wb") as file:
-            for array in (*chunk.folded.batch, chunk.folded.steps):
-                np.save(file, array)
-            file.write(chunk.facts.write_ipc(None).getvalue())
-        self.chunks.append((chunk.first, chunk.folded.base, len(chunk.facts)))
+        stored = io.BytesIO()
+        for array in (np.array([chunk.first, chunk.folded.base]), *chunk.folded.batch, chunk.folded.steps):
+            np.save(stored, array)
+        stored.write(chunk.facts.write_ipc(None, compression="lz4").getbuffer())
+        (self.folder / str(len(self._digests))).write_bytes(stored.getbuffer())
+        self._digests.append(xxhash.xxh3_64_hexdigest(stored.getbuffer()))
 
-    def _read(self, first: int, base: int, rows: int) -> Chunk:
-        with (self.scratch / f"{id(self)}-{first}").open("rb") as file:
-            batch, steps = Batch(*(np.load(file) for _ in Batch._fields)), np.load(file)
-            return Chunk(first, Folded(batch, steps, base), pl.read_ipc(file.read()))
+    def _read(self, index: int) -> Chunk:
+        assert self.folder
+        with scratch_errors():
+            data = (self.folder / str(index)).read_bytes()
+        if xxhash.xxh3_64_hexdigest(data) != self._digests[index]:
+            raise UserError(f"The scratch file {self.folder / str(index)} has been damaged. Run the command again.")
+        stored = io.BytesIO(data)
+        (first, base), *batch, steps = (np.load(stored) for _ in range(len(Batch._fields) + 2))
+        return Chunk(int(first), Folded(Batch(*batch), steps, int(base)), pl.read_ipc(stored.read()))

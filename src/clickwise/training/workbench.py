@@ -1,13 +1,12 @@
 """One log made ready for training: checked, split in time, and folded once for each feature set."""
 
-import tempfile
+import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import polars as pl
 
 from clickwise.config import Config, memory_bytes
@@ -21,6 +20,7 @@ from clickwise.log.reader import Log, open_log
 from clickwise.log.schema import OPENS_PAGE
 from clickwise.log.values import parse_time
 from clickwise.progress import logger
+from clickwise.scratch import REUSABLE, salvage, scratch_folder
 from clickwise.training.examples import Examples
 from clickwise.training.sampling import Spans, gather
 from clickwise.training.spool import Spool
@@ -44,11 +44,35 @@ class Workbench:
                 ", ".join(log.unused),
             )
 
-    def fold(self, features: FeatureSet) -> tuple[Spool, Examples]:
+    def fold(self, features: FeatureSet, key: str | None = None, cluster: Any = None) -> tuple[Spool, Examples]:
+        """With a `key` that names this run, features on disk serve the next such run if this one is killed."""
+        if cluster:
+            spool = cluster.spool(design(self.log, self.config.features, features), self.log)
+        else:
+            spool = self._reusable_spool(features, key) if key else self._spool(features)
+        data = gather(spool, self.spans, self.memory // 3, self.config.seed, self.config.negative_rate)
+        if len(data.labels) < spool.rows:
+            logger.info(
+                "Networks and trees learn from a sample of %s rows, which is what --memory allows. "
+                "Counters, user state, the LR and the calibrator learn from all.",
+                f"{len(data.labels):,}",
+            )
+        return spool, data
+
+    def _spool(self, features: FeatureSet) -> Spool:
         fold = Fold(design(self.log, self.config.features, features))
-        spool = Spool(fold, self.log.chunks(CHUNK_ROWS), self.log.rows, self.memory // 4, self.scratch)
-        del fold
-        return spool, gather(spool, self.spans, self.memory // 3, self.config.seed, self.config.negative_rate)
+        return Spool(fold, self.log.chunks(CHUNK_ROWS), self.log.rows, self.memory // 4, self.scratch)
+
+    def _reusable_spool(self, features: FeatureSet, key: str) -> Spool:
+        salvage(place := self.scratch / f"{key}{REUSABLE}")
+        with suppress(UserError):
+            spool = Spool.reopen(place)
+            logger.info("Resuming an interrupted training, whose features are already computed.")
+            return spool
+        shutil.rmtree(place, ignore_errors=True)
+        spool = self._spool(features)
+        spool.folder = spool.folder and spool.folder.rename(place)
+        return spool
 
 
 @contextmanager
@@ -58,9 +82,9 @@ def open_workbench(
     budget = memory_bytes(memory)
     with (
         open_log(source, config.log, need=("click",), baseline=baseline_column, memory=budget // 2) as log,
-        tempfile.TemporaryDirectory(prefix="clickwise-") as scratch,
+        scratch_folder() as scratch,
     ):
-        yield Workbench(log, config, test_from, budget, Path(scratch))
+        yield Workbench(log, config, test_from, budget, scratch)
 
 
 def refuse_one_class(log: Log) -> None:
@@ -77,20 +101,24 @@ def refuse_one_class(log: Log) -> None:
 
 def split(log: Log, test_from: int | None) -> Spans:
     """Three spans of whole pages, none empty."""
-    pages = log.scan().with_row_index("_place").filter(OPENS_PAGE).select("_place")
-    starts = pages.collect(engine="streaming").to_series().to_numpy()
-    if len(starts) < 3:
-        raise UserError(
-            f"{log.name} has only {len(starts)} pages. Training needs at least 3, and thousands to do well."
-        )
+    place = pl.col("_place")
+    starts = log.scan().select(OPENS_PAGE).with_row_index("_place").filter(OPENS_PAGE).select(place)
+    first = starts.head(3).collect(engine="streaming").to_series()
+    if len(first) < 3:
+        raise UserError(f"{log.name} has only {len(first)} pages. Training needs at least 3, and thousands to do well.")
+
+    def page_from(row: int, stop: int) -> int:
+        """The first page from this row on that starts before `stop`, or else the last that does."""
+        found = starts.filter(place < stop).select(pl.when(place >= row).then(place).min().fill_null(place.max()))
+        return found.collect(engine="streaming").item()
+
     report = int(log.rows * (1 - LATE_SHARE))
     if test_from is not None:
         if "time" not in log.columns:
             raise UserError(f"--test-from needs a time column, and {log.name} has none.")
         report = log.scan().select((pl.col("time") < test_from).sum()).collect(engine="streaming").item()
-        if not starts[2] <= report < log.rows:
+        if not first[2] <= report < log.rows:
             side = "after" if report == log.rows else "before"
             raise UserError(f"--test-from leaves too few rows of {log.name} {side} it.")
-    last = np.clip(np.searchsorted(starts, report), 2, len(starts) - 1)
-    middle = np.clip(np.searchsorted(starts, int(report * (1 - LATE_SHARE / (1 - LATE_SHARE)))), 1, last - 1)
-    return Spans(int(starts[middle]), int(starts[last]))
+    last = page_from(max(report, first[2]), log.rows)
+    return Spans(page_from(max(int(report * (1 - LATE_SHARE / (1 - LATE_SHARE))), first[1]), last), last)

@@ -1,0 +1,90 @@
+"""Going on from where an interrupted training stopped."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numba
+import numpy as np
+import polars as pl
+import xxhash
+
+from clickwise.config import Config
+from clickwise.errors import UserError
+from clickwise.features.replay import CHUNK_ROWS
+from clickwise.kernels.jit import PACKAGE
+from clickwise.log.reader import Log
+from clickwise.models.stage import Packed, Stage, unpack
+from clickwise.models.storage import read_folder, write_folder
+from clickwise.progress import logger
+from clickwise.training.examples import Examples
+from clickwise.training.recipes import Recipe
+from clickwise.training.trainer import Trainer
+
+KIND = "checkpoint"
+FITTING_CODE = ("kernels", "features", "models", "training", "cluster")
+
+
+def run_key(log: Log, *settings: Any) -> str:
+    """Names all that a model comes from: the rows as they were read and joined, the settings, and the code."""
+    versions = [library.__version__ for library in (numba, np, pl)]
+    digest = xxhash.xxh3_128(msgspec.json.encode([settings, versions, log.scan().collect_schema().names()]))
+    for file in (file for package in FITTING_CODE for file in sorted((PACKAGE / package).glob("*.py"))):
+        digest.update(file.read_bytes())
+    for frame in log.chunks(8 * CHUNK_ROWS):
+        digest.update(frame.hash_rows().to_numpy().data)
+    return digest.hexdigest()
+
+
+class Checkpoints:
+    """The stages of one run that are finished, in order. With a `folder` they outlive the process."""
+
+    def __init__(self, folder: Path | None = None) -> None:
+        self.folder = folder
+        self.stages: dict[str, Packed] = {}
+        # A stage may go on from any earlier one, so none after a damaged one is of use.
+        with suppress(UserError):
+            while folder:
+                name, stage = read_folder(folder / str(len(self.stages)), KIND)["stage"]
+                self.stages[name] = stage
+
+    def find(self, name: str) -> Packed | None:
+        return self.stages.get(name)
+
+    def add(self, name: str, stage: Packed) -> None:
+        if self.folder and name not in self.stages:
+            place = self.folder / str(len(self.stages))
+            shutil.rmtree(place, ignore_errors=True)
+            write_folder(place, KIND, {"stage": [name, stage]})
+        self.stages[name] = stage
+
+
+@contextmanager
+def checkpoints_for(output: Path, key: str) -> Iterator[Checkpoints]:
+    """They lie beside the model, since TMPDIR may not last through a restart, and go once the block ends well."""
+    output = output.resolve()
+    home = output.with_name(f".{output.name}.resume")
+    for stale in (folder for folder in home.glob("*") if folder.name != key):
+        shutil.rmtree(stale, ignore_errors=True)
+    checkpoints = Checkpoints(home / key)
+    if checkpoints.stages:
+        logger.info("Resuming an interrupted training. Stages already fitted: %d.", len(checkpoints.stages))
+    yield checkpoints
+    shutil.rmtree(home, ignore_errors=True)
+
+
+class ResumingTrainer(Trainer):
+    def __init__(self, config: Config, checkpoints: Checkpoints) -> None:
+        super().__init__(config)
+        self.checkpoints = checkpoints
+
+    def _fit(self, recipe: Recipe, data: Examples, *rest: Any) -> Stage:
+        name = f"{recipe} on {data.name}"
+        if packed := self.checkpoints.find(name):
+            return unpack(packed)
+        stage = super()._fit(recipe, data, *rest)
+        self.checkpoints.add(name, stage.pack())
+        return stage
