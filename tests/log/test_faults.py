@@ -10,6 +10,7 @@ from clickwise.errors import UserError
 from clickwise.log.limits import MAX_COLUMNS, MAX_FIELD_LENGTH, MAX_LINE_BYTES, MAX_TERMS
 
 FAULTS = {
+    "JSON without an object": ('{"click": 1,\n"ad": "a"}\n', "no line that is a whole JSON object"),
     "label of 2": (
         "ad,click\na,0\n\nb,2\n",
         r"log.csv, row 2 \(line 4\), column 'click': '2' is not a label.*skip_bad",

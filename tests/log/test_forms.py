@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import uuid
 from datetime import UTC, datetime
 from decimal import Decimal
 from pathlib import Path
@@ -208,3 +209,16 @@ def test_listed_features_keep_their_names(read):
 def test_merged_and_weighted_rows(read):
     frame = read("clicks,impressions,weight\n3,10,0.5\n0,,\n")
     assert frame.select("click", "impressions", "weight").rows() == [(3, 10, 0.5), (0, 1, 1)]
+
+
+@pytest.mark.parametrize("memory", [1, 1 << 30])
+def test_stray_quotes_in_a_tsv_swallow_no_rows(read, memory):
+    stray = 'click\tquery\tad\n1\t"red boots\ta\n0\tlamp\tb\n1\ttv 55"\tc\n'
+    assert read(stray, options={"memory": memory})["query"].to_list() == ['"red boots', "lamp", 'tv 55"']
+    quoted = 'click\tquery\tad\n1\t"two\nlines\tand\ttabs\ttoo"\ta\n0\tlamp\tb\n'
+    assert read(quoted, options={"memory": memory})["query"].to_list() == ["two\nlines\tand\ttabs\ttoo", "lamp"]
+
+
+def test_binary_uuids_equal_their_text(read):
+    user = uuid.UUID("f81d4fae-7dec-11d0-a765-00a0c91e6bf6")
+    assert read(pl.DataFrame({"click": [1, 0], "user": [user.bytes, None]}))["user"].to_list() == [str(user), None]

@@ -1,5 +1,6 @@
 import gzip
 import os
+import re
 import subprocess
 import sys
 import tomllib
@@ -67,12 +68,14 @@ def test_s3(read, monkeypatch):
         client.create_bucket(Bucket="logs")
         TABLE.write_parquet("a.parquet")
         client.put_object(Bucket="logs", Key="days/a.parquet", Body=Path("a.parquet").read_bytes())
-        for row in range(2):
-            client.put_object(Bucket="logs", Key=f"{row}.csv.gz", Body=gzip.compress(TABLE[row].write_csv().encode()))
-        for url in ("s3://logs/days/a.parquet", "s3://logs/days/", "s3://logs/*.csv.gz"):
+        client.put_object(Bucket="logs", Key="days/_SUCCESS", Body=b"")
+        for row, day in enumerate((2, 10)):
+            client.put_object(Bucket="logs", Key=f"{day}.csv.gz", Body=gzip.compress(TABLE[row].write_csv().encode()))
+        for url in ("s3://logs/days/a.parquet", "s3://logs/days/", "s3://logs/*/*.parquet", "s3://logs/*.csv.gz"):
             assert read(url).equals(read(TABLE))
-        with pytest.raises(UserError, match=r"Cannot read s3://logs/none.csv"):
-            read("s3://logs/none.csv")
+        for url in ("s3://logs/none.csv", "s3://logs/none*.csv", "s3://logs/none/", "s3://none/a.parquet"):
+            with pytest.raises(UserError, match=re.escape(url)):
+                read(url)
     finally:
         server.stop()
 

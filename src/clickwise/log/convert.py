@@ -6,6 +6,7 @@ from functools import partial
 import polars as pl
 
 from clickwise.errors import UserError
+from clickwise.kernels.threads import ahead, together
 from clickwise.log import schema, text
 from clickwise.log.config import LogConfig
 from clickwise.log.faults import Column, Faults
@@ -43,7 +44,7 @@ class Converter:
         """Canonical frames in input order. A bad row is an error, unless there is a place to set it aside."""
         names = self._source.names if set_aside else list(dict.fromkeys(self._layout.values()))
         first_row = 1
-        for raw in self._source.batches(names, self._memory):
+        for raw in ahead(raw.rechunk() for raw in self._source.batches(names, self._memory)):
             if raw.is_empty():
                 continue
             faults = Faults(self._source.name, raw, first_row)
@@ -64,11 +65,12 @@ class Converter:
         numeric = [name for name in given if name in _NUMBER_ROLES or name in config.numeric]
         done = dict(zip(numeric, self._numbers.read(given[name] for name in numeric), strict=True))
         self._check_numbers(given, done)
-        for name, column in given.items():
-            if name in ("dwell", "click_time") and "click" in done:  # On an unclicked row, nothing there is a fault.
+        if "click" in done:
+            for column in (given[name] for name in ("dwell", "click_time") if name in given):
+                # On an unclicked row, nothing there is a fault.
                 column.values = column.values.zip_with(done["click"] > 0, column.values.clear(raw.height))
-            if name not in done:
-                done[name] = self._read(name, column)
+        others = [name for name in given if name not in done]
+        done |= zip(others, together([partial(self._read, name, given[name]) for name in others]), strict=True)
         if "time" in done and "click_time" in done:
             early_click = done["click_time"] < done["time"] - CLOCK_SKEW
             given["click_time"].reject(early_click, "is before the ad was shown. Check `time_zone` under [log].")
@@ -88,6 +90,8 @@ class Converter:
             return text.positions(column)
         if name in self._config.multi:
             return text.multi_texts(column, self._config)
+        if name == "keyword" and column.values.dtype == pl.List(pl.String):
+            column.values = column.values.list.join(schema.VALUE_SEPARATOR)
         return text.texts(column, ids=name not in schema.TEXT_ROLES)
 
     def _dwell(self, column: Column) -> pl.Series:

@@ -62,6 +62,8 @@ class Delimited:
         starts = pl.int_range(first_line, first_line + frame.height, eager=True)
         if b'"' in body and body.count(b"\n") + (not body.endswith(b"\n")) != frame.height:
             breaks = _occurrences(frame, "\n")
+            if self.separator == "\t" and (_occurrences(frame.filter(breaks > 0), "\t") >= frame.width - 1).any():
+                return None  # Two stray quotes may have swallowed the rows between them.
             starts, lines = starts + breaks.cum_sum() - breaks, lines + int(breaks.sum())
         return frame.with_columns(starts.alias(LINE)), lines
 
@@ -154,8 +156,10 @@ def _record(lines: list[str], at: int, separator: str, width: int | None) -> tup
         reader = csv.reader(following, delimiter=separator, strict=True, skipinitialspace=separator != " ")
         with suppress(csv.Error):
             cells = next(reader)
-            # Many writers of TSV never quote, so a quote that does not make a whole row is just text.
-            if len(cells) == width or len(bare) != width:
+            taken = lines[at : at + reader.line_num]
+            joins_rows = len(taken) > 1 and all(line.count("\t") + 1 == width != 1 for line in taken)
+            # Many writers of TSV never quote, so a quote that breaks a whole row, or joins several, is just text.
+            if (len(cells) == width and not joins_rows) or len(bare) != width:
                 return cells, reader.line_num
     return bare, 1
 

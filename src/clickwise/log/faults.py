@@ -36,7 +36,7 @@ class Faults:
             raise UserError(self._message(bad.arg_true()[0], column, problem))
 
     def first(self) -> str:
-        rows, column, problem = min(self.found, key=lambda fault: fault[0][0])
+        rows, column, problem = min(self._in_order(), key=lambda fault: fault[0][0])
         return self._message(rows[0], column, problem)
 
     def mask(self) -> pl.Series:
@@ -53,9 +53,13 @@ class Faults:
                 problem=pl.lit(f"The value {problem}") if column else "The row " + pl.col(MALFORMED),
                 record=pl.struct(pl.selectors.by_name(own)).struct.json_encode() if column else pl.col(RECORD),
             )
-            for rows, column, problem in self.found
+            for rows, column, problem in self._in_order()
         ]
         return pl.concat(parts).unique("row", keep="first").sort("row")
+
+    def _in_order(self) -> list[tuple[pl.Series, str | None, str]]:
+        """By column, for columns are checked at the same time."""
+        return sorted(self.found, key=lambda fault: -1 if fault[1] is None else self.raw.get_column_index(fault[1]))
 
     def _message(self, index: int, column: str | None, problem: str) -> str:
         place = f"{self.name}, row {self.first_row + index}"

@@ -80,7 +80,7 @@ def _files(path: Path) -> list[Path]:
     return list(dict.fromkeys(file for match in sorted(matches, key=_natural) for file in _files(match)))
 
 
-def _natural(path: Path) -> list[Any]:
+def _natural(path: Path | str) -> list[Any]:
     """Sorts day2 before day10, for without `time` the order of files is time."""
     return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]+)", str(path)))]
 
@@ -115,7 +115,7 @@ def _from_file(path: Path, name: str, config: FileConfig, known: Callable[[str],
 
     def batches(_: Sequence[str], memory: int) -> Iterator[pl.DataFrame]:
         with _reading(name):
-            yield from text.batches(min(max(memory // 64, 1), 32 << 20))
+            yield from text.batches(min(max(memory // 64, 1), 16 << 20))
 
     return Input(name, text.names, batches, digest)
 
@@ -135,12 +135,7 @@ def _from_scan(name: str, scan: pl.LazyFrame, digest: Callable[[], str] | None, 
 
     with _reading(name):
         names = scan.collect_schema().names()
-    return Input(
-        name,
-        names,
-        batches,
-        digest or partial(_table_digest, scan),
-    )
+    return Input(name, names, batches, digest or partial(_table_digest, scan))
 
 
 def _from_table(table: Any) -> Input:
@@ -187,7 +182,9 @@ def _from_url(url: str, config: FileConfig, known: Callable[[str], bool], scratc
                 copy = copies.setdefault(str(file), scratch() / xxhash.xxh3_64_hexdigest(f"{url}{file}".encode()))
                 with copy.open("ab") as output:
                     lines.select("line").write_csv(output, include_header=False, quote_style="never")
-    return [_from_file(copy, file.partition("?")[0], config, known) for file, copy in copies.items()]
+    if not copies:
+        raise UserError(f"There is nothing to read at {name}.")
+    return [_from_file(copies[file], file.partition("?")[0], config, known) for file in sorted(copies, key=_natural)]
 
 
 def _file_digest(path: Path) -> str:

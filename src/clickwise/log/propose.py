@@ -19,9 +19,11 @@ from clickwise.log.faults import Column, Faults
 from clickwise.log.numbers import Numbers
 from clickwise.log.reader import Log, open_log
 from clickwise.log.spellings import usual_role
+from clickwise.log.values import shown
 
 _KINDS = {"features": "Categories", "numeric": "Numbers", "multi": "Several values in one field"}
 _MOST_CATEGORIES_AMONG_NUMBERS = 30
+_NAMES_SHOWN = 12
 _OUTCOME_WORDS = re.compile(
     r"\b(revenue|conversions?|converted|purchased?|orders?|spend|cost|liked?|bounced?|pclick|pctr|propensity)\b"
 )
@@ -39,21 +41,29 @@ def propose(source: Any, output: Path, config: LogConfig | None = None) -> str:
     """Write settings for `source` to `output`, and return a summary. `config` holds what the user has stated."""
     config = config or LogConfig()
     if output.exists():
-        raise UserError(f"{output} exists, and is left as it is. Move it away, or name another file.")
+        advice = f"Name another with -o. To start from its settings, give --config {output} too."
+        raise UserError(f"{output} exists, and is left as it is. {advice}")
     with open_log(source, config, keep_unused=True) as log:
         proposals = _proposals(log)
         settings, health = _settings(log, proposals), _health(log)
     with staged(output) as draft:
         draft.write_text(settings, encoding="utf-8")
-    chosen = [proposal.name for proposal in proposals if not proposal.objection]
+    by_objection = {"": list(config.listed)}
+    for proposal in proposals:
+        by_objection.setdefault(proposal.objection, []).append(proposal.name)
+    roles = (name if name == own else f"{name} ({own})" for name, own in log.layout.items() if name in schema.ROLES)
     lines = [
         *health,
-        ("Roles", ", ".join(name if name == own else f"{name} ({own})" for name, own in log.layout.items())),
-        ("Features", ", ".join(chosen) or "none proposed"),
-        *(("Left out", f"{proposal.name}: {proposal.objection}") for proposal in proposals if proposal.objection),
+        ("Roles", ", ".join(roles)),
+        ("Features", _some(by_objection.pop("")) or "none proposed"),
+        *(("Left out", f"{_some(names)}: {objection}") for objection, names in by_objection.items()),
     ]
     summary = [log.name, *(f"  {label:<11}{value}" for label, value in lines)]
     return "\n".join([*summary, f"Wrote {output}. Check that every feature in it is known before the ad is shown."])
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more} more" if (more := len(names[_NAMES_SHOWN:])) else "")
 
 
 def _proposals(log: Log) -> list[_Proposal]:
@@ -170,17 +180,23 @@ def _health(log: Log) -> list[tuple[str, str]]:
     lines += _time_health(log) if "time" in log.columns else [("Span", "no time column, so row order is time")]
     if "click" in log.columns:
         weight = pl.col("weight").cast(pl.Float64) if "weight" in log.columns else pl.lit(1.0, pl.Float64)
-        shown = pl.col("impressions") if "impressions" in log.columns else pl.col("click") * 0 + 1
-        lines.append(("Click rate", f"{total((weight * pl.col('click')).sum() / (weight * shown).sum()):.2%}"))
+        count = pl.col("impressions") if "impressions" in log.columns else pl.col("click") * 0 + 1
+        lines.append(("Click rate", f"{total((weight * pl.col('click')).sum() / (weight * count).sum()):.2%}"))
     else:
         lines.append(("Click rate", "no click column was recognised: name it under [log.columns]"))
-    if "user" in log.columns:
-        anonymous = total(pl.col("user").is_null().mean())
-        lines.append(("Users", f"{total(pl.col('user').drop_nulls().n_unique()):,}; {anonymous:.1%} of rows have none"))
-    else:
-        lines.append(("Users", "no user column"))
+    lines += _user_health(log) if "user" in log.columns else [("Users", "no user column")]
     distinct = total(pl.struct(pl.exclude(schema.ROW, schema.OPENS_PAGE)).hash().n_unique())
     return [*lines, ("Duplicates", f"{log.rows - distinct:,} rows repeat another")]
+
+
+def _user_health(log: Log) -> list[tuple[str, str]]:
+    users = log.scan().drop_nulls("user").group_by("user").len().collect(engine="streaming")
+    lines = [("Users", f"{users.height:,}; {1 - int(users['len'].sum()) / log.rows:.1%} of rows have none")]
+    for user, rows in users.top_k(1, by="len").iter_rows():
+        if rows > max(log.rows / 100, 100 * log.rows / users.height):
+            advice = "If that id means no user, list it under [log.unknown]"
+            lines.append(("", f"{shown(user)} has {rows / log.rows:.1%} of all rows. {advice}"))
+    return lines
 
 
 def _time_health(log: Log) -> list[tuple[str, str]]:

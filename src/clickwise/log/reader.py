@@ -225,15 +225,18 @@ def open_log(
     return log
 
 
-def read_table(source: Any, config: LogConfig, *, need: Collection[str] = ()) -> pl.DataFrame:
+def read_table(
+    source: Any, config: LogConfig, *, need: Collection[str] = (), wanted: Callable[[str], bool] = bool
+) -> pl.DataFrame:
     """A whole table that is no log, such as the ad catalogue, in input order.
 
-    Roles that describe an ad or a user, and listed features, are canonical; every other column is text.
+    Roles that describe an ad or a user, and listed features, are canonical. Other `wanted` columns are text.
     """
 
     def choose(layout: dict[str, str], found: Input) -> dict[str, str]:
         layout = {name: own for name, own in layout.items() if name in (*sides.FACT_ROLES, *config.listed, *need)}
-        others = {name: "_".join(name.lower().split()) for name in found.names if name not in layout.values()}
+        others = {name: "_".join(name.lower().split()) for name in filter(wanted, found.names)}
+        others = {own: name for own, name in others.items() if own not in layout.values()}
         return layout | {name: own for own, name in others.items() if name not in (*schema.ROLES, *layout)}
 
     with _Scratch() as scratch:

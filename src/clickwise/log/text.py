@@ -70,6 +70,8 @@ def _as_string(column: Column, values: pl.Series) -> pl.Series:
         try:
             return values.cast(pl.String)
         except pl.exceptions.PolarsError as error:
+            if values.dtype == pl.Binary and (values.bin.size() == 16).all():  # Parquet's UUID type
+                return values.bin.encode("hex").str.replace(r"(.{8})(.{4})(.{4})(.{4})", "$1-$2-$3-$4-")
             raise UserError(f"{column.faults.name}, column '{values.name}': cannot be read as text.") from error
     values = values.fill_nan(None)
     rounded = values.abs() >= (rules.LARGEST_EXACT_FLOAT if values.dtype == pl.Float64 else 2**24)

@@ -1,0 +1,46 @@
+"""The command that looks at a log for the first time."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from clickwise.cli.options import Columns, Logs, SkipBadRows, role_columns
+from clickwise.errors import UserError
+
+
+def init(
+    logs: Logs,
+    output: Annotated[
+        Path, Option("--output", "-o", metavar="FILE", help="Where the settings go. It is never overwritten.")
+    ] = Path("clickwise.toml"),
+    config: Annotated[
+        Path | None, Option(metavar="FILE", help="[log] settings that the log cannot be read without.")
+    ] = None,
+    column: Columns = None,
+    skip_bad_rows: SkipBadRows = False,
+) -> None:
+    """Check a log, show its health, and propose settings for it.
+
+    Columns that look like outcomes or row ids are left commented out, with the reason.
+
+    \b
+    Examples:
+      clickwise init log.csv
+      clickwise init 'logs/*.csv.gz' --column user=visitor_hash -o search.toml
+      clickwise init export.csv --config encoding.toml
+    """
+    import shlex
+
+    from clickwise.config import make_config
+    from clickwise.log.propose import propose
+
+    stated = make_config(config, columns=role_columns(column), skip_bad_rows=skip_bad_rows)
+    try:
+        print(propose(logs, output, stated.log))
+    except UserError as error:
+        if config is None and "[log" in str(error):
+            raise UserError(f"{error} `init` takes such settings from a TOML file: give --config FILE.") from error
+        raise
+    shown = [log.partition("?")[0] if "://" in log else log for log in logs]  # A signed URL's query is a secret.
+    print(f"Next: {shlex.join(['clickwise', 'train', *shown, '--config', str(output), '-o', 'model'])}")

@@ -1,0 +1,66 @@
+import tomllib
+
+import polars as pl
+import pytest
+from typer.testing import CliRunner
+
+from clickwise.cli import app
+from clickwise.errors import UserError
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return lambda *arguments: CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).output
+
+
+def proposed(folder):
+    return tomllib.loads((folder / "clickwise.toml").read_text(encoding="utf-8"))["log"]
+
+
+def test_the_proposal_for_kuairand_trains_unedited(run, shared_data, tmp_path):
+    log = shared_data / "kuairand_late.csv.gz"
+    said = run("init", log)
+    assert "66,749" in said and "long_view: looks like an outcome" in said
+    settings = proposed(tmp_path)
+    assert (settings["features"], settings["numeric"]) == (["tab"], ["duration_ms"])
+    assert settings["columns"]["dwell"] == "play_time_ms"
+    run("train", log, "--config", "clickwise.toml", "--model", "lr", "-o", "model")
+    assert (tmp_path / "model" / "report.html").is_file()
+
+
+def test_health(run):
+    hours = [0, 0, 1, 9] * 150
+    users = ["guest"] * 300 + [f"u{number}" for number in range(240)] + [None] * 60
+    rows = {"ts": [1_767_225_600 + 3600 * hour for hour in hours], "who": users, "clicked": [1, 0, 0, 0] * 150}
+    pl.DataFrame(rows).write_csv("log.csv")
+    said = run("init", "log.csv", "--column", "user=who")
+    for fact in (
+        "600 on",
+        "2026-01-01 00:00 UTC to 2026-01-01 09:00 UTC",
+        "1 of over an hour; the longest is 8.0 hours",
+        "25.00%",
+        "241; 10.0% of rows have none",
+        "'guest' has 50.0% of all rows",
+        "352 rows repeat another",
+        "clickwise train log.csv --config clickwise.toml",
+    ):
+        assert fact in said
+
+
+def test_a_log_that_needs_a_setting(run, tmp_path):
+    (tmp_path / "log.csv").write_text("click;query\n1;café\n0;thé\n", encoding="cp1252")
+    with pytest.raises(UserError, match=r"not UTF-8.*--config"):
+        run("init", "log.csv")
+    assert not (tmp_path / "clickwise.toml").exists()
+    (tmp_path / "first.toml").write_text('[log]\nencoding = "cp1252"\n')
+    run("init", "log.csv", "--config", "first.toml")
+    assert proposed(tmp_path)["encoding"] == "cp1252"
+
+
+def test_settings_are_never_overwritten(run, tmp_path):
+    (tmp_path / "log.csv").write_text("click\n1\n0\n")
+    (tmp_path / "clickwise.toml").write_text("# mine\n")
+    with pytest.raises(UserError, match="exists"):
+        run("init", "log.csv")
+    assert (tmp_path / "clickwise.toml").read_text() == "# mine\n"
