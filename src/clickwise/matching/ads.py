@@ -18,12 +18,14 @@ AD_ROLES = ("ad", "campaign", "advertiser", "topic", "keyword", "title", "body",
 REQUEST_ROLES = ("user", "query", "placement", *CONTEXT_ROLES)
 MATCH_COLUMNS = ("match", "matchtype", "keywordmatchtype", "criteriontype")
 KEYWORD_SEPARATORS = f"[;|\n{VALUE_SEPARATOR}]"
+_JSON_TEXT = r'"([^"\\\x00-\x1f]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*"'
+JSON_LIST = rf"^\[{_JSON_TEXT}(, ?{_JSON_TEXT})*\]$"
 LONGEST_KEYWORD = 200
 
 
 def read_ads(source: Any, config: LogConfig, name: str) -> pl.DataFrame:
     """One row for each keyword of each ad, with canonical fields, and the match type as KIND."""
-    table = read_table(source, config, need=["ad"])
+    table = read_table(source, config, need=["ad"], wanted=lambda column: plain(column) in MATCH_COLUMNS)
     if table["ad"].has_nulls():
         raise UserError(f"{name}: row {table['ad'].is_null().arg_true()[0] + 1} has no ad id.")
     wanted = dict.fromkeys((*AD_ROLES, *config.listed))
@@ -38,6 +40,9 @@ def read_ads(source: Any, config: LogConfig, name: str) -> pl.DataFrame:
             raise UserError(f"{name}: ad {shown(ad)} has {problem.format(shown(value))}")
 
     keyword = pl.col("keyword")
+    if ads["keyword"].str.contains(JSON_LIST).any():
+        listed = pl.when(keyword.str.contains(JSON_LIST)).then(keyword).str.json_decode(pl.List(pl.String))
+        ads = ads.with_columns(listed.list.join(";").fill_null(keyword))
     if ads["keyword"].str.contains(KEYWORD_SEPARATORS).any():
         each = keyword.str.replace_all(KEYWORD_SEPARATORS, ";").str.strip_chars("; \r").str.split(";")
         ads = ads.with_columns(each).explode("keyword").with_columns(keyword.str.strip_chars())

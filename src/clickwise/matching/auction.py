@@ -8,6 +8,7 @@ from typing import NamedTuple
 from clickwise.log.schema import position_name
 
 MICROS = 1e6
+LARGEST_IN_MICROS = 2**53 / MICROS  # A larger float has no millionths to round.
 # A price that floating point puts this far above a whole millionth is that millionth.
 ROUNDING_NOISE = 1e-6
 
@@ -99,8 +100,10 @@ def run_auction(
 
 
 def _price(to_beat: float, pclick: float, bid: float, reserve: float) -> float:
-    least = to_beat / pclick if to_beat else 0.0
-    price = ceil((least if least > reserve else reserve) * MICROS - ROUNDING_NOISE) / MICROS
+    least = to_beat / pclick if to_beat > reserve * pclick else reserve
+    if least > LARGEST_IN_MICROS:
+        return min(least, bid)
+    price = ceil(least * MICROS - ROUNDING_NOISE) / MICROS
     if price <= bid:
         return price
     micros = floor(bid * MICROS + 0.5)
