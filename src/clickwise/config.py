@@ -11,7 +11,7 @@ import msgspec
 from clickwise.errors import UserError
 from clickwise.features.config import FeatureConfig
 from clickwise.log.config import LogConfig
-from clickwise.models.config import NetworkConfig, TreeConfig
+from clickwise.models.config import StatedNetwork, TreeConfig
 from clickwise.settings import convert_settings, read_settings
 
 DEFAULT_MEMORY = "2GB"
@@ -24,7 +24,7 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     negative_rate: Annotated[float, msgspec.Meta(gt=0, le=1)] = 1.0
     log: LogConfig = LogConfig()
     features: FeatureConfig = FeatureConfig()
-    network: NetworkConfig = NetworkConfig()
+    network: StatedNetwork = StatedNetwork()
     trees: TreeConfig = TreeConfig()
 
 

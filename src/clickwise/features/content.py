@@ -17,21 +17,33 @@ BM25_K1, BM25_B = 1.2, 0.75
 CATEGORY = np.dtype([("id", "u8"), ("field", "u4"), ("column", "i4")])
 
 
+def term_rarity(texts: int, holding: np.ndarray) -> np.ndarray:
+    """BM25's inverse document frequency of terms, each of which so many of the texts hold."""
+    return np.log1p((texts - holding + 0.5) / (holding + 0.5))
+
+
 @inlined
-def _match(query: Any, text: Any, usual_length: float, rarity: Any, columns: Any, x: Any, row: int) -> float:
-    """Write how one text matches the query, and give its BM25."""
-    found, bm25 = f32(0), f32(0)
+def bm25(query: Any, text: Any, usual_length: float, rarity: Any) -> tuple[float, float]:
+    """A text's BM25, and how many of the query's terms it has. `rarity` goes by a term's low bits."""
+    found, score = f32(0), f32(0)
     saturation = f32(BM25_K1) * (f32(1 - BM25_B) + f32(BM25_B) * f32(len(text)) / usual_length)
     for term in range(len(query)):
         count = f32(0)
         for other in range(len(text)):
             count += f32(text[other] == query[term])
         found += f32(count > 0)
-        bm25 += rarity[u64(query[term] & (len(rarity) - 1))] * count * f32(BM25_K1 + 1) / (count + saturation)
+        score += rarity[u64(query[term] & (len(rarity) - 1))] * count * f32(BM25_K1 + 1) / (count + saturation)
+    return score, found
+
+
+@inlined
+def _match(query: Any, text: Any, usual_length: float, rarity: Any, columns: Any, x: Any, row: int) -> float:
+    """Write how one text matches the query, and give its BM25."""
+    score, found = bm25(query, text, usual_length, rarity)
     write(x, row, columns[0], found / f32(max(len(query), 1)))
     write(x, row, columns[1], min(found / f32(max(len(text), 1)), f32(1)))
-    write(x, row, columns[2], log2(f32(1) + bm25))
-    return bm25
+    write(x, row, columns[2], log2(f32(1) + score))
+    return score
 
 
 @kernel
@@ -56,13 +68,13 @@ def _run(
             write(x, out, numeric[field, 0], f32(0.5) if missing else numbers[row, field])
             write(x, out, numeric[field, 1], f32(missing))
         if query_field >= 0:
-            query, bm25 = terms[spans[row, query_field, 0] : spans[row, query_field, 1]][:QUERY_TERMS], f32(0)
+            query, score = terms[spans[row, query_field, 0] : spans[row, query_field, 1]][:QUERY_TERMS], f32(0)
             for field in range(len(lengths)):
                 if lengths[field] > 0:
                     text = terms[spans[row, field, 0] : spans[row, field, 1]]
-                    bm25 += _match(query, text, lengths[field], rarity, matches[field], x, out)
+                    score += _match(query, text, lengths[field], rarity, matches[field], x, out)
             write(x, out, columns[3], log2(1 + len(query)))
-            write(x, out, columns[4], log2(f32(1) + bm25))
+            write(x, out, columns[4], log2(f32(1) + score))
 
 
 class Content:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from clickwise.errors import UserError
 from clickwise.features.config import FeatureConfig, FeatureSet
+from clickwise.features.content import term_rarity
 from clickwise.features.encoder import Encoder
 from clickwise.features.layout import (
     CASCADE,
@@ -106,7 +107,7 @@ def _with_text_statistics(layout: Layout, sample: pl.DataFrame) -> Layout:
     lengths, size = rows.spans[..., 1] - rows.spans[..., 0], 2**16
     owners = np.repeat(np.tile(np.arange(len(lengths)), lengths.shape[1]), lengths.T.ravel())
     holding = np.bincount(np.unique(owners * size + rows.terms % size) % size, minlength=size)
-    rarity = np.log1p((len(lengths) - holding + 0.5) / (holding + 0.5))
+    rarity = term_rarity(len(lengths), holding)
     usual = {field: max(float(lengths[:, layout.split_fields.index(field)].mean()), 1) for field in fields}
     return replace(layout, text_lengths=usual, term_rarity=np.rint(16 * rarity).astype(np.uint8).tobytes())
 

@@ -54,7 +54,7 @@ def _activate(weights: Any, active: Any, at: int, hashed: Any, column: int, valu
 
 
 @inlined
-def _extent(spans: Any, row: Any, field: int, most: int) -> tuple[int, int]:
+def _extent(spans: Any, row: Any, field: int, most: int) -> tuple[Any, Any]:
     if field < 0:
         return 0, 1
     start = np.int64(spans[row, u64(field), 0])

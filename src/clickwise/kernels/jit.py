@@ -16,33 +16,41 @@ import numba
 import platformdirs
 import xxhash
 from numba.core import event
+from numba.extending import intrinsic as numba_intrinsic
 
 from clickwise.progress import logger
 
 PACKAGE = Path(__file__).parent.parent
-CACHE = Path(numba.config.CACHE_DIR or platformdirs.user_cache_dir("clickwise"))
-OPTIONS = {"nogil": True, "_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+NUMBA: Any = numba.config
+CACHE = Path(NUMBA.CACHE_DIR or platformdirs.user_cache_dir("clickwise"))
+OPTIONS: dict[str, Any] = {"nogil": True, "_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+INNER_OPTIONS = OPTIONS | {"no_cpython_wrapper": True}
 
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function that Python calls, and keep the machine code for later runs."""
     dispatcher = numba.njit(**OPTIONS)(function)
     source = Path(sys.modules[function.__module__].__file__ or "")
-    usual, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(CACHE / fingerprint(source))
+    usual, NUMBA.CACHE_DIR = NUMBA.CACHE_DIR, str(CACHE / fingerprint(source))
     with suppress(RuntimeError):  # Nowhere to write: compile in every process.
         dispatcher.enable_caching()
-    numba.config.CACHE_DIR = usual
+    NUMBA.CACHE_DIR = usual
     return dispatcher
 
 
 def routine(function: Callable[..., Any]) -> Any:
     """Compile a function that only kernels call."""
-    return numba.njit(no_cpython_wrapper=True, **OPTIONS)(function)
+    return numba.njit(**INNER_OPTIONS)(function)
 
 
 def inlined(function: Callable[..., Any]) -> Any:
     """Compile a function into each kernel that calls it."""
-    return numba.njit(no_cpython_wrapper=True, forceinline=True, **OPTIONS)(function)
+    return numba.njit(forceinline=True, **INNER_OPTIONS)(function)
+
+
+def intrinsic(function: Callable[..., Any]) -> Any:
+    """A function that gives LLVM code. Kernels call it without its first argument."""
+    return numba_intrinsic(function)
 
 
 @cache

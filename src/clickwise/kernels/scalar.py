@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 from numba import types
-from numba.extending import intrinsic
 
-from clickwise.kernels.jit import inlined
+from clickwise.kernels.jit import inlined, intrinsic
 
-f32 = np.float32
-u64 = np.uint64
+# Casts, whose results Numba types and mypy need not.
+f32: Any = np.float32
+u64: Any = np.uint64
 # Features are 16-bit fixed point: compact, and the same number in training and serving.
 FEATURE_UNIT = 1024
 

@@ -11,7 +11,9 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
+
+from clickwise.kernels.jit import intrinsic
 
 LANES = 16
 SHORT_LANES = 32

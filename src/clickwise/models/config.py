@@ -1,6 +1,6 @@
 """The `[network]` and `[trees]` tables of clickwise.toml."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 
@@ -12,7 +12,7 @@ Cell = Literal["none", "rnn", "gru"]
 SequenceKey = Literal["user", "user_ad", "user_query", "advertiser", "system"]
 
 
-class NetworkConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+class NetworkConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """Every setting is described in docs/models.md."""
 
     dense: Annotated[tuple[Units, ...], msgspec.Meta(max_length=8)] = (64,)
@@ -25,9 +25,19 @@ class NetworkConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omi
     prior: Literal["logit", "ctr"] = "logit"
     scaling: Literal["standard", "min_max"] = "standard"
     optimizer: Literal["adam", "sgd"] = "adam"
-    rate: Positive = 0.003
+    rate: Positive = 0.001
     l2: NotNegative | None = None
     epochs: Count | None = None
+
+
+# The same settings as a user has stated them. Each style of network has its own defaults for the rest.
+StatedNetwork: Any = msgspec.defstruct(
+    "StatedNetwork",
+    [(field.name, field.type | msgspec.UnsetType, msgspec.UNSET) for field in msgspec.structs.fields(NetworkConfig)],
+    module=__name__,
+    frozen=True,
+    forbid_unknown_fields=True,
+)
 
 
 class TreeConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):

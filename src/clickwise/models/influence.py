@@ -1,12 +1,18 @@
 """How far each family of features moves a model's scores."""
 
+from typing import Any
+
 import numpy as np
 
 from clickwise.features.layout import CASCADE, Layout
 from clickwise.features.records import UNSEEN, Batch
 from clickwise.models.stage import Stage
+from clickwise.models.wiring import IDLE
 
 SAMPLE_ROWS = 1000
+ORDERS = 256
+# What can move a score besides the families.
+EMBEDDINGS, POSITION, STATE = "(embeddings)", "(position)", "(state)"
 
 
 def families(layout: Layout) -> dict[str, list[int]]:
@@ -35,3 +41,43 @@ def importance(stage: Stage, layout: Layout, batch: Batch) -> dict[str, float]:
     sample = batch.take(random.integers(3 * count // 4, count, SAMPLE_ROWS))
     logits = logits_with(stage, sample, [[], *groups.values()], random.permutation(sample.x))
     return dict(zip(groups, np.abs(logits[1:] - logits[0]).mean(axis=1).tolist(), strict=True))
+
+
+def last_logits(stage: Stage, page: Batch, x: np.ndarray, tokens: np.ndarray, slots: Any, blank: Any) -> np.ndarray:
+    """The logit of copies of a page's last row, each with its own inputs. A `blank` one has no recurrent state."""
+    size = len(page.x)
+    copies = page.take(np.tile(np.arange(size), len(x)))
+    last, shown = slice(size - 1, None, size), copies.shown
+    copies.x[last], copies.tokens[last], shown["slot"][last] = x, tokens, slots
+    shown["page"] = np.repeat(np.arange(len(x)), size)
+    shown["now"][last] += (IDLE + 1) * np.asarray(blank)
+    return stage.score(copies, False).logit[last].astype(np.float64)
+
+
+def contributions(stage: Stage, layout: Layout, page: Batch, typical: Batch) -> tuple[float, dict[str, float]]:
+    """A typical logit at the top position, and Shapley values that add up from there to that of the page's last row.
+
+    From a typical row's values, the row's own are put in one family at a time, in random orders and their reverses.
+    """
+    groups, total = families(layout), layout.column("lr")
+    # The LR's score is the sum of its parts and the rest, so a part takes the score along with it.
+    parts = {name: [layout.column(name)] for name in layout.features if name.startswith("lr.")}
+    groups |= parts | ({"lr": [total]} if parts else {})
+    names = [*groups, EMBEDDINGS, POSITION, STATE]
+    owned = np.array([np.isin(np.arange(layout.width), groups.get(name, [])) for name in names])
+    is_part = np.isin(names, list(parts))
+    random, slot, steps = np.random.default_rng(0), page.shown["slot"][-1], np.arange(len(names) + 1)
+    start, moves = 0.0, np.zeros(len(names))
+    for other in random.integers(len(typical.x), size=ORDERS // 2):
+        changes, order = owned * (page.x[-1].astype(np.float64) - typical.x[other]), random.permutation(len(names))
+        if parts:
+            changes[is_part, total] = changes[is_part].sum(axis=1)
+            changes[names.index("lr"), total] -= changes[is_part, total].sum()
+        for turns in (order, len(names) - 1 - order):
+            present = turns < steps[:, None]
+            x = np.clip(typical.x[other] + present @ changes, -(2**15), 2**15 - 1)
+            tokens = np.where(present[:, -3, None], page.tokens[-1], typical.tokens[other])
+            slots = np.where(present[:, -2], slot, layout.top_slots[slot])
+            logits = last_logits(stage, page, x, tokens, slots, ~present[:, -1])
+            start, moves = start + logits[0], moves + np.diff(logits)[turns]
+    return start / ORDERS, dict(zip(names, (moves / ORDERS).tolist(), strict=True))

@@ -34,9 +34,10 @@ class Learning(NamedTuple):
 
 
 def learning(net: Net, tape: np.ndarray, speeds: np.ndarray, penalised: np.ndarray) -> Learning:
-    scratch = [aligned(len(net.weights)) for _ in range(4)]
+    gradient, mean, square, transposed = (aligned(len(net.weights)) for _ in range(4))
     touched = np.zeros(len(net.embeddings), np.uint8)
-    return Learning(np.zeros(1, SCHEDULE), speeds, penalised, *scratch, aligned(len(tape)), touched)
+    schedule, errors = np.zeros(1, SCHEDULE), aligned(len(tape))
+    return Learning(schedule, speeds, penalised, gradient, mean, square, transposed, errors, touched)
 
 
 @routine
@@ -144,21 +145,11 @@ def _backward(net: Any, work: Any, learn: Any, batch: Any, labels: Any, count: i
             _unfold(layer, weights, work, learn, stride, count)
         else:
             _deactivate(layer, work.tape, learn.errors, stride, zero, count)
-        _gather(
-            learn,
-            work.tape,
-            stride,
-            count,
-            layer.source,
-            layer.inputs,
-            layer.sums,
-            layer.fan,
-            layer.weights,
-            layer.bias,
-        )
+        source, inputs = layer.source, layer.inputs
+        _gather(learn, work.tape, stride, count, source, inputs, layer.sums, layer.fan, layer.weights, layer.bias)
         if depth > 0:
-            _transpose(weights, layer.weights, layer.inputs, layer.fan, learn.transposed)
-            _send_back(learn, stride, zero, count, layer.source, layer.inputs, layer.sums, layer.fan)
+            _transpose(weights, layer.weights, inputs, layer.fan, learn.transposed)
+            _send_back(learn, stride, zero, count, source, inputs, layer.sums, layer.fan)
     layer = net.layers[0]
     for index in range(count if head.mixed or len(net.embeddings) else 0):
         row, sums = work.plan[index].row, index * stride + layer.sums

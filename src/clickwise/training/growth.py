@@ -10,6 +10,7 @@ from clickwise.kernels.scalar import sigmoid
 from clickwise.models.config import TreeConfig
 from clickwise.models.trees import Trees
 from clickwise.training.examples import Examples, losses
+from clickwise.training.team import Team
 
 PATIENCE = 20
 MOST_ROWS = 400_000
@@ -53,21 +54,21 @@ def parameters(config: TreeConfig, seed: int) -> dict[str, Any]:
     }
 
 
-def sampled(data: Examples, most: int) -> tuple[np.ndarray, np.ndarray, float]:
-    """About `most` rows at most, their labels, and the shift that thinning out the non-clicks causes."""
-    clicked = np.count_nonzero(data.labels[data.fit, 0])
-    rate = min(max(most - clicked, most / 2) / max(np.count_nonzero(data.fit) - clicked, 1), data.negative_rate)
+def sampled(data: Examples) -> tuple[np.ndarray, np.ndarray, float]:
+    """About MOST_ROWS rows at most, their labels, and the shift that thinning out the non-clicks causes."""
+    clicked, count = int(np.count_nonzero(data.labels[data.fit, 0])), int(np.count_nonzero(data.fit))
+    rate = min(max(MOST_ROWS - clicked, MOST_ROWS / 2) / max(count - clicked, 1), data.negative_rate)
     labels, shift = data.thinned(rate)
     rows = np.flatnonzero(data.fit & (labels[:, 1] > 0))
-    rows = rows[:: max(round(len(rows) / most), 1)]
+    rows = rows[:: max(round(len(rows) / MOST_ROWS), 1)]
     return rows, labels[rows], shift
 
 
 def grow_trees(
-    data: Examples, base: np.ndarray, columns: np.ndarray, config: TreeConfig, rounds: int | None, most: int = MOST_ROWS
+    data: Examples, base: np.ndarray, columns: np.ndarray, config: TreeConfig, rounds: int | None, team: Team
 ) -> Trees:
     """Trees that correct the logits `base`: so many `rounds`, or else as many as help on the rows to choose by."""
-    rows, labels, shift = sampled(data, most)
+    rows, labels, shift = sampled(data)
     none = Trees(np.zeros((0, 0, 3), np.int16), np.zeros((0, 1), np.float32))
     if rounds == 0 or len(rows) < 2 * config.min_rows or not len(columns):
         return none
@@ -79,13 +80,14 @@ def grow_trees(
             x, labels[:, 0] / labels[:, 1], weight=labels[:, 1], init_score=base[rows] + shift, **options
         )
 
-    train, choose = dataset(rows, labels, shift), np.flatnonzero(data.choose & (data.labels[:, 1] > 0))[-most // 2 :]
+    train = dataset(team.share(rows), team.share(labels), shift)
+    choose = np.flatnonzero(data.choose & (data.labels[:, 1] > 0))[-MOST_ROWS // 2 :]
     settings = parameters(config, data.seed)
     if rounds is not None or not len(choose):
-        return flatten(lightgbm.train(settings, train, rounds or config.rounds), columns)
+        return flatten(team.boost(settings, train, rounds or config.rounds), columns)
     valid = dataset(choose, data.labels[choose], 0, reference=train)
     stop = lightgbm.early_stopping(PATIENCE, verbose=False)
-    trees = flatten(lightgbm.train(settings, train, config.rounds, [valid], callbacks=[stop]), columns)
+    trees = flatten(team.boost(settings, train, config.rounds, [valid], callbacks=[stop]), columns)
     before, after = (
         losses(data.labels[choose], base[choose] + add).sum() for add in (0, trees.sums(data.batch.x[choose]))
     )
@@ -107,7 +109,7 @@ def _learn_leaves(leaves: Any, labels: Any, base: Any, rate: float, values: Any,
 
 def refit_leaves(data: Examples, base: np.ndarray, trees: Trees) -> Trees:
     """An LR on one-hot leaves, by AdaGrad in time order. Its weights take the place of the leaves' values."""
-    rows, labels, shift = sampled(data, MOST_ROWS)
+    rows, labels, shift = sampled(data)
     values, squares = np.zeros_like(trees.values), np.zeros_like(trees.values)
     for part in np.array_split(np.arange(len(rows)), len(rows) // 16_384 + 1):
         leaves = np.ascontiguousarray(trees.leaves(data.batch.x[rows[part]]))

@@ -14,12 +14,17 @@ SCALING_ROWS = 8192
 TOP_REACH = 0.9
 
 
+def _columns(layer: np.void, units: int) -> np.ndarray:
+    """Which of a layer's sums are not padding."""
+    return np.flatnonzero(np.arange(layer["fan"]) % layer["size"] < units)
+
+
 def _matrices(network: Network) -> list[tuple[np.ndarray, int]]:
     """The places of each matrix's weights, without padding, and the number of inputs that it has."""
     head, shape, found = network.net.head[0], network.shape, []
     inputs = shape.features
     for layer, (kind, units) in zip(network.net.layers, shape.layers, strict=True):
-        columns = np.flatnonzero(np.arange(layer["fan"]) % layer["size"] < units)
+        columns = _columns(layer, units)
         parts = [("weights", inputs)] + [("recurrent", units)] * (kind in ("rnn", "gru"))
         found += [(layer[name] + np.add.outer(np.arange(rows) * layer["fan"], columns), rows) for name, rows in parts]
         # A network with a skip connection reads out every layer, and any other its last.
@@ -36,16 +41,13 @@ def freedoms(network: Network) -> tuple[np.ndarray, np.ndarray]:
     for places, _ in _matrices(network):
         speeds[places] = penalised[places] = 1
     for layer, (_, units) in zip(network.net.layers, shape.layers, strict=True):
-        columns = np.flatnonzero(np.arange(layer["fan"]) % layer["size"] < units)
+        columns = _columns(layer, units)
         for name in ["bias"] + ["recurrent_bias"] * int(layer["kind"] == GRU):
             speeds[layer[name] + columns] = 1
     speeds[head["scalars"] + np.array([BIAS, SKIP, PRIOR_GAIN])] = 1
     if shape.position == "mixed":
-        speeds[head["slot_inputs"] :] = (
-            np.resize(np.arange(network.net.layers["fan"][0]), len(speeds[head["slot_inputs"] :]))
-            % network.net.layers["size"][0]
-            < shape.layers[0][1]
-        )
+        by_slot = speeds[head["slot_inputs"] :].reshape(shape.slots, -1)
+        by_slot[:, _columns(network.net.layers[0], shape.layers[0][1])] = 1
     for name in {"multiplied": ("offset", "reach"), "added": ("offset",)}.get(shape.position, ()):
         speeds[head[name] : head[name] + shape.slots] = 1
     return speeds, penalised
@@ -83,6 +85,6 @@ def initial_network(data: Examples, shape: Shape, config: NetworkConfig, random:
         scalars[BIAS] -= np.log(TOP_REACH)
     elif shape.position == "added":
         plain = (data.priors - data.priors[0]) / max(np.ptp(data.priors), 1e-9)
-        part("prior", shape.slots)[:] = plain if config.prior == "ctr" else log_odds(data.priors / 1) - log_odds(tops)
+        part("prior", shape.slots)[:] = plain if config.prior == "ctr" else log_odds(data.priors) - log_odds(tops)
         scalars[PRIOR_GAIN] = 1
     return network

@@ -7,7 +7,7 @@ import msgspec
 
 from clickwise.errors import UserError
 from clickwise.features.config import FeatureSet
-from clickwise.models.config import Cell, NetworkConfig
+from clickwise.models.config import Cell, NetworkConfig, StatedNetwork
 from clickwise.settings import suggestion
 from clickwise.training.presets import STYLES
 
@@ -104,22 +104,23 @@ def plan_of(name: str) -> Plan:
     return MODELS[name]
 
 
-def network_settings(net: Net, stated: NetworkConfig) -> NetworkConfig:
+def network_settings(net: Net, stated: StatedNetwork) -> NetworkConfig:
     """The style's settings, but for those that the user has stated."""
     return msgspec.convert(msgspec.to_builtins(STYLES[net.style]) | msgspec.to_builtins(stated), NetworkConfig)
 
 
 def uses_cell(recipe: Recipe) -> bool:
-    return isinstance(recipe, Auto) or any(f"cell='{cell}'" in repr(recipe) for cell in ("rnn", "gru"))
+    if isinstance(recipe, Net):
+        return recipe.cell != "none"
+    parts = recipe.parts if isinstance(recipe, Stacked) else msgspec.structs.astuple(recipe)
+    return isinstance(recipe, Auto) or any(uses_cell(part) for part in parts if isinstance(part, Recipe))
 
 
 def describe(recipe: Recipe, cells: bool = True) -> str:
     """In words. Networks have no `cells` on a log without sequences."""
     match recipe:
         case Net(cell):
-            return {"none": "a network", "rnn": "a recurrent network", "gru": "a GRU network"}[
-                cell if cells else "none"
-            ]
+            return {"rnn": "a recurrent network", "gru": "a GRU network"}.get(cell if cells else "", "a network")
         case Boosted(base):
             return f"{describe(base, cells)} boosted by trees"
         case Cascaded(first, second):

@@ -1,4 +1,4 @@
-"""Logistic regression on a few scores, by Newton's method. It places the LR, weighs a stack and starts the calibrator."""
+"""Logistic regression on a few scores, by Newton's method: to place the LR, weigh a stack or start the calibrator."""
 
 import numpy as np
 
@@ -33,6 +33,11 @@ def regress(
         if size < 0.01:
             break
     return weights[:-1], float(weights[-1] - weights[:-1] @ centres), offsets + moved
+
+
+def blend(logits: np.ndarray, labels: np.ndarray, start: np.ndarray, strength: float) -> tuple[np.ndarray, float]:
+    """Weights and a bias for logits that already hold the position's effect."""
+    return regress(logits, labels, start, strength, np.zeros(len(labels), int), np.zeros(1))[:2]
 
 
 def log_odds(p: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ from clickwise.features.fold import State
 from clickwise.models.calibrator import SLOPE, Calibrator
 from clickwise.models.stage import Stage
 from clickwise.models.stream import Scorer
-from clickwise.training.regression import regress
+from clickwise.training.regression import blend
 from clickwise.training.spool import Spool
 from clickwise.training.trainer import Fitted
 
@@ -25,9 +25,7 @@ def first_calibrator(fitted: Fitted, spool: Spool, calibrated: bool) -> Calibrat
     if not calibrated or not len(rows):
         return Calibrator(len(data.priors), unit=spool.usual_weight, learning=calibrated)
     logits = fitted.scores.logit[rows].astype(np.float64)
-    slope = regress(logits[None], data.labels[rows], np.ones(1), SLOPE_STRENGTH, np.zeros(len(rows), int), np.zeros(1))[
-        0
-    ]
+    slope, _ = blend(logits[None], data.labels[rows], np.ones(1), SLOPE_STRENGTH)
     centre = np.average(logits, weights=1 / (1 + np.cosh(np.clip(logits, -30, 30))))
     return Calibrator(len(data.priors), centre, slope[0] - 1, spool.usual_weight)
 
@@ -35,7 +33,8 @@ def first_calibrator(fitted: Fitted, spool: Spool, calibrated: bool) -> Calibrat
 def rehearse(spool: Spool, scorers: Sequence[Scorer], first: int) -> tuple[pl.DataFrame, list[np.ndarray]]:
     """The facts of the rows from `first` on, and each scorer's probabilities for them."""
     first = max(first, spool.rows - MOST_REPORTED)
-    facts, scores = [], [[np.empty(0)] for _ in scorers]
+    facts: list[pl.DataFrame] = []
+    scores = [[np.empty(0)] for _ in scorers]
     for chunk in spool:
         skipped = max(first - chunk.first, 0)
         for scorer, found in zip(scorers, scores, strict=True):

@@ -1,7 +1,7 @@
 """Fitting recipes. Each stage is fitted once, however many recipes share it."""
 
 import time
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,8 +9,9 @@ import numpy as np
 
 from clickwise.config import Config
 from clickwise.features.layout import CASCADE
-from clickwise.models.ensembles import Boost, Cascade, Stack, weighted_sum, with_feature
+from clickwise.models.ensembles import Boost, Cascade, Stack, with_feature
 from clickwise.models.stage import Scores, Stage
+from clickwise.models.trees import Trees
 from clickwise.models.wiring import Kind, Shape
 from clickwise.progress import progress
 from clickwise.training.descent import fit_network
@@ -29,18 +30,23 @@ from clickwise.training.recipes import (
     describe,
     network_settings,
 )
-from clickwise.training.regression import fit_linear, fit_prior, regress
+from clickwise.training.regression import blend, fit_linear, fit_prior
+from clickwise.training.team import Team
 
 EMBEDDING_BITS = 18
 STACK_STRENGTH = 20.0
+Key = tuple[Recipe, str]
 
 
 @dataclass
 class Fitted:
     stage: Stage
     data: Examples
-    seconds: float = 0  # To fit it, with all that it builds on.
-    parts: dict[Any, float] = field(default_factory=dict)
+    costs: dict[Key, float]  # The seconds that each fit took by itself: this one, and all that it builds on.
+
+    @property
+    def seconds(self) -> float:
+        return sum(self.costs.values())
 
     @cached_property
     def scores(self) -> Scores:
@@ -49,22 +55,22 @@ class Fitted:
 
 
 class Trainer:
-    def __init__(self, config: Config) -> None:
-        self.config = config
-        self.fitted: dict[tuple[Recipe, str], Fitted] = {}
-        self._open: list[dict[Any, float]] = [{}]
+    def __init__(self, config: Config, team: Team | None = None) -> None:
+        self.config, self.team = config, team or Team()
+        self.fitted: dict[Key, Fitted] = {}
+        self._spent = 0.0
+        self._costs: dict[Key, float] = {}  # Of the fit that is under way.
 
     def fit(self, recipe: Recipe, data: Examples, earlier: Any = None, warm: bool = True) -> Fitted:
         """`earlier` is a stage of the same recipe. It says how long to train, and a `warm` network goes on from it."""
-        key = recipe, data.name
+        key, outer = (recipe, data.name), self._costs
         if key not in self.fitted:
-            start, shared = time.perf_counter(), sum(sum(f.parts[k] for k in [k]) for k, f in self.fitted.items())
-            self._open.append({})
+            start, self._costs = time.perf_counter() - self._spent, {}
             stage = self._fit(recipe, data, earlier, warm)
-            parts = self._open.pop()
-            parts[key] = time.perf_counter() - start - (sum(f.parts[k] for k, f in self.fitted.items()) - shared)
-            self.fitted[key] = Fitted(stage, data, sum(parts.values()), parts)
-        self._open[-1] |= self.fitted[key].parts
+            own = time.perf_counter() - self._spent - start
+            self._spent += own
+            self.fitted[key] = Fitted(stage, data, self._costs | {key: own})
+        self._costs = outer | self.fitted[key].costs
         return self.fitted[key]
 
     def honest_scores(self, recipe: Recipe, data: Examples, earlier: Any, warm: bool) -> Scores:
@@ -78,7 +84,9 @@ class Trainer:
         return Scores(*honest)
 
     def _fit(self, recipe: Recipe, data: Examples, earlier: Any, warm: bool) -> Stage:
-        before = earlier.parts if earlier else [None] * 100
+        def before(part: int) -> Any:
+            return earlier and earlier.parts[part]
+
         match recipe:
             case Lr():
                 return fit_linear(data)
@@ -87,25 +95,26 @@ class Trainer:
             case Net():
                 return self._network(recipe, data, earlier, warm)
             case Boosted(base, sees_lr):
-                logits = self.honest_scores(base, data, before[0], warm).logit
-                rounds = len(before[1].values) if earlier else None
+                logits = self.honest_scores(base, data, before(0), warm).logit
+                rounds = len(before(1).values) if earlier else None
                 with progress("Growing trees"):
-                    trees = grow_trees(data, logits, tree_columns(data, sees_lr), self.config.trees, rounds)
+                    trees = grow_trees(data, logits, tree_columns(data, sees_lr), self.config.trees, rounds, self.team)
                 return Boost(self.fit(base, data).stage, trees)
             case Leaves(boosted):
-                prior, trees = self.fit(boosted, data, earlier, warm).stage.parts
-                return Boost(prior, refit_leaves(data, self.fit(boosted.base, data).scores.logit, trees))
+                prior, grown = self.fit(boosted, data, earlier, warm).stage.parts
+                assert isinstance(grown, Trees)
+                return Boost(prior, refit_leaves(data, self.fit(boosted.base, data).scores.logit, grown))
             case Cascaded(first, second):
-                column, quality = data.layout.column(CASCADE), self.honest_scores(first, data, before[0], warm).quality
+                column, quality = data.layout.column(CASCADE), self.honest_scores(first, data, before(0), warm).quality
                 fed = replace(data, batch=with_feature(data.batch, column, quality), name=f"{data.name}<{first}")
-                return Cascade(self.fit(first, data).stage, self.fit(second, fed, before[1], warm).stage, column)
+                return Cascade(self.fit(first, data).stage, self.fit(second, fed, before(1), warm).stage, column)
             case Stacked(recipes):
-                parts = [self.fit(part, data, old, warm) for part, old in zip(recipes, before, strict=False)]
+                parts = [self.fit(part, data, before(index), warm) for index, part in enumerate(recipes)]
                 weights, bias = (earlier.weights, earlier.bias) if earlier else stack_weights(parts, data)
                 return Stack(*(part.stage for part in parts), weights=weights, bias=bias)
             case Bagged(net, members):
                 nets = [Net(net.cell, net.style, member + 1) for member in range(members)]
-                parts = [self.fit(part, data, old, warm) for part, old in zip(nets, before, strict=False)]
+                parts = [self.fit(part, data, before(index), warm) for index, part in enumerate(nets)]
                 return Stack(*(part.stage for part in parts), weights=[1 / members] * members)
         raise TypeError(f"{recipe} has to be chosen before it is fitted.")
 
@@ -124,7 +133,7 @@ class Trainer:
             layout.width, len(layout.slots), tuple(layers), settings.position, settings.sequence, skip, embeddings
         )
         with progress(f"Training {describe(net) if shape.recurrent else 'a network'}"):
-            return fit_network(data, shape, settings, net.member, earlier, warm and earlier is not None)
+            return fit_network(data, shape, settings, net.member, earlier, warm and earlier is not None, self.team)
 
 
 def has_sequences(data: Examples, key: str) -> bool:
@@ -137,11 +146,8 @@ def tree_columns(data: Examples, sees_lr: bool) -> np.ndarray:
     return np.array([index for index, name in enumerate(names) if name.split(".")[0] not in learners], np.int64)
 
 
-def stack_weights(parts: list[Fitted], data: Examples) -> tuple[np.ndarray, float]:
+def stack_weights(parts: list[Fitted], data: Examples) -> tuple[list[float], float]:
     """Learned on the rows to choose by, which no part has learned from."""
     logits = np.array([part.scores.logit[data.choose] for part in parts], np.float64)
-    mean, even = logits.mean(axis=0), np.full(len(parts), 1 / len(parts))
-    weights, bias, _ = regress(
-        logits, data.labels[data.choose], even, STACK_STRENGTH, np.zeros(len(mean), int), np.zeros(1)
-    )
-    return weights, bias
+    weights, bias = blend(logits, data.labels[data.choose], np.full(len(parts), 1 / len(parts)), STACK_STRENGTH)
+    return weights.tolist(), bias

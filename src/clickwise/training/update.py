@@ -1,10 +1,8 @@
 """`update`: carry a model forward over new days, without the old log."""
 
-import tempfile
 from collections.abc import Mapping
 from dataclasses import replace
 from itertools import chain
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -17,6 +15,7 @@ from clickwise.models.calibrator import SLOPE
 from clickwise.models.stream import Scorer
 from clickwise.progress import logger
 from clickwise.scoring import Seen
+from clickwise.scratch import scratch_folder
 from clickwise.training.recipes import Recipe, plan_of
 from clickwise.training.rehearsal import final_state
 from clickwise.training.sampling import Spans, gather, keep, whole
@@ -32,7 +31,7 @@ def update(
     config, budget = model.config, memory_bytes(memory)
     with (
         model.open(log, need=("click",), columns=columns, memory=memory) as opened,
-        tempfile.TemporaryDirectory(prefix="clickwise-") as scratch,
+        scratch_folder() as scratch,
     ):
         stream = model.start()
         frames = Seen(stream, opened, model.sources).frames(opened, seen=False)
@@ -42,7 +41,7 @@ def update(
         refuse_one_class(opened)
         refuse_leaks(opened)
         refuse_ordered_labels(opened)
-        spool = Spool(stream.fold, chain([first], frames), opened.rows, budget // 4, Path(scratch))
+        spool = Spool(stream.fold, chain([first], frames), opened.rows, budget // 4, scratch)
         skipped = f"{opened.rows - spool.rows:,}"
         logger.info("Learning %s new rows. Skipped %s that the model already holds.", f"{spool.rows:,}", skipped)
         data = gather(spool, Spans(0, 0), budget // 3, config.seed, config.negative_rate, model.kept)
