@@ -55,6 +55,7 @@ class Section(msgspec.Struct, frozen=True):
     text: str = ""
     tables: Sequence[Table] = ()
     charts: Sequence[Chart] = ()
+    findings: Sequence[str] = ()  # its own conclusions, which come first
 
 
 def show(cell: Cell, spec: str = "") -> str:

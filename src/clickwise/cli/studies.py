@@ -1,0 +1,165 @@
+"""The commands that ask questions of a log or a model."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from clickwise.cli import options
+from clickwise.cli.models import show
+from clickwise.errors import UserError
+
+ReportFolder = Annotated[Path, Option("--output", "-o", metavar="DIR", help="Where report.html and metrics.json go.")]
+
+
+def _check_writable(folder: Path) -> None:
+    """Before long work, and without making the folder."""
+    nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise UserError(f"Cannot write in {folder}: {nearest} is not a folder that you may write in.")
+
+
+def compare(
+    logs: options.Logs,
+    output: ReportFolder,
+    models: Annotated[str | None, Option(metavar="A,B", help="The models to train. By default, all.")] = None,
+    studies: Annotated[
+        str | None, Option(metavar="A,B", help="The papers' studies to run, or none. By default, those of the models.")
+    ] = None,
+    baseline: Annotated[str | None, Option(metavar="MODEL", help="The model that gains are measured over.")] = None,
+    config: options.ConfigFile = None,
+    seed: options.Seed = None,
+    column: options.Columns = None,
+    features: options.Features = "",
+    numeric: options.Numeric = "",
+    test_from: options.TestFrom = None,
+    baseline_column: options.BaselineColumn = None,
+    skip_bad_rows: options.SkipBadRows = False,
+    memory: options.Memory = "2GB",
+) -> None:
+    """Train many models on one time split, and report which to ship.
+
+    \b
+    Examples:
+      clickwise compare log.parquet -o report
+      clickwise compare log.parquet -o report --models lr,gru,gru+gbdt --studies none
+      clickwise compare log.parquet -o report --models zhang-lr,zhang-nn,zhang-rnn --studies state,unfolding
+    """
+    _check_writable(output)
+    from clickwise.studies import comparison
+
+    report = comparison.compare(
+        logs,
+        models=models,
+        studies=True if studies is None else studies != "none" and studies,
+        baseline=baseline,
+        config=config,
+        seed=seed,
+        columns=options.role_columns(column),
+        features=features,
+        numeric=numeric,
+        test_from=test_from,
+        baseline_column=baseline_column,
+        skip_bad_rows=skip_bad_rows,
+        memory=memory,
+    )
+    report.write(output)
+    for study in report.figures["studies"]:
+        print(f"\n{study.title}", *study.findings, sep="\n  ")
+    show(report, output)
+
+
+def analyze(
+    logs: options.Logs,
+    output: ReportFolder,
+    config: options.ConfigFile = None,
+    seed: options.Seed = None,
+    column: options.Columns = None,
+    skip_bad_rows: options.SkipBadRows = False,
+    memory: options.Memory = "2GB",
+) -> None:
+    """Say whether order matters in a log: dwell, quick-backs, topics and positions. No model is trained.
+
+    \b
+    Example:
+      clickwise analyze log.parquet -o analysis
+    """
+    _check_writable(output)
+    from clickwise.studies import order
+
+    columns = options.role_columns(column)
+    report = order.analyze(logs, config=config, seed=seed, columns=columns, skip_bad_rows=skip_bad_rows, memory=memory)
+    report.write(output)
+    print("", *report.findings, sep="\n")
+    show(report, output)
+
+
+def tune(
+    logs: options.Logs,
+    output: Annotated[
+        Path, Option("--output", "-o", metavar="FILE", help="Where the settings go. It is never overwritten.")
+    ] = Path("tuned.toml"),
+    model: Annotated[str | None, Option(metavar="NAME", help="The model to tune, as in `train`.")] = None,
+    minutes: Annotated[float, Option(metavar="N", help="The time budget.")] = 5,
+    trials: Annotated[int | None, Option(metavar="N", help="Stop after so many trials, if that is sooner.")] = None,
+    config: options.ConfigFile = None,
+    seed: options.Seed = None,
+    column: options.Columns = None,
+    features: options.Features = "",
+    numeric: options.Numeric = "",
+    test_from: options.TestFrom = None,
+    skip_bad_rows: options.SkipBadRows = False,
+    memory: options.Memory = "2GB",
+) -> None:
+    """Search network and tree settings on time-ordered folds, and write them as a config for `train`.
+
+    \b
+    Examples:
+      clickwise tune log.parquet
+      clickwise tune log.parquet --config clickwise.toml --model gru+gbdt --minutes 30 -o tuned.toml
+    """
+    if output.exists():
+        raise UserError(f"{output} exists, and is left as it is. Name another with -o.")
+    _check_writable(output.parent)
+    from clickwise.studies import tuning
+
+    found = tuning.tune(
+        logs,
+        model=model,
+        minutes=minutes,
+        trials=trials,
+        config=config,
+        seed=seed,
+        columns=options.role_columns(column),
+        features=features,
+        numeric=numeric,
+        test_from=test_from,
+        skip_bad_rows=skip_bad_rows,
+        memory=memory,
+    )
+    found.write(output)
+    print(f"\n{found}\nTo use them, add --config {output} to `train`.")
+
+
+def explain(
+    model: options.ModelFolder,
+    logs: options.Logs,
+    row: Annotated[int, Option(metavar="N", help="The row's place in the input, from 0 and without the header.")],
+    frozen: options.Frozen = False,
+    json: Annotated[bool, Option("--json", help="Print every figure as JSON.")] = False,
+    column: options.Columns = None,
+    memory: options.Memory = "2GB",
+) -> None:
+    """Show which features, and how much of the user's history, moved one prediction.
+
+    \b
+    Example:
+      clickwise explain model later.parquet --row 1200
+    """
+    import msgspec
+
+    from clickwise.studies import explanation
+
+    found = explanation.explain(model, logs, row, frozen=frozen, columns=options.role_columns(column), memory=memory)
+    print(msgspec.json.format(msgspec.json.encode(found)).decode() if json else found)

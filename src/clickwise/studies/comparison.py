@@ -1,0 +1,118 @@
+"""`compare`: many models on one time split, and which of them to ship."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from datetime import datetime
+from typing import Any
+
+import polars as pl
+
+from clickwise.config import DEFAULT_MEMORY, ConfigSource, make_config, split_names
+from clickwise.errors import UserError
+from clickwise.evaluation.intervals import Judge
+from clickwise.evaluation.release import is_miscalibrated
+from clickwise.evaluation.report import Report, build_report
+from clickwise.evaluation.scored import Scored
+from clickwise.ledger import free_name, scored, top_position
+from clickwise.progress import logger
+from clickwise.studies.contest import Contest, Entry, Result
+from clickwise.studies.programme import STUDIES, programme
+from clickwise.studies.variants import Finding
+from clickwise.training.recipes import MODELS, describe, plan_of
+from clickwise.training.trainer import has_sequences
+from clickwise.training.workbench import open_workbench
+
+
+def compare(
+    log: Any,
+    *,
+    models: str | Sequence[str] | None = None,
+    studies: bool | str | Sequence[str] = True,
+    baseline: str | None = None,
+    config: ConfigSource = None,
+    seed: int | None = None,
+    columns: Mapping[str, str] | None = None,
+    features: str | Sequence[str] = (),
+    numeric: str | Sequence[str] = (),
+    test_from: str | datetime | None = None,
+    baseline_column: str | None = None,
+    skip_bad_rows: bool = False,
+    memory: str | int = DEFAULT_MEMORY,
+) -> Report:
+    """Train `models`, or else all, and measure them on the same late rows. The log options are those of `train`.
+
+    `studies` names those to run; True is all that are of these models. Gains are over the model `baseline`, or else
+    the production score in `baseline_column`, `lr`, or the first model.
+    """
+    names = list(dict.fromkeys(MODELS if models is None else split_names(models)))
+    if not names:
+        raise UserError(f"Name at least one model to compare. Choose from: {', '.join(MODELS)}.")
+    names += [baseline] if baseline and baseline not in names else []
+    plans = {name: plan_of(name) for name in names}
+    to_study = programme(None if studies is True else split_names(studies), names)
+    stated: dict[str, Any] = {"columns": columns, "features": features, "numeric": numeric}
+    settings = make_config(config, seed=seed, skip_bad_rows=skip_bad_rows, **stated)
+    results: dict[str, Result] = {}
+    findings: dict[str, list[Finding]] = {study: [] for study, _ in to_study}
+    facts = pl.DataFrame()
+    with open_workbench(log, settings, test_from, baseline_column, memory) as bench:
+        # One feature set at a time, so that each has the whole memory budget, as it has in `train`.
+        for feature_set in dict.fromkeys(plan_of(name).features for name in (*names, *(m for _, m in to_study))):
+            contest = Contest(bench, feature_set)
+            for name in (name for name in names if plans[name].features == feature_set):
+                logger.info("Model %d of %d: %s", len(results) + 1, len(names), name)
+                results[name] = contest.result(Entry(plans[name]))
+            for study, model in to_study:
+                if plan_of(model).features == feature_set:
+                    logger.info("Study: %s, of %s", study, model)
+                    findings[study].append(STUDIES[study].run(contest, model))
+            # A feature set with counters can also tell new ads from known ones.
+            facts = max(facts, contest.facts, key=lambda frame: frame.width)
+            top, cells = top_position(contest.data.layout), has_sequences(contest.data, "user")
+            del contest
+
+    logger.info("Measuring ...")
+    pclicks = {name: results[name].pclick for name in names}
+    order, reason = _ranking(Scored(facts, pclicks), results)
+    production = baseline_column and free_name(baseline_column, names)
+    notes = [
+        f"Every model was fitted on the first {bench.spans.choose:,} rows, chosen on the next "
+        f"{bench.spans.report - bench.spans.choose:,}, and measured on the last {len(facts):,}.",
+        *([f"auto is {describe(results['auto'].recipe, cells)}."] if "auto" in results else []),
+        *([] if cells else ["The log has no user column, so networks that follow users have no recurrent cell."]),
+        "Intervals cover the luck of the measured rows, and not that of the training seed.",
+    ]
+    report = build_report(
+        scored(facts, {name: pclicks[name] for name in order}, production),
+        title=f"{len(names)} model{'s' * (len(names) > 1)} on {bench.log.name}",
+        baseline=baseline or production or ("lr" if "lr" in names else names[0]),
+        top_position=top,
+        costs={name: {"seconds": result.seconds, "bytes": result.bytes} for name, result in results.items()},
+        notes=notes,
+        studies=[STUDIES[study].section(found) for study, found in findings.items()],
+    )
+    if reason is None:
+        return replace(report, figures=report.figures | {"pick": None})
+    verdict, figures = f"The pick is {order[0]}. {report.verdict}", report.figures | {"pick": order[0]}
+    return replace(report, verdict=verdict, findings=[reason, *report.findings], figures=figures)
+
+
+def _ranking(both: Scored, results: Mapping[str, Result]) -> tuple[list[str], str | None]:
+    """The pick and then the others by RIG, and why it is the pick, if the rows allow one."""
+    judge, sound = Judge(both), {}
+    for name in both.scores:
+        sound[name] = not is_miscalibrated(judge.calibration(judge.ranked(name)))
+        judge.tally(name)
+    order = sorted(both.scores, key=lambda name: -(judge.tally(name).metrics.rig or 0))
+    candidates = [name for name in order if sound[name]] or order
+    gains = {name: judge.gain(name, candidates[0]).rig for name in candidates}
+    if len(order) < 2 or gains[candidates[0]].low is None:
+        return order, None
+    close = [name for name, gain in gains.items() if gain.side_of(0) == 0]
+    pick = min(close, key=lambda name: results[name].stages)
+    among = "" if candidates[0] == order[0] else " among the calibrated models"
+    if pick == candidates[0]:
+        reason = f"{pick} has the highest RIG{among}, and no simpler model is within noise of it."
+    else:
+        reason = f"{pick} is the simplest model within noise of {candidates[0]}, which has the highest RIG{among}."
+    return [pick, *(name for name in order if name != pick)], f"{reason} To train it, add --model {pick} to `train`."

@@ -1,0 +1,71 @@
+"""The studies of Ling et al. (2017). Each is of its baseline, and on its features."""
+
+from dataclasses import replace
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from clickwise.evaluation.intervals import Judge
+from clickwise.evaluation.sections import Cell, Chart, Series, Table
+from clickwise.studies.contest import Contest, Entry
+from clickwise.studies.variants import GAIN_AXIS, Finding, UnanswerableError, hold_against, scores_of, standing
+from clickwise.training.recipes import Boosted, Ingredient, Net, plan_of
+
+ENSEMBLES = ("lr2gbdt", "nn2gbdt", "gbdt2nn", "gbdt2lr", "lr+gbdt", "nn+gbdt", "stack", "bag")
+SHARES = (0.125, 0.25, 0.5, 1)
+POSITIONS = {
+    "apart, prior as logit": {"position": "added", "prior": "logit"},
+    "apart, prior as CTR": {"position": "added", "prior": "ctr"},
+    "apart, multiplied": {"position": "multiplied"},
+    "mixed in": {"position": "mixed"},
+}
+
+
+def _built_on(net: Any, part: Any) -> Any:
+    """A recipe with `net` wherever it has a network."""
+    if isinstance(part, Net):
+        return net
+    if isinstance(part, Ingredient):
+        return type(part)(*(_built_on(net, field) for field in msgspec.structs.astuple(part)))
+    return tuple(_built_on(net, item) for item in part) if isinstance(part, tuple) else part
+
+
+def ensembles(contest: Contest, model: str) -> Finding:
+    plan = plan_of(model)
+    entries = {name: Entry(plan_of(name)) for name in (model, "dnn")}
+    entries |= {name: Entry(replace(plan, recipe=_built_on(plan.recipe, plan_of(name).recipe))) for name in ENSEMBLES}
+    return hold_against(contest, model, "Model", entries, model)
+
+
+def position(contest: Contest, model: str) -> Finding:
+    if len({position for _, position in contest.data.layout.slots}) < 2:
+        raise UnanswerableError("the log has no positions to tell apart")
+    entries = {label: Entry(plan_of(model), tuple(settings.items())) for label, settings in POSITIONS.items()}
+    return hold_against(contest, model, "Position", entries, "mixed in")
+
+
+def size(contest: Contest, model: str) -> Finding:
+    plan, data = plan_of(model), contest.data
+    plans = {model: plan, "boosted": replace(plan, recipe=Boosted(plan.recipe))}
+    rows: list[list[Cell]] = []
+    gains = {}
+    for share in SHARES:
+        if not (count := int(np.count_nonzero(data.fit & contest.drawn(share)))):
+            continue
+        judge = Judge(scores_of(contest, {name: Entry(each, share=share) for name, each in plans.items()}))
+        gain, label = judge.gain("boosted", model), f"{count:,}"
+        gains[label] = gain.rig
+        rows.append([label, *(judge.tally(name).metrics.rig for name in plans), gain.rig, gain.auc])
+    columns = ["Rows learned from", f"{model} RIG", "Boosted RIG", "RIG gain", "AUC gain"]
+    table = Table(model, columns, rows, ["", ".4f", ".4f", "+.4f", "+.4f"])
+    levels = [Series(name, list(gains), [row[1 + n] for row in rows]) for n, name in enumerate(plans)]  # type: ignore[misc]
+    boosts = [Series("", list(gains), list(gains.values()))]
+    charts = [
+        Chart("line", "RIG by training size", columns[0], "RIG", levels),
+        Chart("line", f"Gain of boosting over {model}", columns[0], GAIN_AXIS, boosts, 0),
+    ]
+    ends = dict.fromkeys(list(gains)[end] for end in (0, -1))
+    return Finding(
+        " ".join(f"On {end} rows, {standing('boosting', model, gains[end])}." for end in ends), [table], charts
+    )

@@ -1,0 +1,70 @@
+"""What most studies come to: variants of a model, each held against one of them."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from clickwise.evaluation.intervals import Judge
+from clickwise.evaluation.resampling import Estimate
+from clickwise.evaluation.scored import Scored
+from clickwise.evaluation.sections import Cell, Chart, Series, Table, show
+from clickwise.studies.contest import Contest, Entry
+
+GAIN_AXIS = "RIG gain, with 95% interval"
+STANDINGS = {1: "beats", 0: "is within noise of", -1: "is behind"}
+
+
+class Finding(NamedTuple):
+    """What one study shows of one model."""
+
+    sentence: str
+    tables: Sequence[Table] = ()
+    charts: Sequence[Chart] = ()
+
+
+class UnanswerableError(Exception):
+    """The log lacks what a study needs. The message says what."""
+
+
+def scores_of(contest: Contest, entries: Mapping[str, Entry]) -> Scored:
+    return Scored(contest.facts, {label: contest.result(entry).pclick for label, entry in entries.items()})
+
+
+def part_of(scored: Scored, wanted: np.ndarray) -> Scored:
+    return Scored(scored.rows.filter(wanted), {name: pclick[wanted] for name, pclick in scored.scores.items()})
+
+
+def standing(name: str, other: str, gain: Estimate) -> str:
+    if gain.low is None:
+        return f"there is too little data to compare {name} with {other}"
+    return f"{name} {STANDINGS[gain.side_of(0)]} {other}, at a RIG gain of {show(gain, '+.4f')}"
+
+
+def hold_against(contest: Contest, model: str, heading: str, entries: Mapping[str, Entry], reference: str) -> Finding:
+    """`heading` says what the labels of `entries` are."""
+    judge = Judge(scores_of(contest, entries))
+    gains = {label: judge.gain(label, reference) for label in entries if label != reference}
+    rows: list[list[Cell]] = []
+    for label in entries:
+        metrics, gain = judge.tally(label).metrics, gains.get(label)
+        rows.append([label, metrics.auc, metrics.rig, *((gain.rig, gain.auc) if gain else ("reference",) * 2)])
+    table = Table(model, [heading, "AUC", "RIG", "RIG gain", "AUC gain"], rows, ["", ".4f", ".4f", "+.4f", "+.4f"])
+    rigs = {label: gain.rig for label, gain in gains.items()}
+    if len(rigs) == 1:
+        ((label, rig),) = rigs.items()
+        return Finding(f"{model}: {standing(label, reference, rig)}.", [table])
+    series = [Series(model, list(rigs), list(rigs.values()))]
+    chart = Chart("dot", f"{model}: gain over {reference}", heading, GAIN_AXIS, series, 0)
+    return Finding(f"{model}: {_summary(rigs, reference)}.", [table], [chart])
+
+
+def _summary(gains: Mapping[str, Estimate], reference: str) -> str:
+    if any(gain.low is None for gain in gains.values()):
+        return "too little data"
+    better, worse = ([label for label, gain in gains.items() if gain.side_of(0) == side] for side in (1, -1))
+    behind = f". Behind it: {', '.join(worse)}" if worse else ""
+    if not better:
+        return f"nothing beats {reference} beyond noise{behind}"
+    best = max(better, key=lambda label: gains[label].value or 0)
+    return f"{len(better)} of {len(gains)} beat {reference}, and {best} most, by {show(gains[best], '+.4f')}{behind}"
