@@ -6,15 +6,17 @@ import socket
 import subprocess
 import sys
 import time
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 import httpx
+import numpy as np
 import polars as pl
 from prometheus_client.parser import text_string_to_metric_families
 
 PAGE_FIELDS = ("user", "query", "topic", "device")
 OUTCOMES = ("click", "click_time", "dwell")
 ADMIN = {"Authorization": "Bearer for-admins"}
+FAR = "2100-01-01"
 
 
 def events_of(log, *, timed=True):
@@ -49,6 +51,19 @@ def _pages(log):
 def whole_pages(log, rows, after=0):
     """About so many rows, cut between two times."""
     return log.filter(pl.col("time").is_between(log["time"][after], log["time"][after + rows], closed="left"))
+
+
+def batches_of(events, size):
+    return [events[start : start + size] for start in range(0, len(events), size)]
+
+
+def later(event, **span):
+    return event | {"time": (datetime.fromisoformat(event["time"]) + timedelta(**span)).isoformat()}
+
+
+def assert_same(served, offline):
+    assert len(served)
+    np.testing.assert_allclose(served, offline, rtol=0, atol=1e-5)
 
 
 def request_of(page):
