@@ -48,11 +48,17 @@ def _aged(entry: Any, spec: Any, now: int) -> tuple[float, float]:
 
 
 @inlined
-def _score(entry: Any, spec: Any, group: Any, step: Any, columns: Any, x: Any) -> None:
+def is_rare(entry: Any, spec: Any, now: int) -> bool:
+    """Whether the key is in the garbage group."""
+    return entry.impressions * _aged(entry, spec, now)[0] < f32(RARE)
+
+
+@inlined
+def score_key(entry: Any, spec: Any, group: Any, step: Any, columns: Any, x: Any) -> None:
     long, recent = _aged(entry, spec, step.now)
     impressions, clicks, expected = entry.impressions * long, entry.clicks * long, entry.expected * long
     recent_clicks, recent_expected = entry.recent_clicks * recent, entry.recent_expected * recent
-    rare = impressions < f32(RARE)
+    rare = is_rare(entry, spec, step.now)
     # A rare key leans on the garbage group: how all the rare keys of its kind have done.
     ratio = coec(clicks, expected, f32((group.clicks + 50) / (group.expected + 50)) if rare else f32(1))
     row, one = step.scored, f32(1)
@@ -68,10 +74,10 @@ def _score(entry: Any, spec: Any, group: Any, step: Any, columns: Any, x: Any) -
 
 
 @inlined
-def _learn(entry: Any, spec: Any, group: Any, step: Any) -> None:
+def learn_key(entry: Any, spec: Any, group: Any, step: Any) -> None:
     long, recent = _aged(entry, spec, step.now)
     expected = step.prior * step.impressions
-    if entry.impressions * long < f32(RARE):
+    if is_rare(entry, spec, step.now):
         group.clicks += step.clicks
         group.expected += expected
     if entry.impressions > f32(MOST):
@@ -100,11 +106,11 @@ def _run(entries: Any, groups: Any, specs: Any, columns: Any, keys: Any, ids: An
                 key = keys[u64(index * len(specs) + kind)]
                 entry = entries[find(entries, key)]
                 if step.kind == SCORE:
-                    _score(entry, specs[kind], groups[kind], step, columns[kind], x)
+                    score_key(entry, specs[kind], groups[kind], step, columns[kind], x)
                 elif key != u64(0):
                     added += entry.key != key
                     entry.key = key
-                    _learn(entry, specs[kind], groups[kind], step)
+                    learn_key(entry, specs[kind], groups[kind], step)
     return added
 
 

@@ -12,7 +12,7 @@ from clickwise.models.wiring import IDLE
 SAMPLE_ROWS = 1000
 ORDERS = 256
 # What can move a score besides the families.
-EMBEDDINGS, POSITION, STATE = "(embeddings)", "(position)", "(state)"
+EMBEDDINGS, POSITION, STATE, ABOVE = OTHERS = "(embeddings)", "(position)", "(state)", "(ads above)"
 
 
 def families(layout: Layout) -> dict[str, list[int]]:
@@ -43,15 +43,22 @@ def importance(stage: Stage, layout: Layout, batch: Batch) -> dict[str, float]:
     return dict(zip(groups, np.abs(logits[1:] - logits[0]).mean(axis=1).tolist(), strict=True))
 
 
-def last_logits(stage: Stage, page: Batch, x: np.ndarray, tokens: np.ndarray, slots: Any, blank: Any) -> np.ndarray:
-    """The logit of copies of a page's last row, each with its own inputs. A `blank` one has no recurrent state."""
-    size = len(page.x)
+def stateless(batch: Batch, which: Any = True) -> Batch:
+    """The same rows, but `which` pages come so late that their recurrent state has expired."""
+    shown = batch.shown.copy()
+    shown["now"] += (IDLE + 1) * np.asarray(which)
+    return batch._replace(shown=shown)
+
+
+def _variants(layout: Layout, page: Batch, x: np.ndarray, tokens: np.ndarray, has: np.ndarray) -> Batch:
+    """A copy of the page for each `x` of its last row. `has` says which of OTHERS it keeps."""
+    (embeddings, position, state, above), size = has.T, len(page.x)
     copies = page.take(np.tile(np.arange(size), len(x)))
-    last, shown = slice(size - 1, None, size), copies.shown
-    copies.x[last], copies.tokens[last], shown["slot"][last] = x, tokens, slots
-    shown["page"] = np.repeat(np.arange(len(x)), size)
-    shown["now"][last] += (IDLE + 1) * np.asarray(blank)
-    return stage.score(copies, False).logit[last].astype(np.float64)
+    last, shown, slot = slice(size - 1, None, size), copies.shown, page.shown["slot"][-1]
+    copies.x[last], copies.tokens[last] = x, np.where(embeddings[:, None], page.tokens[-1], tokens)
+    shown["slot"][last] = np.where(position, slot, layout.top_slots[slot])
+    shown["page"], shown["order"][np.repeat(~above, size)] = np.repeat(np.arange(len(x)), size), UNSEEN
+    return stateless(copies, np.repeat(~state, size))
 
 
 def contributions(stage: Stage, layout: Layout, page: Batch, typical: Batch) -> tuple[float, dict[str, float]]:
@@ -63,10 +70,10 @@ def contributions(stage: Stage, layout: Layout, page: Batch, typical: Batch) -> 
     # The LR's score is the sum of its parts and the rest, so a part takes the score along with it.
     parts = {name: [layout.column(name)] for name in layout.features if name.startswith("lr.")}
     groups |= parts | ({"lr": [total]} if parts else {})
-    names = [*groups, EMBEDDINGS, POSITION, STATE]
+    names = [*groups, *OTHERS]
     owned = np.array([np.isin(np.arange(layout.width), groups.get(name, [])) for name in names])
     is_part = np.isin(names, list(parts))
-    random, slot, steps = np.random.default_rng(0), page.shown["slot"][-1], np.arange(len(names) + 1)
+    random, size, steps = np.random.default_rng(0), len(page.x), np.arange(len(names) + 1)
     start, moves = 0.0, np.zeros(len(names))
     for other in random.integers(len(typical.x), size=ORDERS // 2):
         changes, order = owned * (page.x[-1].astype(np.float64) - typical.x[other]), random.permutation(len(names))
@@ -76,8 +83,7 @@ def contributions(stage: Stage, layout: Layout, page: Batch, typical: Batch) -> 
         for turns in (order, len(names) - 1 - order):
             present = turns < steps[:, None]
             x = np.clip(typical.x[other] + present @ changes, -(2**15), 2**15 - 1)
-            tokens = np.where(present[:, -3, None], page.tokens[-1], typical.tokens[other])
-            slots = np.where(present[:, -2], slot, layout.top_slots[slot])
-            logits = last_logits(stage, page, x, tokens, slots, ~present[:, -1])
+            variants = _variants(layout, page, x, typical.tokens[other], present[:, len(groups) :])
+            logits = stage.score(variants, False).logit[size - 1 :: size].astype(np.float64)
             start, moves = start + logits[0], moves + np.diff(logits)[turns]
     return start / ORDERS, dict(zip(names, (moves / ORDERS).tolist(), strict=True))
