@@ -17,7 +17,7 @@ from clickwise.features.records import IN_TURN, Batch
 from clickwise.features.replay import CHUNK_ROWS
 from clickwise.log.schema import OPENS_PAGE, ROW, position_name
 from clickwise.model import Location, Model, load
-from clickwise.models.influence import EMBEDDINGS, POSITION, STATE, contributions, families, last_logits
+from clickwise.models.influence import ABOVE, EMBEDDINGS, POSITION, STATE, contributions, families, stateless
 from clickwise.models.stream import Scorer
 from clickwise.scoring import Seen, features_of
 
@@ -25,7 +25,8 @@ CALIBRATOR = "(calibrator)"
 MEANINGS = {
     EMBEDDINGS: "embeddings of ids and terms",
     POSITION: "position, against the top one",
-    STATE: "recurrent state: earlier pages, and ads above",
+    STATE: "the recurrent state from earlier pages",
+    ABOVE: "the ads above it on the page",
     CALIBRATOR: "the calibrator's correction",
     "lr": "the LR's score",
     "recent_lr": "the recent LR's score",
@@ -53,7 +54,7 @@ class Explanation(msgspec.Struct, frozen=True):
     pclick: float  # As `predict` gives it.
     typical: float  # For the model's recent rows at the top position, with no recurrent state.
     causes: list[Cause]  # The strongest first.
-    without_history: float | None  # With no history features and no recurrent state. None if the model has neither.
+    without_history: float | None  # With no history features and no recurrent state. None if neither moved it.
     by_pages: dict[int, float]  # With a recurrent state made of only so many of the user's last pages in this log.
     in_sample: bool
 
@@ -118,9 +119,9 @@ def explain(
     typical = batch._replace(x=model.kept["x"], tokens=model.kept["tokens"])
     start, moves = contributions(scorer.stage, layout, above, typical)
     histories = {name: columns for name, columns in families(layout).items() if name in _histories(layout)}
-    bare = above.x[-1:].copy()
+    bare = above.x.copy()
     bare[:, [column for columns in histories.values() for column in columns]] = 0
-    stranger = last_logits(scorer.stage, above, bare, above.tokens[-1:], above.shown["slot"][-1], True)[0]
+    stranger = scorer.stage.score(stateless(above._replace(x=bare)), False).logit[-1]
     pclick = float((scorer.peek(batch) if still else scorer.fold(folded))[place])
     shift = moves[CALIBRATOR] = float(logit(pclick) - start - sum(moves.values()))
     causes = [
@@ -128,7 +129,7 @@ def explain(
         for name, move in sorted(moves.items(), key=lambda item: -abs(item[1]))
         if abs(move) > 1e-6
     ]
-    without = float(expit(stranger + shift)) if histories or scorer.networks else None
+    without = float(expit(stranger + shift)) if any(cause.is_history for cause in causes) else None
     by_pages = {pages: float(expit(score + shift)) for pages, score in _by_pages(scorer, history, above)}
     return Explanation(row, fields, pclick, float(expit(start)), causes, without, by_pages, in_sample)
 

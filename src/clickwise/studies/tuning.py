@@ -27,7 +27,7 @@ from clickwise.studies.space import Changes, is_tunable, suggest
 from clickwise.training.auto import choose
 from clickwise.training.examples import Examples, losses
 from clickwise.training.recipes import Auto, Recipe, plan_of
-from clickwise.training.regression import regress
+from clickwise.training.regression import blend
 from clickwise.training.trainer import Trainer
 from clickwise.training.workbench import open_workbench
 
@@ -173,6 +173,6 @@ def _loss(trainer: Trainer, recipe: Recipe, fold: Examples, calibrated: bool) ->
     fitted = trainer.fit(choose(trainer, fold) if isinstance(recipe, Auto) else recipe, fold)
     logits, labels = fitted.scores.logit[fold.choose].astype(np.float64), fold.labels[fold.choose]
     if calibrated:  # The calibrator will set the level and the slope, so they must not decide the search.
-        slope, bias, offset = regress(logits[None], labels, np.ones(1), 1, np.zeros(len(labels), int), np.zeros(1))
-        logits = slope * logits + bias + offset
+        slope, bias = blend(logits[None], labels, np.ones(1), 1)
+        logits = slope * logits + bias
     return float(losses(labels, logits).sum())

@@ -1,0 +1,46 @@
+"""Thinning out non-clicks to a fifth raises the odds fivefold. Uncorrected that stays; corrected twice, it inverts."""
+
+import numpy as np
+import pytest
+from scipy.special import expit
+
+from clickwise.config import make_config
+from clickwise.models.storage import split_arrays
+from clickwise.models.trees import Trees
+from clickwise.training.recipes import plan_of
+from clickwise.training.trainer import Trainer
+from clickwise.training.workbench import open_workbench
+
+RATE = 0.2
+
+
+def folded(log, rate):
+    config = make_config({"negative_rate": rate, "network": {"epochs": 4, "rate": 0.005}, "trees": {"rounds": 40}})
+    with open_workbench(log, config, None, None, "1GB") as bench:
+        return Trainer(config), *bench.fold("standard")
+
+
+@pytest.fixture(scope="module")
+def thinned(small_log):
+    return folded(small_log, RATE)
+
+
+@pytest.mark.parametrize("name", ["gru", "gbdt", "gbdt2lr", "lr+gbdt", "nn+gbdt", "nn2gbdt", "gbdt2nn", "bag"])
+def test_it_is_corrected_once_before_the_calibrator_could_hide_it(thinned, name):
+    trainer, _, data = thinned
+    fitted = trainer.fit(plan_of(name).recipe, data)
+    assert expit(fitted.scores.logit[data.fit]).sum() / data.labels[data.fit, 0].sum() == pytest.approx(1, abs=0.1)
+    if name in ("gbdt", "lr+gbdt"):
+        assert any(len(part.values) for part in fitted.stage.walk() if isinstance(part, Trees))
+
+
+def test_learners_lose_rows_and_counters_do_not(thinned, small_log):
+    (trainer, spool, data), (other_trainer, other_spool, other_data) = thinned, folded(small_log, 1)
+    assert np.array_equal(data.batch.x, other_data.batch.x)
+    ours, theirs = (split_arrays([each.state])[1] for each in (spool, other_spool))
+    assert ours and all(ours[name].tobytes() == theirs[name].tobytes() for name in theirs)
+    clicks, impressions = data.thinned(data.negative_rate)[0].sum(axis=0)
+    assert clicks == small_log["click"].sum()
+    assert (impressions - clicks) / (len(small_log) - clicks) == pytest.approx(RATE, rel=0.05)
+    recipe = plan_of("gru").recipe
+    assert not np.allclose(trainer.fit(recipe, data).scores.logit, other_trainer.fit(recipe, other_data).scores.logit)

@@ -1,0 +1,47 @@
+"""An ad must not owe its score to where it happened to be shown."""
+
+import numpy as np
+import polars as pl
+import pytest
+
+import clickwise
+
+PAGES, OTHERS, GOOD = 30_000, 200, 0.25
+SEEN = np.array([1, 0.6, 0.3])
+
+
+@pytest.fixture(scope="module")
+def log():
+    """`high` and `low` are equally good. Nine times in ten, one is first on its page and the other last."""
+    random, page = np.random.default_rng(0), np.arange(PAGES)
+    ads = random.integers(2, OTHERS, (PAGES, 3))
+    twin, usual = page % 2, random.random(PAGES) < 0.9
+    shown = random.random(PAGES) < 0.8
+    ads[page[shown], np.where(usual, 2 * twin, 2 - 2 * twin)[shown]] = twin[shown]
+    quality = np.append([GOOD, GOOD], random.uniform(0.05, 0.45, OTHERS - 2))
+    names = np.array(["high", "low", *map(str, range(2, OTHERS))])
+    return pl.DataFrame(
+        {
+            "time": 1_770_000_000 + 20 * np.repeat(page, 3),
+            "page": np.repeat(page, 3),
+            "user": np.repeat(random.integers(3_000, size=PAGES), 3),
+            "ad": names[ads.ravel()],
+            "position": np.tile([1, 2, 3], PAGES),
+            "click": (random.random(ads.shape) < quality[ads] * SEEN).ravel(),
+        }
+    )
+
+
+@pytest.mark.parametrize("name", ["auto", "lr", "gru+gbdt", "gbdt", "bing-nn"])
+def test_equally_good_ads_get_equal_scores_at_the_top(log, name):
+    rates = dict(log.group_by("ad").agg(pl.mean("click")).rows())
+    assert rates["high"] > 2 * rates["low"]
+    # Both twins are asked for by the same users.
+    users = log["user"].unique(maintain_order=True).head(300)
+    candidates = pl.DataFrame({"user": users}).join(pl.DataFrame({"ad": ["high", "low"]}), how="cross")
+    model = clickwise.train(log, model=name, config={"trees": {"rounds": 100}})
+    scores = candidates.with_columns(pclick=model.predict(candidates, position=1))
+    high, low = (scores.filter(ad=ad)["pclick"].mean() for ad in ("high", "low"))
+    print(name, high, low)
+    assert max(high, low) / min(high, low) < 1.1
+    assert [high, low] == pytest.approx([GOOD, GOOD], rel=0.15)
