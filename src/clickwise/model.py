@@ -25,7 +25,7 @@ from clickwise.models.stage import Stage, unpack
 from clickwise.models.storage import read_folder, split_arrays, write_folder
 from clickwise.models.stream import Stream
 from clickwise.progress import logger
-from clickwise.remote import cluster_at
+from clickwise.remote import Site, site_at
 from clickwise.scoring import Part, Results, Seen, score_log
 from clickwise.scratch import scratch_errors, scratch_folder
 from clickwise.settings import convert_settings
@@ -95,10 +95,14 @@ class Model:
         Unless `frozen`, a log with clicks is learned from as it is scored, as production would have. `ray` is the
         address of a Ray cluster to share the work out on.
         """
-        with cluster_at(ray) as cluster, self.open(log, frozen=frozen, columns=columns, memory=memory) as opened:
+        with site_at(ray) as site, self.open(log, frozen=frozen, columns=columns, memory=memory) as opened:
             pclick = np.empty(opened.rows)
-            for part in self.score(opened, frozen, position, cluster):
-                pclick[part.frame[ROW].to_numpy()] = part.pclick
+
+            def fill() -> None:
+                for part in self.score(opened, frozen, position, site):
+                    pclick[part.frame[ROW].to_numpy()] = part.pclick
+
+            site.run(fill)
             return pclick
 
     def write_predictions(
@@ -118,15 +122,19 @@ class Model:
             raise UserError("A column named pclick cannot be kept: that is the name of the output.")
         kept = [pl.col(KEPT_PREFIX + name) for name in dict.fromkeys(keep)]
         with (
-            cluster_at(ray) as cluster,
+            site_at(ray) as site,
             self.open(log, frozen=frozen, columns=columns, memory=memory, keep=keep) as opened,
             scratch_folder() as scratch,
         ):
-            results = Results(memory_bytes(memory) // 2, lambda: scratch)
-            for part in self.score(opened, frozen, position, cluster):
-                with scratch_errors():
-                    results.add(part.frame.select(ROW, *kept, pclick=part.pclick))
-            table = results.in_input_order().rename({KEPT_PREFIX + name: name for name in keep})
+
+            def collect() -> Results:
+                results = Results(memory_bytes(memory) // 2, lambda: scratch)
+                for part in self.score(opened, frozen, position, site):
+                    with scratch_errors():
+                        results.add(part.frame.select(ROW, *kept, pclick=part.pclick))
+                return results
+
+            table = site.run(collect).in_input_order().rename({KEPT_PREFIX + name: name for name in keep})
             write_table(table, Path(output))
             return opened.rows
 
@@ -172,10 +180,14 @@ class Model:
             )
         return opened
 
-    def score(self, log: Log, frozen: bool, position: str | int | None = None, cluster: Any = None) -> Iterator[Part]:
+    def score(
+        self, log: Log, frozen: bool, position: str | int | None = None, site: Site | None = None
+    ) -> Iterator[Part]:
         stream, frozen, in_sample = self.start(), frozen or "click" not in log.columns, 0
         code = None if position is None else parse_position(position)
-        for part in score_log(stream, log, Seen(stream, log, self.sources), frozen, code, cluster=cluster):
+        if site:
+            site.spread(stream.fold, stream.scorer)
+        for part in score_log(stream, log, Seen(stream, log, self.sources), frozen, code):
             in_sample += part.in_sample * len(part.frame)
             yield part
         if in_sample:

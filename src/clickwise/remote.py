@@ -1,15 +1,34 @@
-"""The one way in to `clickwise.cluster`, which is a plug-in: it needs the `ray` extra, and nothing else imports it."""
+"""Where heavy work runs. This is the one way in to `clickwise.cluster`, a plug-in that needs the `ray` extra."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from typing import Any, TypeVar
 
 from clickwise.errors import UserError
+from clickwise.features.fold import Fold
+from clickwise.models.stream import Scorer
+
+T = TypeVar("T")
 
 
-def cluster_at(address: str | None) -> AbstractContextManager[Any]:
-    """Gives a `Cluster`, or None without an address."""
+class Site:
+    """This machine alone. `clickwise.cluster` has the site of many."""
+
+    def run(self, work: Callable[[], T]) -> T:
+        """Do work that can be started over, as it is when a worker dies."""
+        return work()
+
+    def spread(self, fold: Fold, scorer: Scorer | None = None) -> None:
+        """Hand their keyed state to the workers, until `run` ends. The scorer's cannot be read back."""
+
+    def fit_ahead(self, fit: Callable[[Any, Any], Any], config: Any, data: Any, checkpoints: Any) -> None:
+        """Have the workers run `fit(trainer, data)`, so that the checkpoints hold every stage that it asks for."""
+
+
+def site_at(address: str | None) -> AbstractContextManager[Site]:
+    """The Ray cluster at an address, or without one this machine."""
     if address is None:
-        return nullcontext()
+        return nullcontext(Site())
     try:
         from clickwise.cluster.connection import connect
     except ImportError as error:

@@ -1,7 +1,7 @@
 """Scoring a log with a saved model, under the rule for rows before its cut-off."""
 
 from collections.abc import Collection, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -88,12 +88,10 @@ def score_log(
     frozen: bool,
     position: int | None = None,
     chunk_rows: int = CHUNK_ROWS,
-    cluster: Any = None,
 ) -> Iterator[Part]:
     """Score every row: first those that were seen, from the state as it is, and then the rest.
 
-    Unless `frozen`, the rest are folded as production would have folded them. A `cluster` folds its own copy of the
-    features, so the stream is then of no further use.
+    Unless `frozen`, the rest are folded as production would have folded them.
     """
     fold, scorer = stream.fold, stream.scorer
 
@@ -102,11 +100,10 @@ def score_log(
             return None
         return slots_at(fold.encoder, frame.with_columns(position=pl.lit(position, pl.Int32)))
 
-    features = cluster.features_of if cluster else features_of
     with progress("Scoring", log.rows) as advance:
         for in_sample in (True, False):
             still = in_sample or frozen
-            for frame, folded in ahead(features(fold, seen.frames(log, in_sample, chunk_rows), still)):
+            for frame, folded in ahead(features_of(fold, seen.frames(log, in_sample, chunk_rows), still)):
                 pclick = scorer.peek(folded.batch, slots(frame)) if still else scorer.fold(folded, slots(frame))
                 yield Part(frame, folded.batch, pclick, in_sample)
                 advance(len(frame))

@@ -75,7 +75,7 @@ class Table:
         """Expire every entry that belongs to one of these ids."""
         theirs = np.isin(self.entries["key"] & OWNER, owners & OWNER)
         self.payload[theirs] = 0
-        blank = np.zeros(np.count_nonzero(theirs), self.entries.dtype)
+        blank: np.ndarray = np.zeros(np.count_nonzero(theirs), self.entries.dtype)
         blank["key"], blank["stamp"] = self.entries["key"][theirs], -(2**30)
         self.entries[theirs] = blank
 

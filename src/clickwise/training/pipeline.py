@@ -19,7 +19,7 @@ from clickwise.models.network import Network
 from clickwise.models.stage import Stage
 from clickwise.models.storage import check_replaceable
 from clickwise.progress import logger, progress
-from clickwise.remote import cluster_at
+from clickwise.remote import Site, site_at
 from clickwise.training.auto import choose
 from clickwise.training.examples import Examples
 from clickwise.training.recipes import Auto, Lr, Net, Plan, Recipe, describe, network_settings, plan_of, uses_cell
@@ -68,28 +68,27 @@ def train(
     if output is not None:
         check_replaceable(Path(output), "model")
     with ExitStack() as stack:
-        cluster = stack.enter_context(cluster_at(ray))
+        site = stack.enter_context(site_at(ray))
         bench = stack.enter_context(open_workbench(log, settings, test_from, baseline_column, memory))
         key, checkpoints = None, Checkpoints()
         if output is not None:
-            key = run_key(bench.log, settings, bench.spans, bench.memory, bool(cluster))
+            key = run_key(bench.log, settings, bench.spans, bench.memory)
             checkpoints = stack.enter_context(checkpoints_for(Path(output), key))
-        trained = _train(bench, plan, baseline_column, key, checkpoints, cluster)
+        trained = _train(bench, plan, baseline_column, key, checkpoints, site)
         if output is not None:
             trained.save(output)
     return trained
 
 
 def _train(
-    bench: Workbench, plan: Plan, baseline_column: str | None, key: str | None, checkpoints: Checkpoints, cluster: Any
+    bench: Workbench, plan: Plan, baseline_column: str | None, key: str | None, checkpoints: Checkpoints, site: Site
 ) -> Model:
     settings = bench.config
-    spool, data = bench.fold(plan.features, key, cluster)
+    spool, data = bench.fold(plan.features, key, site)
     sequence = network_settings(Net("gru"), settings.network).sequence
     if uses_cell(plan.recipe) and not has_sequences(data, sequence):
         logger.info("The log has no %s column, so the network has no recurrent cell.", sequence.replace("_", " or "))
-    if cluster:  # It fills the checkpoints, so the same steps then find every stage fitted.
-        cluster.fit(partial(fit_stages, plan), settings, data, checkpoints)
+    site.fit_ahead(partial(fit_stages, plan), settings, data, checkpoints)
     recipe, fitted, lr, stage = fit_stages(plan, ResumingTrainer(settings, checkpoints), data)
     report = _report(bench, spool, plan, recipe, fitted, lr, baseline_column)
     scorer, kept = scorer_for(stage, first_calibrator(fitted, spool, plan.calibrated)), keep(data)

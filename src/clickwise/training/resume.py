@@ -22,18 +22,23 @@ from clickwise.models.storage import read_folder, write_folder
 from clickwise.progress import logger
 from clickwise.training.examples import Examples
 from clickwise.training.recipes import Recipe
+from clickwise.training.team import Team
 from clickwise.training.trainer import Trainer
 
 KIND = "checkpoint"
 FITTING_CODE = ("kernels", "features", "models", "training", "cluster")
 
 
+def code_digest() -> str:
+    """Names the code that features and stages come from."""
+    files = [file for package in FITTING_CODE for file in sorted((PACKAGE / package).glob("*.py"))]
+    return xxhash.xxh3_128_hexdigest(b"".join(file.read_bytes() for file in files))
+
+
 def run_key(log: Log, *settings: Any) -> str:
     """Names all that a model comes from: the rows as they were read and joined, the settings, and the code."""
-    versions = [library.__version__ for library in (numba, np, pl)]
+    versions = [code_digest(), *(library.__version__ for library in (numba, np, pl))]
     digest = xxhash.xxh3_128(msgspec.json.encode([settings, versions, log.scan().collect_schema().names()]))
-    for file in (file for package in FITTING_CODE for file in sorted((PACKAGE / package).glob("*.py"))):
-        digest.update(file.read_bytes())
     for frame in log.chunks(8 * CHUNK_ROWS):
         digest.update(frame.hash_rows().to_numpy().data)
     return digest.hexdigest()
@@ -77,8 +82,8 @@ def checkpoints_for(output: Path, key: str) -> Iterator[Checkpoints]:
 
 
 class ResumingTrainer(Trainer):
-    def __init__(self, config: Config, checkpoints: Checkpoints) -> None:
-        super().__init__(config)
+    def __init__(self, config: Config, checkpoints: Checkpoints, team: Team | None = None) -> None:
+        super().__init__(config, team)
         self.checkpoints = checkpoints
 
     def _fit(self, recipe: Recipe, data: Examples, *rest: Any) -> Stage:

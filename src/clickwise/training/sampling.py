@@ -63,7 +63,7 @@ def gather(spool: Spool, spans: Spans, memory: int, seed: int, negative_rate: fl
     if mean := labels[places >= 0, 1].mean(dtype=np.float64):
         labels[places >= 0] /= np.float32(mean)
     hidden = np.flatnonzero(uniforms(owners(batch), seed + HIDE_DWELL) < SHARE_WITHOUT_DWELL)
-    batch.x[np.ix_(hidden, layout.dwell_columns)] = 0
+    batch.x[hidden[:, None], layout.dwell_columns] = 0
     fit = places < spans.choose
     return Examples(layout, spool.priors, batch, labels, fit, ~fit & (places < spans.report), ~fit, seed, negative_rate)
 

@@ -1,9 +1,10 @@
 """One log made ready for training: checked, split in time, and folded once for each feature set."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ from clickwise.log.reader import Log, open_log
 from clickwise.log.schema import OPENS_PAGE
 from clickwise.log.values import parse_time
 from clickwise.progress import logger
+from clickwise.remote import Site
 from clickwise.scratch import REUSABLE, salvage, scratch_folder
 from clickwise.training.examples import Examples
 from clickwise.training.sampling import Spans, gather
@@ -44,12 +46,11 @@ class Workbench:
                 ", ".join(log.unused),
             )
 
-    def fold(self, features: FeatureSet, key: str | None = None, cluster: Any = None) -> tuple[Spool, Examples]:
+    def fold(self, features: FeatureSet, key: str | None = None, site: Site | None = None) -> tuple[Spool, Examples]:
         """With a `key` that names this run, features on disk serve the next such run if this one is killed."""
-        if cluster:
-            spool = cluster.spool(design(self.log, self.config.features, features), self.log)
-        else:
-            spool = self._reusable_spool(features, key) if key else self._spool(features)
+        site = site or Site()
+        compute = partial(site.run, partial(self._spool, features, site))
+        spool = self._reusable_spool(compute, key) if key else compute()
         data = gather(spool, self.spans, self.memory // 3, self.config.seed, self.config.negative_rate)
         if len(data.labels) < spool.rows:
             logger.info(
@@ -59,18 +60,18 @@ class Workbench:
             )
         return spool, data
 
-    def _spool(self, features: FeatureSet) -> Spool:
-        fold = Fold(design(self.log, self.config.features, features))
+    def _spool(self, features: FeatureSet, site: Site) -> Spool:
+        site.spread(fold := Fold(design(self.log, self.config.features, features)))
         return Spool(fold, self.log.chunks(CHUNK_ROWS), self.log.rows, self.memory // 4, self.scratch)
 
-    def _reusable_spool(self, features: FeatureSet, key: str) -> Spool:
+    def _reusable_spool(self, compute: Callable[[], Spool], key: str) -> Spool:
         salvage(place := self.scratch / f"{key}{REUSABLE}")
         with suppress(UserError):
             spool = Spool.reopen(place)
             logger.info("Resuming an interrupted training, whose features are already computed.")
             return spool
         shutil.rmtree(place, ignore_errors=True)
-        spool = self._spool(features)
+        spool = compute()
         spool.folder = spool.folder and spool.folder.rename(place)
         return spool
 
