@@ -56,9 +56,9 @@ def test_the_command_writes_a_report_against_production(run, early_log, tmp_path
 
 
 def test_every_variant_of_a_study_is_a_different_model(studied):
-    for name, count in {"state": 2, "unfolding": 6, "keys": 5, "layers": 3, "position": 4}.items():
+    for name, count in {"state": 2, "unfolding": 7, "keys": 6, "layers": 4, "position": 5}.items():
         assert len(set(column(studied[name]["tables"][0], "RIG").values())) == count, name
-    assert len(studied["ensembles"]["tables"][0]["rows"]) == 10
+    assert len(studied["ensembles"]["tables"][0]["rows"]) == 11
 
 
 def test_studies_cut_the_rows_as_they_say(studied):

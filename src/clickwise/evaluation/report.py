@@ -10,7 +10,7 @@ from clickwise.evaluation.sections import Cell, Chart, Section, Series, Table
 
 __all__ = ["Report", "Section", "build_report"]
 
-MOST_CHARTED_MODELS = 3
+MOST_CHARTED_MODELS, MOST_RANKED_MODELS = 3, 10
 MOST_FEATURES = 20
 HEADINGS = ["Model", "AUC", "RIG", "Log loss", "Predicted/actual"]
 FORMATS = ["", ".4f", ".4f", ".5f", ".3f"]
@@ -75,6 +75,7 @@ def _accuracy(figures: Figures, top: str) -> Section:
         views[f"At {top}"] = at_top
     compared = any(model.gain for model in figures.models.values())
     best_first = sorted(figures.models, key=lambda name: -(figures.models[name].rig or 0))
+    charted = {*best_first[:MOST_RANKED_MODELS], figures.main, figures.baseline}
     tables, gains, rigs = [], [], []
     for view, models in views.items():
         headings, formats, rows = HEADINGS, FORMATS, [_cells(name, model) for name, model in models.items()]
@@ -86,7 +87,7 @@ def _accuracy(figures: Figures, top: str) -> Section:
             for row, model in zip(rows, models.values(), strict=True):
                 row += [model.gain.rig, model.gain.auc] if model.gain else ["baseline", "baseline"]
         tables.append(Table(view, headings, rows, formats))
-        models = {name: models[name] for name in best_first}
+        models = {name: models[name] for name in best_first if name in charted}
         gain = {name: model.gain.rig for name, model in models.items() if model.gain}
         gains.append(Series(view, list(gain), list(gain.values())))
         rigs.append(Series(view, list(models), [model.rig for model in models.values()]))
@@ -98,6 +99,8 @@ def _accuracy(figures: Figures, top: str) -> Section:
         "AUC is the chance that a click is scored above a non-click, and per-page AUC is that chance within one page. "
         "A gain whose interval holds zero may be noise."
     )
+    if len(best_first) > MOST_RANKED_MODELS + 1:
+        text += f" The charts show the {MOST_RANKED_MODELS} best models, and the tables all {len(best_first)}."
     return Section("Accuracy", text, tables, charts)
 
 
@@ -193,7 +196,8 @@ def _costs(figures: Figures) -> Section | None:
         if model.seconds is not None or model.bytes is not None
     ]
     table = Table("", ["Model", "RIG", "Seconds", "Megabytes"], rows, ["", ".4f", ",.1f", ",.2f"])
-    return Section("Time and size", tables=[table]) if rows else None
+    text = "Features and stages that models share count in full for each. Size is weights and state."
+    return Section("Time and size", text, [table]) if rows else None
 
 
 def _experiments(figures: Figures) -> Section | None:

@@ -93,7 +93,10 @@ def compare(
     )
     if reason is None:
         return replace(report, figures=report.figures | {"pick": None})
-    verdict, figures = f"The pick is {order[0]}. {report.verdict}", report.figures | {"pick": order[0]}
+    verdict = report.verdict.replace(
+        f"{order[0]} ", f"The pick is {order[0]}, which ", report.verdict.startswith(order[0])
+    )
+    figures = report.figures | {"pick": order[0]}
     return replace(report, verdict=verdict, findings=[reason, *report.findings], figures=figures)
 
 
@@ -112,7 +115,7 @@ def _ranking(both: Scored, results: Mapping[str, Result]) -> tuple[list[str], st
     pick = min(close, key=lambda name: results[name].stages)
     among = "" if candidates[0] == order[0] else " among the calibrated models"
     if pick == candidates[0]:
-        reason = f"{pick} has the highest RIG{among}, and no simpler model is within noise of it."
+        reason = f"No simpler model is within noise of {pick}, the best{among}."
     else:
-        reason = f"{pick} is the simplest model within noise of {candidates[0]}, which has the highest RIG{among}."
-    return [pick, *(name for name in order if name != pick)], f"{reason} To train it, add --model {pick} to `train`."
+        reason = f"{pick} is the simplest model within noise of {candidates[0]}, the best{among}."
+    return [pick, *(name for name in order if name != pick)], f"{reason} Train it with --model {pick}."

@@ -34,6 +34,7 @@ class Entry:
     plan: Plan
     network: tuple[tuple[str, Any], ...] = ()  # Settings that win over the user's.
     share: float = 1  # Of the users to learn from. The features see every row all the same.
+    reseeded: bool = False  # Trained from the next seed, to show how much luck there is in training.
     stateless: bool = False  # Trained with its recurrent state, and scored without.
 
 
@@ -71,10 +72,11 @@ class Contest:
     def run(self, entry: Entry, config: Config | None = None) -> tuple[Result, Scorer]:
         """Also gives the scorer, with its state at the end of the log."""
         trainer, data, recipe = self._trainer, self.data, entry.plan.recipe
-        if config or entry.network or entry.share < 1:
+        if config or entry.network or entry.share < 1 or entry.reseeded:
             trainer = Trainer(with_settings(config or self.bench.config, {"network": dict(entry.network)}))
         if entry.share < 1:
             data = replace(data, fit=data.fit & self.drawn(entry.share))
+        data = replace(data, seed=data.seed + 1) if entry.reseeded else data
         start = time.perf_counter()
         recipe = choose(trainer, data) if isinstance(recipe, Auto) else recipe
         fitted = trainer.fit(recipe, data)

@@ -15,9 +15,9 @@ from clickwise.training.recipes import Boosted, Ingredient, Net, plan_of
 ENSEMBLES = ("lr2gbdt", "nn2gbdt", "gbdt2nn", "gbdt2lr", "lr+gbdt", "nn+gbdt", "stack", "bag")
 SHARES = (0.125, 0.25, 0.5, 1)
 POSITIONS = {
-    "apart, prior as logit": {"position": "added", "prior": "logit"},
-    "apart, prior as CTR": {"position": "added", "prior": "ctr"},
-    "apart, multiplied": {"position": "multiplied"},
+    "added as a logit": {"position": "added", "prior": "logit"},
+    "added as a CTR": {"position": "added", "prior": "ctr"},
+    "multiplied": {"position": "multiplied"},
     "mixed in": {"position": "mixed"},
 }
 

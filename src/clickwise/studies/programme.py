@@ -56,7 +56,8 @@ STUDIES = {
     ),
     "unfolding": Study(
         "How many unfolding steps?",
-        "The network is trained again with errors sent back through at most this many impressions.",
+        "The network is trained again with errors sent back through at most this many impressions. "
+        "Each update also takes in that many more rows, so there are fewer updates.",
         RECURRENT,
         zhang.unfolding,
     ),
@@ -88,8 +89,9 @@ STUDIES = {
     ),
     "position": Study(
         "Should position be kept apart?",
-        "Position either has a unit of its own, or is an input like any other. These figures are at the logged "
-        "positions, so they do not show how well each variant ranks ads for the top one.",
+        "Position is mixed in as an input like any other, or kept apart: its prior is added to the log odds, or it "
+        "multiplies the probability. These figures are at the logged positions, "
+        "so they do not show how well each variant ranks ads for the top one.",
         BASELINE,
         ling.position,
     ),

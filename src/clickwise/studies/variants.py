@@ -1,6 +1,7 @@
 """What most studies come to: variants of a model, each held against one of them."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -42,7 +43,10 @@ def standing(name: str, other: str, gain: Estimate) -> str:
 
 
 def hold_against(contest: Contest, model: str, heading: str, entries: Mapping[str, Entry], reference: str) -> Finding:
-    """`heading` says what the labels of `entries` are."""
+    """`heading` says what the labels of `entries` are. Where they are trained anew, so is the reference."""
+    luck = f"{reference}, another seed"
+    if not any(entry.stateless for entry in entries.values()):
+        entries = {**entries, luck: replace(entries[reference], reseeded=True)}
     judge = Judge(scores_of(contest, entries))
     gains = {label: judge.gain(label, reference) for label in entries if label != reference}
     rows: list[list[Cell]] = []
@@ -56,7 +60,9 @@ def hold_against(contest: Contest, model: str, heading: str, entries: Mapping[st
         return Finding(f"{model}: {standing(label, reference, rig)}.", [table])
     series = [Series(model, list(rigs), list(rigs.values()))]
     chart = Chart("dot", f"{model}: gain over {reference}", heading, GAIN_AXIS, series, 0)
-    return Finding(f"{model}: {_summary(rigs, reference)}.", [table], [chart])
+    seed = rigs.pop(luck).value
+    aside = "" if seed is None else f" Another seed alone moves RIG by {seed:+.4f}."
+    return Finding(f"{model}: {_summary(rigs, reference)}.{aside}", [table], [chart])
 
 
 def _summary(gains: Mapping[str, Estimate], reference: str) -> str:

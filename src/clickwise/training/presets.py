@@ -1,6 +1,16 @@
-"""The `[network]` settings of each style of network. What a user states wins over them."""
+"""The `[network]` settings of each style of network. What a user states wins over them.
+
+Neither paper gives a learning rate, nor Ling a layer size. docs/methods.md says how ours were chosen.
+"""
+
+from typing import Any
 
 ZHANG = {"dense": (13,), "activation": "tanh", "hidden": 13, "unfold": 3, "position": "mixed", "optimizer": "sgd"}
 ZHANG |= {"scaling": "min_max", "rate": 0.02, "l2": 1e-6, "epochs": 3}
-BING = {"dense": (30,), "activation": "sigmoid", "position": "added", "scaling": "min_max", "rate": 0.01}
-STYLES = {"standard": {}, "zhang": ZHANG, "zhang-lr": ZHANG, "bing": BING, "deep": {"dense": (64, 32, 32)}}
+STYLES: dict[str, dict[str, Any]] = {
+    "standard": {},
+    "zhang": ZHANG,
+    "zhang-lr": ZHANG | {"rate": 0.05},
+    "bing": {"dense": (30,), "activation": "sigmoid", "position": "added", "scaling": "min_max", "rate": 0.003},
+    "deep": {"dense": (64, 32, 32)},
+}
