@@ -94,12 +94,12 @@ def compare(servers: list[Server], requests: Iterator[bytes], connections: int, 
     return ours
 
 
-def main() -> None:
+def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="auto")
     parser.add_argument("--seconds", type=float, default=3)
     parser.add_argument("--rounds", type=int, default=5)
-    options, cores = parser.parse_args(), sorted(os.sched_getaffinity(0))
+    options, cores = parser.parse_args(argv), sorted(os.sched_getaffinity(0))
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as opened:
         path, ads, model, trees = (Path(scratch, name) for name in ("log.parquet", "ads.parquet", "model", "trees"))
         write_log(Scenario(users=15_000, end=datetime.now(UTC) - timedelta(days=1)), path, ads)
@@ -111,6 +111,7 @@ def main() -> None:
         serve = ("clickwise", "serve", model, "--ads", ads, "--data", Path(scratch, "data"), "--port")
         with running(cores[0], *serve):  # Compiles what has not been compiled yet.
             os.sched_setaffinity(0, cores[-1:])
+        opened.callback(os.sched_setaffinity, 0, cores)
         ours = opened.enter_context(running(cores[0], *serve))
         peer = opened.enter_context(running(cores[0], "benchmarks.serving_peer", trees, ads))
 

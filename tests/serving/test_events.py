@@ -34,8 +34,8 @@ def test_each_event_moves_the_users_next_score_at_once_and_scoring_moves_nothing
     assert probe(engine, visit) == seen[0]
     for event in visit:
         engine.events([event])
-        assert (scores := probe(engine, visit)) not in seen
-        seen.append(scores)
+        seen.append(probe(engine, visit))
+        assert seen[-1] not in seen[:-1]
 
 
 def test_repeats_and_batching_change_nothing(engine, other, events):

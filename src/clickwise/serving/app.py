@@ -16,6 +16,7 @@ from starlette.routing import Route
 from starlette.types import Message, Receive, Scope, Send
 
 from clickwise.errors import UserError
+from clickwise.serving import playground
 from clickwise.serving.engine import Engine
 from clickwise.serving.guards import Guards, RefusedError, read_body
 from clickwise.serving.intake import MalformedError, TooLargeError, decode
@@ -55,6 +56,7 @@ class App:
             Route("/openapi.json", self._openapi),
             Route("/v1/model", self._model, methods=["GET", "PUT"]),
             Route("/v1/users/{id:path}", self._forget, methods=["DELETE"]),
+            *playground.routes(lambda: engine),
         ]
         handlers: Any = {HTTPException: self._no_route, UserError: self._refusal}
         self._others = Starlette(routes=routes, exception_handlers=handlers)

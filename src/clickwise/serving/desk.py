@@ -3,7 +3,7 @@
 import copy
 import random
 import secrets
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any, Self
@@ -61,6 +61,8 @@ class Desk:
             [market.ads] if isinstance(market.ads, str) else [],
             lambda: None if market.ads is None else Catalogue(market.ads, config, model.matching),
         )
+        # A request is completed only as far as scoring and the auction need. The journal gets all that is known.
+        self._needed = {*model.layout.fields, *OWNERS, "placement", "bid", *(t.key for t in self._tables.value)}
         self._random = random.Random()
         self._slots = lru_cache(256)(self._name_slots)
 
@@ -91,12 +93,15 @@ class Desk:
         entries, count = self.intake.events(body, needs_ad="ad" in self.model.layout.fields)
         for entry in entries:
             if isinstance(entry, Page):
-                self._complete(entry)
+                self._complete(entry, self.intake.kinds)
         return entries, count
 
     def join_tables(self, page: Page) -> None:
-        for table in self._tables.value:
-            table.fill(page, self.intake.kinds)
+        """Each field is looked up once, so that a page in the journal stays the same when a table changes."""
+        if tables := self._tables.value:
+            for table in tables:
+                table.fill(page, self.intake.kinds)
+            page.looked_up = tuple(field for table in tables for field in table.fields)
 
     def ask(self, kind: str, request: Request) -> Reply:
         """The reply to one "predict" or "auction" request."""
@@ -125,15 +130,15 @@ class Desk:
                 replies.append(job)
         return replies
 
-    def _complete(self, page: Page) -> Page:
+    def _complete(self, page: Page, wanted: Container[str]) -> Page:
         catalogue = self._catalogue.value
-        if catalogue is not None and (gaps := [field for field in catalogue.fields if has_gaps(page, field)]):
+        if catalogue is not None and (gaps := [f for f in catalogue.fields if f in wanted and has_gaps(page, f)]):
             fill(page, gaps, list(map(catalogue.fields_of, page.cells("ad"))), self.intake.kinds)
         self.join_tables(page)
         return page
 
     def _prediction(self, request: Any) -> Job:
-        page = self._complete(self.intake.page(request))
+        page = self._complete(self.intake.page(request), self._needed)
         order = page.display_order()
 
         def reply(pclicks: list[float]) -> Reply:
@@ -172,7 +177,7 @@ class Desk:
         return page, found.notes, found.dropped
 
     def _sent(self, request: Any, excluded: dict[str, set[str]]) -> tuple[Page, list[str], list[tuple[str, str]]]:
-        page = self._complete(self.intake.page(request))
+        page = self._complete(self.intake.page(request), self._needed)
         if not page.count:
             return page, [], []
         if has_gaps(page, "ad"):

@@ -1,7 +1,6 @@
 """The server without HTTP."""
 
 import os
-import tempfile
 import threading
 import time
 from collections import Counter, deque
@@ -17,6 +16,7 @@ from clickwise.log.schema import DAY
 from clickwise.matching.catalogue import CANDIDATES, CUT_OFF
 from clickwise.model import Location, Model, load
 from clickwise.progress import logger
+from clickwise.scratch import scratch_folder
 from clickwise.serving import upkeep
 from clickwise.serving.desk import Desk, Market, Reply, Request, as_body
 from clickwise.serving.entries import Entry, Forget, encode_entry
@@ -70,7 +70,7 @@ class Engine:
         with ExitStack() as opened:
             self._is_temporary = data is None and redis is None
             if self._is_temporary:
-                data = opened.enter_context(tempfile.TemporaryDirectory(prefix="clickwise-"))
+                data = opened.enter_context(scratch_folder())
             self.journal = open_journal(None if data is None else Path(data), redis)
             opened.callback(self.journal.close)
             self.desk, has_caught_up = recover(model, self.journal, self._market, catch_up)
@@ -261,4 +261,7 @@ class Engine:
 
 
 def _loaded(model: Model | Location) -> tuple[Path | None, Model]:
-    return (None, model) if isinstance(model, Model) else (Path(model).absolute(), load(model))
+    try:
+        return (None, model) if isinstance(model, Model) else (Path(model).absolute(), load(model))
+    except OSError as error:
+        raise UserError(f"Cannot read the model in {model}: {error.strerror}.") from error

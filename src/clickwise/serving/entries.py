@@ -18,6 +18,7 @@ class Page(msgspec.Struct, tag=0, array_like=True, gc=False):
     texts: dict[str, str]  # A value for each ad, joined by NULs, with "" for a missing one.
     numbers: dict[str, Sequence[float | None]]
     positions: Sequence[int | None] | None = None
+    looked_up: tuple[str, ...] = ()  # The fields that side tables were asked for.
 
     def cells(self, field: str) -> list[str]:
         return self.texts[field].split(CELL_END) if field in self.texts else [self.shared.get(field, "")] * self.count
@@ -32,7 +33,7 @@ class Page(msgspec.Struct, tag=0, array_like=True, gc=False):
             field: [values[ad] for ad in ads] for field, values in self.numbers.items()
         }
         positions = self.positions and [self.positions[ad] for ad in ads]
-        return Page(self.page, self.time, len(ads), self.shared, texts, numbers, positions)
+        return Page(self.page, self.time, len(ads), self.shared, texts, numbers, positions, self.looked_up)
 
     def display_order(self) -> list[int] | None:
         """The ads by position, as a log's are, with those that have none last. None if they stand so already."""

@@ -1,6 +1,5 @@
 """The journal as a log that `train` and `update` read."""
 
-import tempfile
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
@@ -15,9 +14,10 @@ from clickwise.log.values import parse_time
 from clickwise.log.writer import write_table
 from clickwise.model import Location
 from clickwise.progress import logger
-from clickwise.serving.entries import CELL_END, Click, Dwell, Forget, Page
+from clickwise.scratch import scratch_errors, scratch_folder
+from clickwise.serving.entries import CELL_END, Click, Dwell, Forget, Page, now
 from clickwise.serving.intake import iso_time
-from clickwise.serving.journal import Journal, open_journal
+from clickwise.serving.journal import Journal, arrival_of, open_journal
 from clickwise.serving.pairing import WAIT
 from clickwise.serving.upkeep import user_hashes
 
@@ -45,15 +45,21 @@ def export(
     first, stop = (None if text is None else parse_time(text, LogConfig()) for text in (since, until))
     with (
         closing(open_journal(None if data is None else Path(data), redis, read_only=True)) as journal,
-        tempfile.TemporaryDirectory(prefix="clickwise-") as scratch,
+        scratch_folder() as scratch,
+        scratch_errors(),
     ):
-        spool = _Spool(Path(scratch), first, stop)
+        spool = _Spool(scratch, first, stop)
         spool.read(journal)
         if not spool.parts:
             raise UserError(f"The journal in {journal.name} has no pages{' in that period' * bool(since or until)}.")
         pages = spool.pages()
         if stop is None:
-            closed = spool.latest - int(journal.notes().get("label_window", 0) * schema.SECOND)
+            # Windows go on closing while nothing arrives.
+            closed = (
+                spool.latest
+                + max(now() - spool.last_arrival, 0)
+                - int(journal.notes().get("label_window", 0) * schema.SECOND)
+            )
             if still_open := pages.filter(pl.col("time") > closed).height:
                 logger.info(
                     "Left out %s pages after %s: their clicks may yet come.", f"{still_open:,}", iso_time(closed)
@@ -63,7 +69,7 @@ def export(
             raise UserError("No page is left to export. To include those whose clicks may yet come, give --until.")
         if first is not None and (reach := journal.notes().get("reach", first - 1)) >= first:
             logger.warning("Pages up to %s have been trimmed from the journal.", iso_time(reach))
-        rows = spool.rows(pages)
+        rows = spool.rows(pages).rename({"dwell": journal.notes().get("dwell_column", "dwell")}, strict=False)
         write_table(rows, Path(output))
         return int(pages["count"].sum())
 
@@ -72,7 +78,7 @@ class _Spool:
     """Rows go to scratch files as they are read. What is needed of each page, and the outcomes, stay in memory."""
 
     def __init__(self, folder: Path, first: int | None, stop: int | None) -> None:
-        self.folder, self.latest = folder, 0
+        self.folder, self.latest, self.last_arrival = folder, 0, 0
         self.period = range(-(2**62) if first is None else first, 2**62 if stop is None else stop)
         self.parts: list[Path] = []
         self.heads: list[pl.DataFrame] = []
@@ -87,6 +93,7 @@ class _Spool:
         for positions, entries in journal.batches():
             found = list(zip(positions, entries, strict=True))
             self.latest = max(self.latest, *(entry.time for entry in entries))
+            self.last_arrival = arrival_of(positions[-1])
             self.deletions |= {entry.user: (at, entry.time) for at, entry in found if isinstance(entry, Forget)}
             for kind, frames in self.outcomes.items():
                 theirs: list[Any] = [entry for entry in entries if type(entry) is kind]

@@ -27,11 +27,9 @@ from clickwise.serving.wire import (
 from clickwise.settings import suggestion
 
 EPOCH, MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
+SPECIAL_WORDS = (*values.DATABASE_NULLS, "True", "False", "TRUE", "FALSE")
+_BLANK, _WORDS = f"[{values.BLANKS}]", "|".join(map(re.escape, SPECIAL_WORDS))
 # In cells between NULs, finds any that `values.field_text` might change. Most columns have none, and skip it.
-_BLANK, _WORDS = (
-    f"[{values.BLANKS}]",
-    "|".join(map(re.escape, (*values.DATABASE_NULLS, "True", "False", "TRUE", "FALSE"))),
-)
 MAY_CHANGE = re.compile(rf"\0(?:{_BLANK}|(?:{_WORDS})\0|(?<={_BLANK}\0)|(?<=\.0\0))").search
 
 
@@ -69,6 +67,8 @@ class Intake:
         self._config = msgspec.structs.replace(config, multi=config.multi + retired)
         self._zone = UTC if config.time_zone == "UTC" else ZoneInfo(config.time_zone)
         self._unknown = {name: values.unknown_values(config, name) for name in (*self.wire.ad_fields, "page")}
+        # Letters and digits alone are canonical, but for these.
+        self._special = {name: unknown.union(SPECIAL_WORDS) for name, unknown in self._unknown.items()}
         self._known = (*self.wire.ad_fields, "ads", "time", "page", "slots", "threshold", "reserve", "exclude")
         self.position = lru_cache(4096, typed=True)(self._position)
 
@@ -76,6 +76,8 @@ class Intake:
         return decode(self.wire.decoders[kind], body, self._known)
 
     def text(self, field: str, value: Any) -> str:
+        if type(value) is str and value.isalnum() and len(value) < 100 and value not in self._special[field]:
+            return value
         return values.field_text(value, field, self._config, self._unknown[field]) or ""
 
     def time(self, text: str | None) -> int:
@@ -152,7 +154,9 @@ class Intake:
             raise UserError("'ad' is missing.")
         if isinstance(event, ClickEvent):
             return Click(page_id, self.time(event.time), ad, event.click)
-        return None if event.dwell is None else Dwell(page_id, self.time(event.time), ad, event.dwell)
+        if event.dwell is None or _spelling(event.dwell) in self._unknown["dwell"]:
+            return None
+        return Dwell(page_id, self.time(event.time), ad, event.dwell)
 
     def _column(self, field: str, column: Sequence[Any]) -> str:
         if self.kinds[field] == "text":

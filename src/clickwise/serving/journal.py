@@ -23,6 +23,10 @@ def position_at(time: int) -> int:
     return max(time, 0) // 1000 << SEQUENCE_BITS
 
 
+def arrival_of(position: int) -> int:
+    return (position >> SEQUENCE_BITS) * 1000
+
+
 class Journal(ABC):
     """Safe to share between threads.
 

@@ -22,7 +22,7 @@ BLOCK = 4096  # Rows converted at a time, so that a reload never holds the inter
 
 def has_gaps(page: Page, field: str) -> bool:
     if field in page.texts:
-        return CELL_END * 2 in f"\0{page.texts[field]}\0"
+        return "\0\0" in f"\0{page.texts[field]}\0"
     return None in page.numbers[field] if field in page.numbers else field not in page.shared
 
 
@@ -34,6 +34,8 @@ def fill(page: Page, fields: Sequence[str], facts: Sequence[Mapping[str, Any]], 
             continue
         if kinds[field] == "number":
             page.numbers[field] = merged(page.numbers.get(field), found)
+        elif field not in page.texts:
+            page.texts[field] = CELL_END.join([other or "" for other in found])
         else:
             cells = zip(page.cells(field), found, strict=True)
             page.texts[field] = CELL_END.join([own or other or "" for own, other in cells])
@@ -47,10 +49,10 @@ class SideTable:
             self._rows.update(zip(block[key].to_list(), block.drop(key).rows(), strict=False))
 
     def fill(self, page: Page, kinds: Mapping[str, Kind]) -> None:
-        if any(has_gaps(page, field) for field in self.fields):
+        if any(has_gaps(page, field) and field not in page.looked_up for field in self.fields):
             keys = page.numbers.get(self.key) or page.cells(self.key)
             facts = [dict(zip(self.fields, self._rows.get(key, ()), strict=False)) for key in keys]
-            fill(page, self.fields, facts, kinds)
+            fill(page, [field for field in self.fields if field not in page.looked_up], facts, kinds)
 
 
 def side_tables(config: LogConfig) -> list[SideTable]:

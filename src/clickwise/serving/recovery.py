@@ -40,8 +40,10 @@ def follow(desk: Desk, journal: Journal, *, is_live: bool = True) -> int:
 
 def describe_to(journal: Journal, desk: Desk) -> None:
     """Note what `export` and later models need to know."""
-    fields = journal.notes().get("fields", {}) | dict(desk.intake.kinds)
-    journal.note(format=FORMAT_VERSION, fields=fields, label_window=desk.model.layout.label_window)
+    model, fields = desk.model, journal.notes().get("fields", {}) | dict(desk.intake.kinds)
+    notes = {"format": FORMAT_VERSION, "fields": fields, "label_window": model.layout.label_window}
+    # Such a model would read a column named `dwell` in its own unit.
+    journal.note(**notes, **({} if model.config.log.dwell_unit == "s" else {"dwell_column": "dwell_s"}))
 
 
 def recover(model: Model, journal: Journal, market: Market, catch_up: Any = None) -> tuple[Desk, bool]:

@@ -16,6 +16,7 @@ from redis.retry import Retry
 from clickwise.errors import UserError
 from clickwise.models.storage import read_folder, write_folder
 from clickwise.progress import logger
+from clickwise.scratch import scratch_folder
 from clickwise.serving.journal import SEQUENCE_BITS, Journal, UnavailableError
 
 TIMEOUT_SECONDS = 3
@@ -120,8 +121,8 @@ class RedisJournal(Journal):
     def write_snapshot(self, model: str, position: int, parts: dict[str, Any]) -> None:
         """Upload a snapshot folder piece by piece, under a name that expires unless it is finished."""
         draft, key = self._key(f"draft:{self._replica}"), self._key(f"snapshot:{model}")
-        with tempfile.TemporaryDirectory(prefix="clickwise-") as scratch, self._reaching() as client:
-            write_folder(folder := Path(scratch, "snapshot"), "snapshot", parts)
+        with scratch_folder() as scratch, self._reaching() as client:
+            write_folder(folder := scratch / "snapshot", "snapshot", parts)
             client.unlink(draft)
             count = 0
             for file in folder.iterdir():
@@ -138,7 +139,7 @@ class RedisJournal(Journal):
 
     def read_snapshot(self, model: str) -> dict[str, Any]:
         key = self._key(f"snapshot:{model}")
-        with tempfile.TemporaryDirectory(prefix="clickwise-") as scratch, self._reaching() as client:
+        with scratch_folder() as scratch, self._reaching() as client:
             while True:
                 version, folder = self._table("snapshots").get(model), Path(tempfile.mkdtemp(dir=scratch))
                 for name in sorted(client.hkeys(key), key=lambda name: int(name.split(b"/")[0])):

@@ -1,0 +1,64 @@
+"""The examples in the docs, run as they are written."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from clickwise.serving.metrics import Metrics
+from tests.serving.traffic import clean_environment
+
+DOCS = Path(__file__).parents[2] / "docs"
+needs_curl = pytest.mark.skipif(not shutil.which("curl"), reason="curl is not installed.")
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", (DOCS / page).read_text(), re.DOTALL | re.MULTILINE)
+
+
+def run_shell(script, server, folder):
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    environment = clean_environment(PATH=path, CLICKWISE_ADMIN_TOKEN="for-admins", no_proxy="*")
+    script = script.replace("localhost:8000", f"127.0.0.1:{server.http.base_url.port}")
+    script = script.replace("curl -sS", "curl -sS --fail-with-body")
+    done = subprocess.run(["bash", "-ec", script], cwd=folder, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture
+def folder(model_path, tmp_path):
+    (tmp_path / "model").symlink_to(model_path)
+    ads = "ad,advertiser,keyword,title,bid\na1,v1,boots,Cheap boots,0.8\na2,v2,cheap boots,Boots,0.5\n"
+    (tmp_path / "ads.csv").write_text(ads)
+    return tmp_path
+
+
+@needs_curl
+def test_the_curl_examples_get_replies_like_those_shown(folder, start_server):
+    start, *examples = blocks("serving.md", "sh")
+    server = start_server(*start.split()[2:]).ready()
+    replies = [run_shell(example, server, folder) for example in examples if example.startswith("curl")]
+    shown = blocks("serving.md", "json")
+    assert len(replies) > len(shown) > 0
+    assert [json.loads(reply).keys() for reply in replies[: len(shown)]] == [json.loads(one).keys() for one in shown]
+    assert [ad["ad"] for ad in json.loads((folder / "page.json").read_text())["ads"]] == ["a1"]
+    assert json.loads(run_shell(blocks("operations.md", "sh")[-1], server, folder)) == {"deleted": "u1"}
+
+
+def test_the_python_example_runs(folder, monkeypatch, capsys):
+    monkeypatch.chdir(folder)
+    exec(*blocks("serving.md", "python"), {})
+    assert "pclick" in capsys.readouterr().out
+
+
+def test_every_metric_to_alert_on_exists(engine, events):
+    engine.events(events[:5])
+    table = (DOCS / "operations.md").read_text().partition("| Alert when")[2]
+    names, text = re.findall(r"`(\w+)`", table), Metrics(engine).text().decode()
+    assert names and [name for name in names if f"# TYPE clickwise_{name} " not in text] == []

@@ -1,0 +1,186 @@
+"""Predictions and auctions, with a catalogue and side tables, and logs with settings of their own."""
+
+import json
+import random
+import shutil
+
+import polars as pl
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import clickwise
+from clickwise.errors import UserError
+from clickwise.log.config import LogConfig
+from clickwise.log.values import field_text
+from clickwise.serving import Engine
+from clickwise.serving.export import export
+from clickwise.serving.intake import Intake
+from clickwise.serving.wire import field_kinds
+from tests.serving.traffic import FAR, assert_same, events_of, probe, replay, wait_for, whole_pages
+
+AD_FIELDS = ("ad", "campaign", "advertiser", "keyword", "title", "bid")
+
+
+@pytest.fixture(scope="module")
+def ads(served_log):
+    return served_log.select(AD_FIELDS).unique("ad", keep="first", maintain_order=True)
+
+
+@pytest.fixture(scope="module")
+def market(model, ads):
+    with Engine(model, ads=ads) as engine:
+        yield engine
+
+
+@pytest.fixture(scope="module")
+def asked(events, ads):
+    return {name: events[0][name] for name in ("user", "query", "time")} | {"ads": ads[:20].to_dicts()}
+
+
+def test_candidates_get_the_top_position_scores_of_predict(engine, model, served_log, events):
+    pages = [event | {"ads": [ad | {"position": None} for ad in event["ads"]]} for event in events if "ads" in event]
+    scores = [score for page in pages[:200] for score in probe(engine, [page])]
+    assert_same(scores, model.predict(served_log, frozen=True, position="ML-1")[: len(scores)])
+
+
+def test_requests_scored_together_get_their_own_replies(market, events):
+    pages = [json.dumps(event | {"type": None}).replace('"type": null, ', "") for event in events if "ads" in event]
+    requests = [("predict", body.encode()) for body in (*pages[:20], "{", '{"ads": []}', *pages[20:30])]
+    together, alone = market.desk.answer(requests), [market.desk.answer([request])[0] for request in requests]
+    assert list(map(str, together)) == list(map(str, alone))
+    assert [isinstance(reply, UserError) for reply in together] == [at == 20 for at in range(32)]
+
+
+def test_an_auction_ranks_and_prices_by_predicts_scores_in_any_order(market, asked):
+    request = asked | {"page": "p", "slots": ["ML-1", "ML-2", "SB-1"], "one_per_advertiser": False}
+    pclicks = market.predict(asked)["pclick"]
+    best = sorted(((ad["bid"] * p, ad["ad"], p) for ad, p in zip(asked["ads"], pclicks, strict=True)), reverse=True)
+    page = market.auction(request)
+    assert [(ad["ad"], ad["pclick"], ad["position"], ad["price"]) for ad in page["ads"]] == [
+        (ad, p, slot, pytest.approx(rival[0] / p, abs=1e-6))
+        for (_, ad, p), rival, slot in zip(best, best[1:], request["slots"], strict=False)
+    ]
+    for seed in range(20):
+        assert market.auction(request | {"ads": random.Random(seed).sample(asked["ads"], 20)}) == page
+
+
+def test_missing_fields_come_from_the_catalogue(market, engine, asked):
+    bare = asked | {"page": "p", "ads": [{"ad": ad["ad"]} for ad in asked["ads"]]}
+    assert market.auction(bare) == engine.auction(asked | {"page": "p"})
+    assert market.predict(bare) == engine.predict(asked) != engine.predict(bare)
+
+
+@pytest.mark.parametrize("source", ["sent", "selected"])
+@pytest.mark.parametrize("owner", ["ad", "campaign", "advertiser"])
+def test_a_request_excludes_ads_and_is_told_so(market, asked, source, owner):
+    request = asked if source == "sent" else {"query": asked["ads"][0]["keyword"]}
+    winner = market.auction(request)["ads"][0]
+    page = market.auction(request | {"exclude": {f"{owner}s": [winner[owner]]}, "explain": True})
+    assert winner[owner] not in [ad[owner] for ad in page["ads"]]
+    reasons = {entry["ad"]: entry["reason"] for entry in page["explain"]}
+    assert reasons[winner["ad"]] == f"excluded: by its {owner} id"
+    assert all(reasons[ad["ad"]].startswith("placed at") for ad in page["ads"])
+
+
+@pytest.mark.parametrize("change", [{"ads": []}, {"threshold": 1e6}, {"slots": []}, {"ads": None, "query": "zzzz"}])
+def test_a_page_may_be_empty(market, asked, change):
+    page = market.auction(asked | change | {"explain": True})
+    assert page["ads"] == [] and market.events([page]) == {"accepted": 1}
+
+
+def test_an_auctions_reply_is_an_event_and_is_exported_whole(model, ads, asked, tmp_path):
+    with Engine(model, data=tmp_path, randomize=0.5) as engine:
+        pages = [engine.auction(asked | {"experiment": "=B", "explain": True}) for _ in range(60)]
+        engine.events(
+            [*pages, {"type": "click", "page": pages[0]["page"], "ad": pages[0]["ads"][1]["ad"], "time": asked["time"]}]
+        )
+    orders = [{tuple(ad["ad"] for ad in page["ads"]) for page in pages if page["randomized"] == s} for s in (0, 1)]
+    assert len(orders[0]) == 1 < len(orders[1])
+    export(tmp_path / "log.parquet", data=tmp_path, until=FAR)
+    names = ("page", "ad", "position", "pclick", "price", "bid", "model", "experiment", "randomized")
+    log = pl.read_parquet(tmp_path / "log.parquet")
+    assert log.select(names).rows() == [tuple((p | ad)[name] for name in names) for p in pages for ad in p["ads"]]
+    assert (log["click"] > 0).arg_true().to_list() == [1]
+
+
+def test_the_catalogue_reloads_and_a_bad_file_leaves_the_last_good_one(model, tmp_path):
+    def shown():
+        return [ad["ad"] for ad in engine.auction({"query": "red boots"})["ads"]]
+
+    (path := tmp_path / "ads.csv").write_text("ad,keyword,bid\n007,red boots,1\n")
+    with Engine(model, ads=path) as engine:
+        assert shown() == ["007"]
+        path.write_text("ad,keyword,bid\n7,red boots,1\n")
+        wait_for(lambda: shown() == ["7"])
+        path.write_text("ad,keyword,bid\n8,red boots,much\n")
+        wait_for(lambda: engine.desk.has_stale_files)
+        assert shown() == ["7"]
+
+
+AWKWARD = st.sampled_from(["", " ", "\0", "NULL", "\\N", "True", "7", ".0", "-", "a", "\u3000", "é", "|", "n/a", "0"])
+VALUE = st.lists(AWKWARD, max_size=3).map("".join) | st.sampled_from([None, 7, 7.0, 7.5, True, 2**53 + 1])
+CONFIG = LogConfig(multi=("tags",), unknown={"device": ("n/a", 0)})
+INTAKE = Intake(CONFIG, field_kinds(CONFIG))
+
+
+@settings(max_examples=400)
+@given(st.sampled_from(["ad", "title", "device", "tags"]), st.lists(VALUE, min_size=1, max_size=3))
+def test_a_requests_values_follow_the_rules_of_a_files(field, cells):
+    for request, sent in (
+        ({"ads": [{field: cell} for cell in cells]}, cells),
+        ({field: cells[0], "ads": [{}]}, cells[:1]),
+    ):
+        page = INTAKE.page(INTAKE.decode("predict", json.dumps(request).encode()))
+        assert page.cells(field) == [field_text(cell, field, CONFIG) or "" for cell in sent]
+
+
+SETTINGS = """
+[log]
+features = ["tier"]
+numeric = ["quality", "size"]
+multi = ["tags"]
+dwell_unit = "ms"
+time_format = "%d/%m/%Y %H:%M:%S%.f"
+time_zone = "Asia/Tokyo"
+separator = ";"
+columns = { user = "visitor" }
+unknown = { size = -1 }
+
+[[log.tables]]
+path = "advertisers.csv"
+key = "advertiser"
+"""
+
+
+def test_side_tables_and_settings_hold_in_serving_and_for_the_export(early_log, served_log, tmp_path):
+    def extended(log):
+        size = (pl.col("bid") * 10).round().cast(int) % 5 - 1
+        return log.with_columns(size=size, tags=pl.col("keyword").str.replace_all(" ", "|"))
+
+    def written(log, name):
+        local = pl.col("time", "click_time").dt.convert_time_zone("Asia/Tokyo").dt.strftime("%d/%m/%Y %H:%M:%S%.f")
+        log = log.with_columns(local, (pl.col("dwell") * 1000).round()).rename({"user": "visitor"})
+        log.write_csv(tmp_path / name, separator=";")
+        return tmp_path / name
+
+    facts = early_log.group_by("advertiser").agg(quality=pl.col("bid").mean(), tier=pl.col("topic").min())
+    facts.sort("advertiser")[::2].write_csv(tmp_path / "advertisers.csv")
+    (tmp_path / "clickwise.toml").write_text(SETTINGS)
+    first, log = written(extended(early_log[-8000:]), "first.csv"), extended(whole_pages(served_log, 1000))
+    model, events = clickwise.train(first, config=tmp_path / "clickwise.toml", model="gru"), events_of(log)
+    offline = model.predict(written(log, "later.csv"))
+    with Engine(model, data=tmp_path / "data") as engine:
+        assert_same(replay(engine, events), offline)
+        for name in ("served.parquet", "served.csv"):
+            export(tmp_path / name, data=tmp_path / "data", until=FAR)
+            assert_same(model.predict(tmp_path / name), offline)
+
+        # A table that grows changes new requests, and not what the journal already holds.
+        before = probe(engine, events)
+        facts.write_csv(tmp_path / "advertisers.csv")
+        after = wait_for(lambda: (scores := probe(engine, events)) != before and scores)
+    for snapshot in (tmp_path / "data").glob("snapshots/*"):
+        shutil.rmtree(snapshot)
+    with Engine(model, data=tmp_path / "data") as engine:
+        assert probe(engine, events) == after
