@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 import polars as pl
 
+from clickwise.errors import UserError
 from clickwise.log import streams
 from clickwise.log.faults import LINE, MALFORMED, RECORD
 from clickwise.log.limits import MAX_COLUMNS
@@ -32,6 +33,8 @@ class JsonLines:
                 )
             if len(keys) > MAX_COLUMNS:
                 break
+        if not keys:
+            raise UserError(f"{name} has no line that is a whole JSON object. JSON Lines has one on each line.")
         self.names = list(keys)
 
     def batches(self, size: int) -> Iterator[pl.DataFrame]:
