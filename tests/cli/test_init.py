@@ -1,11 +1,15 @@
 import tomllib
+from pathlib import Path
 
 import polars as pl
 import pytest
 from typer.testing import CliRunner
 
+import clickwise
 from clickwise.cli import app
 from clickwise.errors import UserError
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
 @pytest.fixture
@@ -27,6 +31,21 @@ def test_the_proposal_for_kuairand_trains_unedited(run, shared_data, tmp_path):
     assert settings["columns"]["dwell"] == "play_time_ms"
     run("train", log, "--config", "clickwise.toml", "--model", "lr", "-o", "model")
     assert (tmp_path / "model" / "report.html").is_file()
+
+
+@pytest.mark.parametrize(
+    ("example", "file", "some_fields"),
+    [
+        ("kuairand", "kuairand_late.csv.gz", {"user", "ad", "topic", "tab", "duration_ms"}),
+        ("kdd2012", "kdd2012_track2.tsv.gz", {"query", "user", "depth"}),
+        ("criteo", "criteo.tsv.gz", {"I13", "C26"}),
+        ("avazu", "avazu.csv.gz", {"user", "ad", "C21"}),
+        ("open_bandit", "open_bandit_random.csv.gz", {"ad", "user_feature_3"}),
+    ],
+)
+def test_real_files_train_from_the_examples(run, shared_data, example, file, some_fields):
+    run("train", shared_data / file, "--config", EXAMPLES / f"{example}.toml", "-o", "model")
+    assert some_fields <= {*clickwise.load("model").layout.fields}
 
 
 def test_health(run):

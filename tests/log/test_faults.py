@@ -42,6 +42,7 @@ FAULTS = {
     "infinity": ("click,bid\n1,inf\n", "row 1.*'bid'.*infinite"),
     "decimal or thousands": ('click,bid\n1,"1,234"\n', 'row 1.*decimal = ","'),
     "too many clicks": ("click,impressions\n3,2\n", "row 1.*more clicks than"),
+    "row of totals": ("ad,click,impressions\n" + "a,1,20\n" * 5 + "Total,5,100\n", "row 6.*row of totals"),
     "position": ("click,position\n1,top\n", "row 1.*'top' is not a position"),
     "spreadsheet id": ("click,ad\n1,1.00001E+18\n", "row 1.*lost digits"),
     "float id": (pl.DataFrame({"ad": [1.0, 2.0**60], "click": 0}), "the table, row 2, column 'ad'.*lost digits"),

@@ -14,6 +14,7 @@ import pyarrow as pa
 import pytest
 from polars.testing import assert_frame_equal
 
+from clickwise.log import json_lines
 from clickwise.log.schema import SIDEBAR
 
 HEADER = ["time", "user", "ad", "query", "position", "click", "dwell"]
@@ -178,6 +179,12 @@ def test_ids_keep_their_identity_in_every_container(read):
     ]
     for source in sources:
         assert read(source).select("user", "ad").rows() == [("42", str(2**53 + 1)), (None, str(2**53)), ("7", "1")]
+
+
+def test_a_json_key_may_first_appear_late(read, monkeypatch):
+    monkeypatch.setattr(json_lines, "_SURVEY_BYTES", 64)
+    for usual in ('{"click": 0, "more": {"ad": 1}}\n', '{"click": 0, "an \\"odd\\" key": NaN}\n'):
+        assert read(usual * 20 + '{"ad": 7, "click": 1}\n')["ad"].to_list() == [None] * 20 + ["7"]
 
 
 def test_multiple_values(read):

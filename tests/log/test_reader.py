@@ -11,14 +11,12 @@ import pytest
 
 from clickwise.errors import UserError
 from clickwise.log.config import LogConfig
-from clickwise.log.leaks import refuse_leaks, refuse_ordered_labels
+from clickwise.log.leaks import refuse_leaks
 from clickwise.log.propose import propose
 from clickwise.log.reader import open_log
 from clickwise.settings import convert_settings
 
 ROOT = Path(__file__).parents[2]
-DATA = ROOT.parent / "shared" / "data"
-needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="the public data sets are not in ../shared/data")
 TABLE = pl.DataFrame({"ad": ["007", "b"], "click": [1, 0], "score": [0.5, 0.25], "note": [" x ", None]})
 
 
@@ -80,28 +78,10 @@ def test_s3(read, monkeypatch):
         server.stop()
 
 
-@needs_data
-@pytest.mark.parametrize(
-    ("example", "file", "rows", "some_columns"),
-    [
-        ("kuairand", "kuairand_late.csv.gz", 66_749, {"time", "user", "ad", "dwell", "tab", "duration_ms"}),
-        ("kdd2012", "kdd2012_track2.tsv.gz", 10_000, {"impressions", "position", "user", "depth"}),
-        ("criteo", "criteo.tsv.gz", 10_000, {"I13", "C26"}),
-        ("avazu", "avazu.csv.gz", 8_999, {"time", "user", "C21"}),
-        ("open_bandit", "open_bandit_random.csv.gz", 10_000, {"time", "ad", "position", "user_feature_3"}),
-    ],
-)
-def test_examples_read_their_real_files(example, file, rows, some_columns):
-    with open_log(DATA / file, config_in(ROOT / "examples" / f"{example}.toml"), need=["click"]) as log:
-        assert log.rows == rows and some_columns <= set(log.columns)
-        refuse_leaks(log)
-        refuse_ordered_labels(log)
-
-
-@needs_data
-def test_kuairand_outcomes_are_neither_proposed_nor_accepted(tmp_path):
-    propose(DATA / "kuairand_late.csv.gz", tmp_path / "c.toml")
+def test_kuairand_outcomes_are_neither_proposed_nor_accepted(shared_data, tmp_path):
+    path = shared_data / "kuairand_late.csv.gz"
+    propose(path, tmp_path / "c.toml")
     assert config_in(tmp_path / "c.toml") == config_in(ROOT / "examples" / "kuairand.toml")
     for config in (LogConfig(features=("long_view",)), LogConfig(numeric=("play_time_ms",))):
-        with open_log(DATA / "kuairand_late.csv.gz", config) as log, pytest.raises(UserError, match="determines"):
+        with open_log(path, config) as log, pytest.raises(UserError, match="determines"):
             refuse_leaks(log)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 
+import numpy as np
 import polars as pl
 
 from clickwise.errors import UserError
@@ -24,6 +25,7 @@ _NOT_A_LABEL = (
     "is not a label: write 0/1, -1/1, true/false or yes/no. "
     "A count of clicks needs an `impressions` column, named under [log.columns]."
 )
+_FEWEST_ROWS_WITH_TOTAL = 6  # Among fewer, a row may equal the sum of the others by chance.
 DEFAULTS = {"impressions": 1.0, "weight": 1.0, "randomized": False}
 
 
@@ -39,6 +41,7 @@ class Converter:
             if role in layout
         }
         self._negative_labels: set[float] = set()
+        self._totals = np.zeros(3)  # of rows, clicks and impressions
 
     def batches(self, set_aside: Callable[[pl.DataFrame], None] | None = None) -> Iterator[pl.DataFrame]:
         """Canonical frames in input order. A bad row is an error, unless there is a place to set it aside."""
@@ -125,6 +128,7 @@ class Converter:
         if impressions is not None:
             column.reject(((click < 0) | (click != click.floor())).fill_null(True), "is not a count of clicks.")
             column.reject(click > impressions, "is more clicks than the row has impressions.")
+            self._reject_total(column, click, impressions)
             return click
         column.reject(((click != 0) & (click.abs() != 1)).fill_null(True), _NOT_A_LABEL)
         self._negative_labels.update(label for label in (0.0, -1.0) if (click == label).any())
@@ -132,6 +136,14 @@ class Converter:
             odd = click == -1 if (click == -1).any() else click == 0
             column.refuse(odd, "is among both -1 and 0, so it is not clear which means no click. Use one of them.")
         return click.clip(0)
+
+    def _reject_total(self, column: Column, click: pl.Series, impressions: pl.Series) -> None:
+        """An exported report may end in a row of totals, which would count everything twice."""
+        self._totals += np.array([len(click), click.sum(), impressions.sum()])
+        rows, *sums = self._totals / (1, 2, 2)
+        if rows >= _FEWEST_ROWS_WITH_TOTAL and click[-1] and sums == [click[-1], impressions[-1]]:
+            is_last = pl.int_range(len(click), eager=True) == len(click) - 1
+            column.reject(is_last, "is the sum of the rows above, as are its impressions. Remove the row of totals.")
 
     def _is_as_stated(self, role: str) -> bool:
         """False where the column that the settings name is absent, and their unit with it."""

@@ -3,10 +3,12 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import polars as pl
 
 from clickwise.errors import UserError
+from clickwise.kernels.threads import together
 from clickwise.log import schema
 from clickwise.log.reader import Log
 
@@ -40,8 +42,9 @@ def refuse_leaks(log: Log) -> None:
     if not suspects or "click" not in log.columns:
         return
     rows = sample(log.scan(), suspects)
-    for name in suspects:
-        if judge(rows, rows[name], multi=name in config.multi).gives_label_away:
+    verdicts = together([partial(judge, rows, rows[name], multi=name in config.multi) for name in suspects])
+    for name, evidence in zip(suspects, verdicts, strict=True):
+        if evidence.gives_label_away:
             raise UserError(
                 f"{log.name}: the feature '{name}' all but determines the click, so it was probably written after "
                 "the click and would leak the label. Take it out of the features, or if it really is known "
@@ -51,7 +54,7 @@ def refuse_leaks(log: Log) -> None:
 
 def refuse_ordered_labels(log: Log) -> None:
     """Where row order stands for time, refuse a log whose order alone gives the label away."""
-    if "click" not in log.columns or _has_clock(log):
+    if "click" not in log.columns or has_clock(log):
         return
     is_clicked = pl.col("click") > 0
     # Rows of one page may well be alike, so only a page's first row is compared with the row before.
@@ -66,7 +69,8 @@ def refuse_ordered_labels(log: Log) -> None:
         )
 
 
-def _has_clock(log: Log) -> bool:
+def has_clock(log: Log) -> bool:
+    """Whether the log has enough distinct times for them to stand for time."""
     if "time" not in log.columns:
         return False
     changes = (pl.col("time") != pl.col("time").shift()).sum()

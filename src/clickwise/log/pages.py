@@ -6,6 +6,7 @@ id, they are one if they share a known user and a time.
 
 from collections.abc import Collection
 
+import numpy as np
 import polars as pl
 
 from clickwise.log.schema import OPENS_PAGE, ROW, SECOND
@@ -84,8 +85,10 @@ def find_pages(keys: pl.DataFrame, span: int) -> pl.DataFrame:
 
 def in_page_order(frame: pl.DataFrame) -> pl.DataFrame:
     """Canonical rows, from whole pages that have START and FIRST_ROW."""
-    order = [START, FIRST_ROW, *(["position"] if "position" in frame.columns else []), ROW]
-    frame = frame.sort(order, nulls_last=True)
+    position = [pl.col("position").fill_null(_LAST_POSITION)] if "position" in frame.columns else []
+    # Polars' own sort is several times slower, both with several keys and with a frame that is in pieces.
+    order = pl.Series(np.lexsort([key.to_numpy() for key in frame.select(ROW, *position, FIRST_ROW, START)]))
+    frame = pl.DataFrame([column.rechunk().gather(order) for column in frame])
     if "time" in frame.columns:
         frame = frame.with_columns(time=START)
     opens = pl.col(FIRST_ROW).ne_missing(pl.col(FIRST_ROW).shift())

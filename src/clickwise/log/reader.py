@@ -1,7 +1,7 @@
 """Opening a log: any source in, checked canonical rows out, in time order and whole pages."""
 
-import tempfile
 from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -19,6 +19,7 @@ from clickwise.log.pages import OrderCheck
 from clickwise.log.store import Store, whole_pages
 from clickwise.log.writer import write_table
 from clickwise.progress import logger
+from clickwise.scratch import scratch_errors, scratch_folder
 
 
 @dataclass
@@ -35,22 +36,14 @@ class Source:
         return self._find_digest()
 
 
-class _Scratch:
-    """A folder under TMPDIR that is made when first asked for."""
+class _Scratch(ExitStack):
+    """A scratch folder that is made when first asked for."""
 
-    def __init__(self) -> None:
-        self._folder: tempfile.TemporaryDirectory[str] | None = None
+    _folder: Path | None = None
 
     def __call__(self) -> Path:
-        self._folder = self._folder or tempfile.TemporaryDirectory(prefix="clickwise-")
-        return Path(self._folder.name)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if self._folder:
-            self._folder.cleanup()
+        self._folder = self._folder or self.enter_context(scratch_folder())
+        return self._folder
 
 
 class Log:
@@ -74,7 +67,7 @@ class Log:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._scratch.__exit__()
+        self._scratch.close()
 
     def chunks(self, rows: int) -> Iterator[pl.DataFrame]:
         return whole_pages(self._store.frames(), rows)
@@ -214,13 +207,12 @@ def open_log(
     extras = {schema.KEPT_PREFIX + name: name for name in keep} | ({schema.BASELINE: baseline} if baseline else {})
     log = Log(config, memory)
     try:
-        log._load(source, need, extras, keep_unused)
+        with scratch_errors():
+            log._load(source, need, extras, keep_unused)
     except BaseException as error:
         log.__exit__()
         if isinstance(error, BadRowError) and not config.skip_bad_rows:
             raise UserError(f"{error} To leave such rows out, set skip_bad_rows = true under [log].") from None
-        if isinstance(error, OSError):
-            raise UserError(f"Cannot use {tempfile.gettempdir()} for scratch files: {error}. Set TMPDIR.") from error
         raise
     return log
 

@@ -38,6 +38,7 @@ VALUE_SEPARATOR = "\x1f"
 SIDEBAR = 1_000_000
 SECOND = 1_000_000
 DAY = 86_400 * SECOND
+QUICK_BACK_SECONDS = 20  # A shorter dwell is a sign that the user did not find what she wanted.
 
 
 def position_name(code: int) -> str:
