@@ -67,10 +67,10 @@ def milliseconds(function: Callable[[Any], Any], inputs: Sequence[Any]) -> tuple
     return np.percentile(times, [50, 99]), sizes
 
 
-def main() -> None:
+def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ads", type=int, default=1_000_000)
-    ads = simulated_ads(parser.parse_args().ads)
+    ads = simulated_ads(parser.parse_args(argv).ads)
     state = learned(ads)
     Catalogue(ads.head(10), LogConfig(), state)  # Warms the kernels.
     with tempfile.TemporaryDirectory() as folder:

@@ -47,7 +47,7 @@ def test_match_types_and_stemming(load):
 
 
 def test_selection_equals_a_plain_reference(load):
-    random, words = Random(0), "red blue boot hat coat sock".split()
+    random, words = Random(0), ["red", "blue", "boot", "hat", "coat", "sock"]
     rows = [
         (f"a{random.randrange(250)}", " ".join(random.choices(words, k=random.randint(1, 3))), kind, random.random())
         for kind in ["exact", "phrase", "broad"] * 100
@@ -91,7 +91,8 @@ def test_fields_of(load):
     catalogue = load(ADS)
     assert len(catalogue) == 4 and catalogue.fields_of("x") == {}
     assert catalogue.fields_of("007")["bid"] == 1.5
-    assert catalogue.fields_of("b") == dict(ad="b", campaign="c2", advertiser="v2", keyword=None, title="Shoe shop", bid=None)  # fmt: skip
+    shared = dict(ad="b", campaign="c2", advertiser="v2", title="Shoe shop")
+    assert catalogue.fields_of("b") == shared | dict(keyword=None, bid=None)
     facts = load("video_id,length,country,status\n1,2.5,DE,on\n", LogConfig(numeric=("length", "hour")))
     assert facts.fields_of("1") == {"ad": "1", "length": 2.5}
     with pytest.raises(UserError, match="`keyword` and `bid`"):
@@ -101,7 +102,8 @@ def test_fields_of(load):
 @pytest.mark.parametrize(
     "source",
     [
-        '\ufeffAds report\r\nAd ID;Keyword;Match Type;Max. CPC\r\n1;boots;Exact match;0,5\r\n\r\n1;red hat;PHRASE;"0,5"\r\n',
+        "\ufeffAds report\r\nAd ID;Keyword;Match Type;Max. CPC\r\n"
+        '1;boots;Exact match;0,5\r\n\r\n1;red hat;PHRASE;"0,5"\r\n',
         'ad,keywords,bid\n1,"[boots]; ""red hat"";",$0.50\n',
         pl.DataFrame({"ad": [1], "keywords": [["[boots]", '"red hat"']], "bid": [0.5], "labels": [[{"unused": 1}]]}),
         '{"ad": 1, "keywords": ["[boots]", "\\"red hat\\""], "bid": 0.5}\n',

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from clickwise.features.content import QUERY_TERMS, _match
+from clickwise.features.content import QUERY_TERMS, bm25, term_rarity
 from clickwise.features.ftrl import CROSSED_TERMS, SETTINGS, WEIGHT, update, weight_of
 from clickwise.kernels.jit import inlined, kernel
 from clickwise.kernels.scalar import f32, logit, mix, sigmoid, u64
@@ -80,7 +80,7 @@ def _count_holders(spans: Any, terms: Any, last_holder: Any, holders: Any) -> No
 @kernel
 def _score(
     weights: Any, settings: Any, rarity: Any, usual_length: float, spans: Any, terms: Any,
-    query: Any, rows: Any, no_columns: Any, no_x: Any, scores: Any,
+    query: Any, rows: Any, scores: Any,
 ) -> None:  # fmt: skip
     ideal = f32(0)
     for term in query:
@@ -88,7 +88,7 @@ def _score(
     crossed = query[:CROSSED_TERMS]
     for at in range(len(rows)):
         text = terms[spans[rows[at], 0] : spans[rows[at], 1]]
-        similarity = min(_match(query, text, usual_length, rarity, no_columns, no_x, 0) / ideal, 1)
+        similarity = min(bm25(query, text, usual_length, rarity)[0] / ideal, 1)
         text, total = text[:CROSSED_TERMS], f32(0)
         for term in crossed:
             for other in text:
@@ -102,14 +102,11 @@ class Relevance:
     def __init__(self, ads: Texts, state: dict | None) -> None:
         holders = np.zeros(RARITIES, np.int32)
         _count_holders(*ads, np.full(RARITIES, -1, np.int32), holders)
-        rarity = np.log1p((len(ads.spans) - holders + 0.5) / (holders + 0.5)).astype(f32)
+        rarity = term_rarity(len(ads.spans), holders).astype(f32)
         usual_length = f32(max(np.diff(ads.spans).mean(), 1))
         self._tables = _weights(state), FTRL, rarity, usual_length, *ads
 
     def score(self, query: np.ndarray, rows: np.ndarray) -> np.ndarray:
         scores = np.empty(len(rows))
-        _score(*self._tables, query[:QUERY_TERMS].astype(np.uint32), rows, *_NOWHERE, scores)
+        _score(*self._tables, query[:QUERY_TERMS].astype(np.uint32), rows, scores)
         return scores
-
-
-_NOWHERE = np.full(3, -1, np.int32), np.empty((1, 1), np.int16)

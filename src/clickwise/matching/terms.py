@@ -31,7 +31,8 @@ def terms_of(text: str) -> np.ndarray:
 def terms_of_each(texts: pl.Series, dtype: type = np.uint64) -> Texts:
     """`terms_of` for a column. Each distinct text is split once. A narrower `dtype` keeps each hash's low bits."""
     distinct, which = _distinct(texts.fill_null(""))
-    terms, ends, count = [np.empty(0, dtype)], [np.zeros(1, np.int64)], 0
+    terms: list[np.ndarray] = [np.empty(0, dtype)]
+    ends, count = [np.zeros(1, np.int64)], 0
     for start in range(0, len(distinct), BLOCK):
         joined = normalise(f" {CELL_END} ".join([*distinct[start : start + BLOCK].to_list(), ""]))
         words = pl.Series([joined]).str.split(" ").explode()
