@@ -1,6 +1,6 @@
 """Time, memory and scratch space of default `clickwise train` on simulated logs: `python -m benchmarks.scale`.
 
-`--days 14 140` is the first paper's size and ten times that. It takes about 35 GB under TMPDIR.
+`--days 14 140` is the first paper's size and ten times that. It takes about 45 GB under TMPDIR.
 """
 
 import argparse
@@ -59,12 +59,12 @@ def measure(*arguments: str | Path) -> Cost:
         return Cost(time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024, disk)
 
 
-def main() -> None:
+def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--users", type=int, default=235_000)
     parser.add_argument("--days", type=int, nargs="+", default=[14], help="each is compared with the first")
     parser.add_argument("--logs", type=Path, help="a folder that keeps the simulated logs for the next run")
-    options = parser.parse_args()
+    options = parser.parse_args(argv)
     lines, first = [], None
     with tempfile.TemporaryDirectory() as work:
         for days in options.days:

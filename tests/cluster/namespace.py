@@ -22,6 +22,7 @@ LOOPBACK_UP = ("sh", "-c", 'ip link set lo up && exec "$@"', "sh")
 LONGEST_SECONDS = 900
 SETTINGS = {
     "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Ray keeps to loopback, and looks for no outward address.
     # A lost node is noticed in seconds.
     "RAY_health_check_period_ms": "500",
     "RAY_health_check_initial_delay_ms": "0",
@@ -75,7 +76,6 @@ def isolated() -> Iterator[Callable[..., Any]]:
 
 def serve(descriptor: int) -> None:
     assert [name for _, name in socket.if_nameindex()] == ["lo"], "This is no namespace with only loopback."
-    logging.getLogger("clickwise").setLevel(logging.INFO)
     connection = Connection(descriptor)
     while True:
         try:
@@ -99,6 +99,27 @@ def start_cluster(workers: int) -> str:
         cluster.add_node(num_cpus=cpus, object_store_memory=2**30, include_dashboard=False, wait=False)
     cluster.wait_for_nodes()
     return cluster.address
+
+
+@contextmanager
+def when_logged(actions: dict[str, Callable[[], Any]]) -> Iterator[list[str]]:
+    """Do each action the first time that Clickwise logs a line with that start. Gives the lines."""
+    lines: list[str] = []
+
+    def hear(record: logging.LogRecord) -> bool:
+        lines.append(record.getMessage())
+        for start in [start for start in actions if lines[-1].startswith(start)]:
+            actions.pop(start)()
+        return True
+
+    logger = logging.getLogger("clickwise")
+    logger.setLevel(logging.INFO)
+    logger.addFilter(hear)
+    try:
+        yield lines
+    finally:
+        logger.removeFilter(hear)
+    assert not actions, f"Never logged: {list(actions)}"
 
 
 def loopback_bytes() -> int:

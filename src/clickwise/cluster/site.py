@@ -55,6 +55,8 @@ class Cluster(Site):
                 raise UserError(
                     f"A node of the Ray cluster had no CPU free in {START_SECONDS} seconds. Check `ray status`."
                 ) from error
+            except RayTaskError:  # Our own code failed, and would again.
+                raise
             except (RayError, TrainingFailedError) as error:
                 failure = error
                 if attempt < ATTEMPTS:
