@@ -1,0 +1,137 @@
+import shutil
+
+import polars as pl
+import pytest
+
+import clickwise
+from clickwise.serving import Engine
+from clickwise.serving.playground import LONGEST_DWELL, MOST_VISITS, Search, Visit, play
+
+MARKUP = '<img src=x onerror="window.ran=1"><script>window.ran=1</script>'
+
+
+@pytest.fixture(scope="module")
+def query(early_log):
+    return early_log["keyword"].mode().sort()[0]
+
+
+@pytest.fixture(scope="module")
+def catalogue(early_log, tmp_path_factory):
+    """The ads of the log, and one whose every field is markup."""
+    ads = early_log.select("ad", "campaign", "advertiser", "keyword", "title", "bid").unique("ad", keep="first")
+    odd = pl.DataFrame({"ad": MARKUP, "advertiser": MARKUP, "keyword": MARKUP, "title": f"={MARKUP}", "bid": 1000.0})
+    path = tmp_path_factory.mktemp("ads") / "ads.parquet"
+    pl.concat([ads, odd], how="diagonal").write_parquet(path)
+    return path
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("chromium is not on the PATH.")
+    with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
+        # No name resolves, so the browser can reach nothing but the test's own server.
+        only_loopback = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+        yield playwright.chromium.launch(executable_path=chromium, args=[only_loopback, "--no-proxy-server"])
+
+
+@pytest.fixture
+def visit(browser):
+    """Open a server's page. It must raise no error, break no rule of its policy, and load nothing from elsewhere."""
+    faults = []
+    with browser.new_context() as context:
+
+        def visit(server):
+            page, address = context.new_page(), str(server.http.base_url)
+            page.on("pageerror", faults.append)
+            page.on("console", lambda said: "Content Security Policy" in said.text and faults.append(said.text))
+            page.on("request", lambda request: request.url.startswith(address) or faults.append(request.url))
+            page.goto(address)
+            return page
+
+        yield visit
+    assert not faults
+
+
+def wait_for_text(page, selector, text):
+    page.locator(selector).filter(has_text=text).first.wait_for()
+
+
+def search(page, query):
+    page.get_by_label("Query").fill(query)
+    page.keyboard.press("Enter")
+    wait_for_text(page, "#heading", query)
+
+
+def test_clicks_move_the_next_page_and_nothing_real(start_server, model_path, catalogue, visit, query, tmp_path):
+    server = start_server(model_path, "--ads", catalogue, "--data", tmp_path / "data").ready()
+    request = {"user": "u1", "query": query, "time": "2026-03-15T00:00:00Z"}
+
+    def real_state():
+        counts = {name: n for name, n in server.metrics().items() if name.startswith(("events", "predicted", "actual"))}
+        return counts, server.call("POST", "/v1/auction", request)["ads"]
+
+    before, page = real_state(), visit(server)
+    search(page, query)
+    first = page.locator("#ads").inner_text()
+    assert first.startswith("ML-1")
+
+    after = {}
+    for choice in ("At once", "After a good look"):
+        page.locator("#ads .title").first.click()
+        page.get_by_role("button", name=choice).click()
+        wait_for_text(page, "#visits", "stayed")
+        assert " from " in page.locator("#ads").inner_text()
+        after[choice] = float(page.locator("#visits").inner_text().rpartition(" to ")[2].removesuffix("%"))
+        page.get_by_role("button", name="Start over").click()
+        page.get_by_text("Nothing yet").wait_for()
+        assert page.locator("#ads").inner_text() == first
+    assert after["At once"] < after["After a good look"]
+    assert before[0] and real_state() == before
+
+
+def test_text_stays_text_behind_a_token(start_server, model_path, catalogue, visit):
+    server = start_server(model_path, "--ads", catalogue, CLICKWISE_TOKEN="for-clients").ready()
+    assert server.http.post("/try/search", json={"query": "boots"}).status_code == 401
+    page = visit(server)
+    wait_for_text(page, "#error", "needs its token")
+    page.get_by_label("Token").fill("for-clients")
+    page.keyboard.press("Enter")
+    wait_for_text(page, "#samples", MARKUP)
+    search(page, f"={MARKUP}")
+    page.get_by_role("button", name=f"={MARKUP}").click()
+    wait_for_text(page, "#landed", MARKUP)
+    page.get_by_role("button", name="At once").click()
+    wait_for_text(page, "#visits", f"={MARKUP}clicked “={MARKUP}”")
+    assert MARKUP in page.locator("#reasons").text_content()
+    assert page.locator("main img, main script").count() == 0 and page.evaluate("window.ran") is None
+    search(page, "???")
+    assert page.locator("#heading").inner_text().startswith("No ads")
+
+    too_long = {"query": "boots", "visits": [{"query": "boots"}] * (MOST_VISITS + 1)}
+    refusal = server.http.post("/try/search", json=too_long, headers={"Authorization": "Bearer for-clients"})
+    assert refusal.status_code == 422 and "visits" in refusal.json()["error"]
+
+
+def test_a_server_without_ads_says_what_to_do(start_server, model_path, visit):
+    page = visit(start_server(model_path).ready())
+    wait_for_text(page, "#error", "--ads")
+    assert page.get_by_label("Query").is_hidden()
+
+
+def test_the_longest_game_is_repeatable_and_journals_nothing(model, catalogue, query, monkeypatch):
+    for module in ("playground", "intake"):  # As with a model that was trained a moment ago.
+        monkeypatch.setattr(f"clickwise.serving.{module}.now", lambda: model.cut_off)
+    with Engine(model, ads=catalogue, randomize=1) as engine:
+        position, first = engine.desk.follower.position, play(engine.desk, Search(query))
+        game = Search(query, (Visit(query, first["ads"][0]["ad"], LONGEST_DWELL),) * MOST_VISITS)
+        assert play(engine.desk, game)["ads"] == play(engine.desk, game)["ads"] != first["ads"]
+        assert (engine.desk.follower.position, engine.desk.follower.scored) == (position, 0)
+        assert not first["randomized"] and engine.auction({"query": query})["randomized"]
+
+
+def test_a_model_without_time_can_be_played(early_log, catalogue, query):
+    with Engine(clickwise.train(early_log.drop("time"), model="lr"), ads=catalogue) as engine:
+        first = play(engine.desk, Search(query))["ads"][0]
+        later = play(engine.desk, Search(query, (Visit(query, first["ad"], 120),)))["explain"]
+        assert next(ad["pclick"] for ad in later if ad["ad"] == first["ad"]) != first["pclick"]
