@@ -3,6 +3,8 @@
 import json
 import random
 import shutil
+from collections import Counter
+from contextlib import suppress
 
 import polars as pl
 import pytest
@@ -184,3 +186,39 @@ def test_side_tables_and_settings_hold_in_serving_and_for_the_export(early_log, 
         shutil.rmtree(snapshot)
     with Engine(model, data=tmp_path / "data") as engine:
         assert probe(engine, events) == after
+
+
+NUMBER = st.sampled_from([None, 0, 1, -1, 1e-320, 1e6, 1e9, 10**30, True, "2", "nan", "ML-2"])
+TIME = st.sampled_from([None, "1900-01-01", "2026-03-09T10:00:00+14:00", "2026-12-31T23:59:59.999999999Z", "20260310"])
+ANY_AD = st.fixed_dictionaries(
+    {"ad": VALUE, "bid": st.just(1) | NUMBER},
+    optional=dict.fromkeys(("title", "user", "placement"), VALUE) | {"position": NUMBER},
+)
+ANY_PAGE = st.fixed_dictionaries(
+    {"page": VALUE, "ads": st.lists(ANY_AD, max_size=3), "time": TIME},
+    optional={"user": VALUE, "query": VALUE, "advertiser": VALUE, "weight": NUMBER, "impressions": NUMBER},
+)
+
+
+def test_odd_requests_are_answered_or_refused_and_never_poison_the_state(model, ads, asked):
+    answered = Counter()
+
+    @settings(max_examples=300)
+    @given(ANY_PAGE, VALUE, NUMBER)
+    def send(page, ad, number):
+        about = {"page": page["page"], "ad": ad, "time": page["time"]}
+        outcomes = [about | {"type": "click"}, about | {"type": "dwell", "dwell": number}]
+        for call, request in (
+            (engine.predict, page),
+            (engine.auction, page | {"explain": True, "reserve": number or 0}),
+            (engine.events, [page | {"type": "page"}]),
+            (engine.events, outcomes),
+        ):
+            with suppress(UserError):
+                json.dumps(call(request), allow_nan=False)
+                answered[call.__name__] += 1
+
+    with Engine(model, ads=ads) as engine:
+        send()
+        assert len(answered) == 3 and min(answered.values()) > 30
+        assert all(0 < pclick < 1 for pclick in engine.predict(asked)["pclick"])

@@ -111,8 +111,12 @@ class App:
         except Exception as error:
             replies = [error] * len(asked)
         for asker, reply in zip(askers, replies, strict=True):
-            if not asker.cancelled():
-                (asker.set_exception if isinstance(reply, Exception) else asker.set_result)(reply)
+            if asker.cancelled():
+                continue
+            if isinstance(reply, Exception):
+                asker.set_exception(reply)
+            else:
+                asker.set_result(reply)
 
     def _elsewhere(self, work: Callable[..., Any], *arguments: Any) -> asyncio.Future[Any]:
         return asyncio.get_running_loop().run_in_executor(self._threads, work, *arguments)

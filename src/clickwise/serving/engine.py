@@ -7,6 +7,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -261,7 +262,9 @@ class Engine:
 
 
 def _loaded(model: Model | Location) -> tuple[Path | None, Model]:
+    if isinstance(model, Model):
+        return None, model
     try:
-        return (None, model) if isinstance(model, Model) else (Path(model).absolute(), load(model))
+        return Path(model).absolute(), replace(load(model), kept={})  # Only `update` needs that sample.
     except OSError as error:
         raise UserError(f"Cannot read the model in {model}: {error.strerror}.") from error

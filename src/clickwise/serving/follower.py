@@ -111,9 +111,9 @@ class Follower:
                 start = stop
 
     def forget(self, users: Sequence[int]) -> None:
+        """It reads whole tables, but moves no entry and blanks only these users' own, so scoring goes on meanwhile."""
         if users:
-            with self._lock:
-                self.stream.forget(np.array(users, np.uint64))
+            self.stream.forget(np.array(users, np.uint64))
 
     def state(self) -> State:
         place = {"position": self.position, "latest": self.latest}

@@ -93,8 +93,9 @@ class Intake:
 
     def page(self, request: Any, count: int | None = None, *, is_event: bool = False) -> Page:
         """The page of a request's ads, or one of `count` ads that have only the top level's values."""
-        ads, texts = request.ads or (), {}
-        page = Page("", self.time(request.time), len(ads) if count is None else count, {}, texts, {})
+        ads = request.ads or ()
+        page = Page("", self.time(request.time), len(ads) if count is None else count, {}, {}, {})
+        texts = page.texts
         if request.page is not None:
             page.page = self.text("page", request.page)
         if ads:

@@ -61,7 +61,8 @@ def describe_api(wire: Wire) -> dict[str, Any]:
             "default": {"description": "Why the request was refused", "content": content[Refusal]},
         }
         security: list[Any] = [{"admin": []}] if method in ("put", "delete") else [{"token": []}, {}]
-        operation = {"summary": summary, "responses": responses, "security": [] if path == "/healthz" else security}
+        operation: dict[str, Any] = {"summary": summary, "responses": responses}
+        operation["security"] = [] if path == "/healthz" else security
         if request:
             operation["requestBody"] = {"required": True, "content": content[request]}
         if "{id}" in path:
