@@ -1,16 +1,22 @@
 """Swaps, restarts, deletions and the journal's upkeep, on both kinds of journal."""
 
 import shutil
+import sqlite3
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from datetime import datetime
 
 import polars as pl
 import pytest
 
 import clickwise
 from clickwise.errors import UserError
+from clickwise.models.storage import split_arrays
 from clickwise.serving import Engine
 from clickwise.serving.entries import Page
 from clickwise.serving.export import export
+from clickwise.simulate import Scenario, simulate
 from clickwise.training.update import update
 from tests.serving.traffic import FAR, assert_same, batches_of, events_of, probe, replay, wait_for, whole_pages
 
@@ -87,6 +93,34 @@ def test_trimming_spares_what_a_replica_has_not_read(model, later_log, redis_ser
             assert len(held(ahead)) == len(events)
         wait_for(lambda: ahead.maintain() or len(held(ahead)) < len(events))
         assert probe(slow, events) == probe(ahead, events)
+
+
+def test_the_journal_and_the_tables_level_off_over_90_days(tmp_path):
+    scenario = Scenario(users=150, days=104, user_churn=0.05, ad_churn=0.05, end=datetime(2026, 9, 1))
+    log = simulate(scenario).drop("truth")
+    week = (pl.col("time") - pl.col("time").min()).dt.total_days() // 7
+    journals, tables = [], []
+    with Engine(clickwise.train(log.filter(week < 2), model="gru"), data=tmp_path) as engine:
+        for number in range(2, 15):
+            engine.events(events_of(log.filter(week == number)))
+            engine.maintain()
+            state = engine.desk.follower.state()
+            del state["stream"]["features"]["lr"]  # Its table has a fixed size.
+            tables.append(sum(array.nbytes for array in split_arrays(state)[1].values()))
+            with closing(sqlite3.connect(tmp_path / "journal.sqlite")) as database:
+                journals += database.execute("PRAGMA page_count").fetchone()
+    for sizes in (journals, tables):  # Over these weeks, the traffic so far grows by half.
+        assert sum(sizes[-3:]) < 1.15 * sum(sizes[-7:-4])
+
+
+def test_requests_and_events_go_on_while_a_snapshot_is_written(engine, events, monkeypatch):
+    writing, may_finish = threading.Event(), threading.Event()
+    monkeypatch.setattr(engine.journal, "write_snapshot", lambda *_: (writing.set(), may_finish.wait(30)))
+    engine.events(events[:10])
+    with ThreadPoolExecutor() as threads:
+        snapshot = threads.submit(engine.maintain)
+        assert writing.wait(30) and replay(engine, events[10:50]) and not snapshot.done()
+        may_finish.set()
 
 
 def test_a_damaged_snapshot_gives_way_to_the_journal(model, events, tmp_path):

@@ -142,17 +142,11 @@ class Engine:
     def maintain(self) -> None:
         """Take a snapshot, then trim the journal and remove deleted users from it. This also runs by itself."""
         with self._tending:
-            journal, desk = self.journal, self.desk
-            self._snapshot(desk, only_if_new=True)
-            self._tended_at, self._unsaved = time.monotonic(), 0
-            describe_to(journal, desk)
-            servers = journal.check_in(desk.model.id, desk.follower.position)
-            through = upkeep.covered(journal, servers)
-            upkeep.trim(journal, through, int(max(desk.follower.latest - self._retention, -(2**62))), self._stopping)
-            upkeep.drop_snapshots(journal, servers)
-            if (started := time.monotonic()) >= self._scrub_at:
-                upkeep.scrub(journal, through, self._stopping)
-                self._scrub_at = started + SCRUB_REST * took if (took := time.monotonic() - started) > 0.1 else 0
+            try:
+                self._snapshot(self.desk, only_if_new=True)
+                self._tended_at, self._unsaved = time.monotonic(), 0
+            finally:  # On a full disk, this may make room for the next try.
+                self._tidy()
 
     def close(self) -> None:
         """Stop, with a snapshot so that the next start is quick."""
@@ -220,6 +214,17 @@ class Engine:
                 self.journal.write_snapshot(desk.model.id, position, state)
             except OSError as error:
                 raise UserError(f"Cannot write a snapshot: {error}.") from error
+
+    def _tidy(self) -> None:
+        journal, desk = self.journal, self.desk
+        describe_to(journal, desk)
+        servers = journal.check_in(desk.model.id, desk.follower.position)
+        through = upkeep.covered(journal, servers)
+        upkeep.trim(journal, through, int(max(desk.follower.latest - self._retention, -(2**62))), self._stopping)
+        upkeep.drop_snapshots(journal, servers)
+        if (started := time.monotonic()) >= self._scrub_at:
+            upkeep.scrub(journal, through, self._stopping)
+            self._scrub_at = started + SCRUB_REST * took if (took := time.monotonic() - started) > 0.1 else 0
 
     def _repeat(self, chore: Callable[[], float]) -> None:
         """A chore gives the seconds until its next turn."""

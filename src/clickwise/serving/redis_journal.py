@@ -154,8 +154,9 @@ class RedisJournal(Journal):
 
     def check_in(self, model: str, position: int) -> list[tuple[str, int]]:
         with self._reaching() as client:
-            if not self._has_checked_in and not client.info("persistence").get("aof_enabled", True):
-                logger.warning("Redis at %s has `appendonly no`: a restart of it would lose events.", self.name)
+            with suppress(redis.ResponseError):  # Not every account may run INFO.
+                if not self._has_checked_in and not client.info("persistence").get("aof_enabled", True):
+                    logger.warning("Redis at %s has `appendonly no`: a restart of it would lose events.", self.name)
             self._has_checked_in, (second, _) = True, client.time()
             client.hset(self._key("replicas"), self._replica, json.dumps([model, position, second + LEASE_SECONDS]))
             replicas = self._table("replicas")
