@@ -11,13 +11,15 @@ from clickwise.errors import UserError
 
 if TYPE_CHECKING:
     from clickwise.model import Model, load
+    from clickwise.studies import analyze, compare, explain, tune
     from clickwise.training.pipeline import train
     from clickwise.training.update import update
 
-__all__ = ["Model", "UserError", "load", "train", "update"]
+__all__ = ["Model", "UserError", "analyze", "compare", "explain", "load", "train", "tune", "update"]
 
 # Imported when first used, so that the command line starts at once.
 _HOMES = {"Model": "model", "load": "model", "train": "training.pipeline", "update": "training.update"}
+_HOMES |= dict.fromkeys(("analyze", "compare", "explain", "tune"), "studies")
 
 
 def __getattr__(name: str) -> Any:

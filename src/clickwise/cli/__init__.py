@@ -1,13 +1,14 @@
 """The command line. Commands import what they need when they run, so that `--help` is quick."""
 
-import importlib.util
+import io
 import logging
 import signal
 import sys
+from collections.abc import Callable
 
 import typer
 
-from clickwise.cli import models, simulated
+from clickwise.cli import init, models, serve, simulated, studies
 from clickwise.errors import UserError
 from clickwise.progress import logger
 
@@ -26,29 +27,21 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for command in (
-    simulated.demo,
-    simulated.simulate,
-    models.train,
-    models.predict,
-    models.evaluate,
-    models.update,
-):
+COMMANDS: list[Callable[..., None]] = [
+    *(simulated.demo, simulated.simulate, init.init),
+    *(models.train, models.predict, models.evaluate, models.update),
+    *(studies.compare, studies.analyze, studies.tune, studies.explain),
+    *(serve.serve, serve.export),
+]
+for command in COMMANDS:
     app.command()(command)
-for _module, _names in {
-    "init": ["init"],
-    "serve": ["serve", "export"],
-    "studies": ["compare", "analyze", "tune", "explain"],
-}.items():
-    if importlib.util.find_spec(f"clickwise.cli.{_module}"):
-        for _name in _names:
-            if _command := getattr(importlib.import_module(f"clickwise.cli.{_module}"), _name, None):
-                app.command()(_command)
 
 
 def main() -> None:
     logger.addHandler(logging.StreamHandler())
     logger.setLevel(logging.INFO)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A log's own text may not fit the terminal's encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that scratch files are cleaned up.
     try:
         app(prog_name="clickwise")

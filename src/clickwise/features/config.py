@@ -6,7 +6,7 @@ import msgspec
 
 Positive = Annotated[float, msgspec.Meta(gt=0)]
 NotNegative = Annotated[float, msgspec.Meta(ge=0)]
-FeatureSet = Literal["standard", "bing", "zhang"]
+FeatureSet = Literal["standard", "linear", "bing", "zhang"]
 
 
 class FeatureConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

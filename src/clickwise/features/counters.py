@@ -18,6 +18,8 @@ FORGOTTEN, RARE = 0.5, 2.5
 MOST = 2.0**20
 # How many clicks of evidence weigh as much as the rate that smoothing leans on.
 SMOOTHING = 2.0
+# After so many expected clicks, half of a key's standing is left.
+STANDING_CLICKS = 30.0
 
 ENTRY = np.dtype(
     [
@@ -71,6 +73,9 @@ def score_key(entry: Any, spec: Any, group: Any, step: Any, columns: Any, x: Any
     write(x, row, columns[6], log2(one + recent_expected))
     write(x, row, columns[7], log2(coec(recent_clicks, recent_expected, ratio) / ratio))
     write(x, row, columns[8], f32(rare))
+    # How high the key has been shown: the last ranker's opinion of it, which fades as its own record grows.
+    height = (expected / step.overall + f32(SMOOTHING)) / (impressions + f32(SMOOTHING))
+    write(x, row, columns[9], log2(height) * f32(STANDING_CLICKS) / (f32(STANDING_CLICKS) + expected))
 
 
 @inlined
@@ -130,7 +135,7 @@ class Counters:
         self.keys = np.empty(BLOCK * len(keys), u64)
 
     def reserve(self, steps: np.ndarray) -> None:
-        self.table.reserve(np.count_nonzero(steps["kind"] == LEARN) * len(self.specs), steps["now"][0])
+        self.table.reserve(int(np.count_nonzero(steps["kind"] == LEARN)) * len(self.specs), steps["now"][0])
 
     def run(self, rows: Rows, steps: np.ndarray, x: np.ndarray) -> None:
         table = self.table

@@ -14,6 +14,7 @@ from clickwise.features.layout import (
     CASCADE,
     COUNTER_STATISTICS,
     DWELL_STATISTICS,
+    EFFECTS,
     HISTORY_STATISTICS,
     MATCH_STATISTICS,
     NO_POSITION,
@@ -23,24 +24,26 @@ from clickwise.features.layout import (
 )
 from clickwise.features.replay import encode_frame
 from clickwise.features.text import hash_ids
+from clickwise.log.leaks import has_clock
 from clickwise.log.reader import Log
 from clickwise.log.schema import CONTEXT_ROLES, ID_ROLES, TEXT_ROLES
 
 SAMPLE_ROWS = 20_000
-FEWEST_TIMES = 20
 MOST_PLACEMENTS, MOST_POSITIONS = 32, 128
 # A field with no more values than this is a small category, and its common values get a column each.
-SMALL, MOST_CATEGORIES = 40, 48
+SMALL, MOST_CATEGORIES, RAREST_CATEGORY = 40, 48, 0.001
 HOUR, WEEK = 3_600.0, 7 * 86_400.0
 
 CROSSES = (("query", "ad"), ("query", "keyword"))
+# These are never small categories, however few their values.
+COUNTED = ("user", "ad", "campaign", "advertiser", "topic")
 AD_TEXT = ("keyword", "title", "body", "domain")
 SHORT_HISTORY = ("times_seen", "propensity")
 PAIR_HISTORY = ("seen_lately", "times_seen", "propensity", "clicked_lately", "last_clicked", *DWELL_STATISTICS)
 
 
 def design(log: Log, config: FeatureConfig, feature_set: FeatureSet) -> Layout:
-    """The layout of one feature set: ours, or that of Ling 2017 or Zhang 2014."""
+    """The layout of one feature set: ours, the LR alone, or that of Ling 2017 or Zhang 2014."""
     listed, present = log.config, log.columns
     special = {*listed.multi, *listed.numeric, *TEXT_ROLES}
     plain = [
@@ -55,15 +58,17 @@ def design(log: Log, config: FeatureConfig, feature_set: FeatureSet) -> Layout:
         .collect(engine="streaming")
     )
     knots = {field: _knots(sample[field]) for field in listed.numeric}
-    layout = Layout(_is_timed(log), config.label_window, tuple(plain), listed.multi, text, knots, _slots(log))
+    layout = Layout(has_clock(log), config.label_window, tuple(plain), listed.multi, text, knots, _slots(log))
     for field in (field for cross in config.crosses for field in cross if field not in layout.fields):
         raise UserError(f"features.crosses names '{field}', which is no role or listed feature of {log.name}.")
     layout = _with_text_statistics(layout, sample)
     if feature_set == "zhang":
         return _zhang(layout)
-    small = [field for field in plain if field != "user" and sample[field].n_unique() <= min(SMALL, len(sample) // 20)]
     features: list[str] = []
     layout = _with_learners(layout, features, config, feature_set, log.rows)
+    if feature_set == "linear":
+        return replace(layout, features=tuple(features), text_lengths={}, term_rarity=b"\0")
+    small = [f for f in plain if f not in COUNTED and sample[f].n_unique() <= min(SMALL, len(sample) // 20)]
     layout = _with_counters(layout, features, config, feature_set, small)
     layout = _with_histories(layout, features, feature_set, small, "dwell" in present)
     layout = _with_content(layout, features, sample, small)
@@ -71,12 +76,6 @@ def design(log: Log, config: FeatureConfig, feature_set: FeatureSet) -> Layout:
         terms = {"query": 6, "keyword": 4, "title": 8}
         layout = replace(layout, token_terms={field: most for field, most in terms.items() if field in text})
     return replace(layout, features=(*features, CASCADE))
-
-
-def _is_timed(log: Log) -> bool:
-    if "time" not in log.columns:
-        return False
-    return log.scan().select(pl.col("time").diff().ne(0).sum()).collect(engine="streaming").item() + 1 >= FEWEST_TIMES
 
 
 def _knots(values: pl.Series) -> tuple[float, ...]:
@@ -143,9 +142,11 @@ def _with_learners(
     if feature_set == "bing":
         learners.append(replace(learners[0], name="recent_lr", rate=2 * rate, memory=3))
         learners += [Learner("term_lr", tuple(terms), bits, 0.1)] * bool(terms)
+    elif feature_set == "standard":
+        learners.append(Learner(EFFECTS, learners[0].groups, bits))
     features += [learner.name for learner in learners]
-    if feature_set == "standard":
-        features += [f"lr.{name}" for name in dict.fromkeys(group.family for group in learners[0].groups)]
+    if feature_set != "bing":
+        features += dict.fromkeys(f"{learners[-1].name}.{group.family}" for group in learners[-1].groups)
     return replace(layout, learners=tuple(learners))
 
 
@@ -156,8 +157,17 @@ def _with_counters(
     if feature_set == "standard":  # History has the user's own counts, and sooner.
         singles = [field for field in singles if field != "user"]
     keys = [(field,) for field in singles] + _crosses(layout, config)
-    statistics = COUNTER_STATISTICS if feature_set == "bing" else ("expected", "coec", "recent_coec", "garbage")
-    features += [f"{'*'.join(key)}.{statistic}" for key in keys for statistic in statistics]
+    for key in keys:
+        statistics: tuple[str, ...] = (
+            "expected",
+            "coec",
+            *["standing"] * (layout.has_positions and key[-1] in COUNTED),
+        )
+        if feature_set == "bing":
+            statistics = COUNTER_STATISTICS[:-1]
+        elif key == ("ad",) or "ad" not in layout.fields:
+            statistics += ("recent_coec", "garbage")
+        features += [f"{'*'.join(key)}.{statistic}" for statistic in statistics]
     return replace(layout, counters=tuple(keys))
 
 
@@ -178,7 +188,7 @@ def _with_histories(
         wanted += [
             (f"user*{f}", ("user", f), WEEK, PAIR_HISTORY) for f in ("ad", "advertiser", "topic") if f in layout.fields
         ]
-        others = [field for field in small if field not in (*CONTEXT_ROLES, "ad", "advertiser", "topic")][:3]
+        others = [field for field in small if field not in CONTEXT_ROLES][:3]
         wanted += [(f"user*{field}", ("user", field), 2 * WEEK, SHORT_HISTORY) for field in others]
     off = {*(() if dwell else DWELL_STATISTICS), *(() if layout.timed else ("seen_lately", "clicked_lately"))}
     features += [
@@ -198,9 +208,8 @@ def _with_content(layout: Layout, features: list[str], sample: pl.DataFrame, sma
         for field in small
         for value, count in sample[field].drop_nulls().value_counts(name="_n").rows()
     ]
-    common = sorted((entry for entry in counts if 0.005 < entry[0] / len(sample) < 0.995), reverse=True)[
-        :MOST_CATEGORIES
-    ]
+    varied = (entry for entry in counts if RAREST_CATEGORY < entry[0] / len(sample) < 1 - RAREST_CATEGORY)
+    common = sorted(varied, reverse=True)[:MOST_CATEGORIES]
     hashes = hash_ids([value for _, _, value in common]).tolist()
     categories = tuple((f"{field}={value}", field, id_) for (_, field, value), id_ in zip(common, hashes, strict=True))
     features += [name for name, _, _ in categories]

@@ -7,10 +7,11 @@ import numpy as np
 
 from clickwise.features.content import Content
 from clickwise.features.counters import Counters
+from clickwise.features.effects import Effects
 from clickwise.features.encoder import Encoder
 from clickwise.features.ftrl import Ftrl
 from clickwise.features.history import History
-from clickwise.features.layout import Layout
+from clickwise.features.layout import EFFECTS, Layout
 from clickwise.features.records import EVENT, KEY_FIELDS, SCORE, Batch, Folded, Rows
 from clickwise.features.timeline import Timeline
 from clickwise.kernels.jit import kernel
@@ -49,7 +50,9 @@ class Fold:
         self.encoder = Encoder(layout)
         self.timeline = Timeline(self.encoder.no_rows(), len(layout.slots), layout.label_window)
         self.content = Content(layout)
-        self.parts: dict[str, Counters | History | Ftrl] = {lr.name: Ftrl(layout, lr) for lr in layout.learners}
+        self.parts: dict[str, Counters | History | Ftrl | Effects] = {
+            learner.name: (Effects if learner.name == EFFECTS else Ftrl)(layout, learner) for learner in layout.learners
+        }
         if layout.counters:
             self.parts["counters"] = Counters(layout)
         if layout.histories:

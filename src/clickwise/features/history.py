@@ -14,8 +14,8 @@ from clickwise.features.records import CLICKED, LEARN, SCORE, SHOW, Rows
 from clickwise.kernels.jit import inlined, kernel
 from clickwise.kernels.scalar import decay, f32, log2, u64
 from clickwise.kernels.table import Table, find
+from clickwise.log.schema import QUICK_BACK_SECONDS
 
-QUICK_BACK_SECONDS = 20
 QUICK_BACK_HALF_LIFE = 2 * 86_400
 # Seconds without an impression after which an entry is forgotten.
 IDLE, IDLE_AFTER_CLICK = 14 * 86_400, 30 * 86_400
@@ -123,7 +123,7 @@ class History:
         self.keys = np.empty(BLOCK * len(self.specs), u64)
 
     def reserve(self, steps: np.ndarray) -> None:
-        self.table.reserve(np.count_nonzero(steps["kind"] == SHOW) * len(self.specs), steps["now"][0])
+        self.table.reserve(int(np.count_nonzero(steps["kind"] == SHOW)) * len(self.specs), steps["now"][0])
 
     def run(self, rows: Rows, steps: np.ndarray, x: np.ndarray) -> None:
         self.table.used += _run(self.table.entries, self.specs, self.columns, self.keys, rows.ids, steps, x)

@@ -11,7 +11,7 @@ from clickwise.kernels.simd import padded
 # In the order that the kernels write them.
 COUNTER_STATISTICS = (
     *("impressions", "clicks", "ctr", "expected", "coec"),
-    *("recent_clicks", "recent_expected", "recent_coec", "garbage"),
+    *("recent_clicks", "recent_expected", "recent_coec", "garbage", "standing"),
 )
 DWELL_STATISTICS = ("last_dwell", "quick_back", "satisfaction")
 HISTORY_STATISTICS = (
@@ -21,6 +21,8 @@ HISTORY_STATISTICS = (
 MATCH_STATISTICS = ("of_query", "of_text", "bm25")
 # The column where a cascade puts its first model's score.
 CASCADE = "earlier_model"
+# The one learner that is not FTRL.
+EFFECTS = "effects"
 NO_POSITION = -1
 
 
@@ -39,7 +41,8 @@ class Learner(msgspec.Struct, frozen=True):
     name: str
     groups: tuple[Group, ...]
     bits: int
-    rate: float
+    # Of FTRL.
+    rate: float = 0.1
     beta: float = 1.0
     l1: float = 0.0
     l2: float = 0.0

@@ -19,6 +19,7 @@ STEP = np.dtype(
         ("scored", "i4"),  # How many rows of this batch were scored before the step.
         ("now", "i4"),  # The clock, in seconds.
         ("prior", "f4"),  # The slot's usual click rate.
+        ("overall", "f4"),  # That of all slots.
         ("impressions", "f4"),  # 0 in a LEARN that corrects an earlier one.
         ("clicks", "f4"),
         ("dwell", "f4"),

@@ -51,17 +51,27 @@ SLOT = np.dtype([("impressions", "f8"), ("clicks", "f8"), ("random_impressions",
 
 
 @inlined
+def overall_rate(state: Any) -> float:
+    return (state.clicks + 0.5) / (state.impressions + 5)
+
+
+@inlined
 def position_prior(state: Any, slot: Any) -> float:
     """The slot's click rate on randomised pages, leaning on all its traffic, and that on every slot's."""
-    overall = (state.clicks + 0.5) / (state.impressions + 5)
-    observed = (slot.clicks + 2) / (slot.impressions + 2 / overall)
+    observed = (slot.clicks + 2) / (slot.impressions + 2 / overall_rate(state))
     return min(max((slot.random_clicks + 50) / (slot.random_impressions + 50 / observed), 1e-6), 0.999)
+
+
+@kernel
+def _list_priors(states: Any, slots: Any, priors: Any) -> None:
+    for slot in range(len(slots)):
+        priors[slot] = position_prior(states[0], slots[slot])
 
 
 @inlined
 def _step(step: Any, kind: int, row: int, scored: int, clock: int, slot: int, prior: float) -> None:
     step.kind, step.row, step.scored, step.now, step.slot, step.prior = kind, row, scored, clock // SECOND, slot, prior
-    step.impressions = step.clicks = step.dwell = 0
+    step.overall = step.impressions = step.clicks = step.dwell = 0
 
 
 @routine
@@ -138,6 +148,7 @@ def _plan(
             for row in range(first, stop):
                 top, out = facts[row].top_slot, shown[scored]
                 _step(steps[count], SCORE, row, scored, clock, top, position_prior(state, slots[top]))
+                steps[count].overall = overall_rate(state)
                 out.page, out.now, out.slot, out.order = event.row, clock // SECOND, facts[row].slot, order
                 count, scored = count + 1, scored + 1
             if event.kind == PEEK:
@@ -206,8 +217,9 @@ class Timeline:
         return steps[: _plan(self.clock, self.slots, self.held.facts, events, steps, shown)], shown
 
     def priors(self) -> np.ndarray:
-        state = self.clock.view(np.recarray)[0]
-        return np.array([position_prior.py_func(state, slot) for slot in self.slots.view(np.recarray)])
+        priors = np.empty(len(self.slots))
+        _list_priors(self.clock, self.slots, priors)
+        return priors
 
     def state(self) -> dict[str, np.ndarray]:
         rows, dropped = self._living()

@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 
 from clickwise.features.content import QUERY_TERMS, bm25, term_rarity
-from clickwise.features.ftrl import CROSSED_TERMS, SETTINGS, WEIGHT, update, weight_of
+from clickwise.features.ftrl import SETTINGS, WEIGHT, update, weight_of
+from clickwise.features.hashed import CROSSED_TERMS
 from clickwise.kernels.jit import inlined, kernel
 from clickwise.kernels.scalar import f32, logit, mix, sigmoid, u64
 from clickwise.matching.terms import Texts

@@ -20,12 +20,12 @@ class NetworkConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     hidden: Units = 32
     recurrent_layers: Annotated[int, msgspec.Meta(ge=1, le=8)] = 1
     sequence: SequenceKey = "user"
-    unfold: Annotated[int, msgspec.Meta(ge=1, le=256)] = 8
+    unfold: Annotated[int, msgspec.Meta(ge=1, le=256)] = 24
     position: Literal["multiplied", "added", "mixed"] = "multiplied"
     prior: Literal["logit", "ctr"] = "logit"
     scaling: Literal["standard", "min_max"] = "standard"
     optimizer: Literal["adam", "sgd"] = "adam"
-    rate: Positive = 0.001
+    rate: Positive = 0.002
     l2: NotNegative | None = None
     epochs: Count | None = None
 

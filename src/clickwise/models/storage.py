@@ -72,7 +72,7 @@ def read_folder(path: Path, kind: str, parts: tuple[str, ...] | None = None) -> 
 
     def read(name: str) -> Any:
         file = f"{name}.safetensors"
-        arrays = safetensors.numpy.load_file(verified(file)) if file in manifest["files"] else {}
+        arrays = safetensors.numpy.load_file(verified(file), backend="pread") if file in manifest["files"] else {}
         text = verified(f"{name}.json").read_bytes()
         return json.loads(text, object_hook=lambda nest: arrays[nest[ARRAY]] if nest.keys() == {ARRAY} else nest)
 

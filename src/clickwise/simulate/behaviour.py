@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from clickwise.log.schema import DAY, SECOND
+from clickwise.log.schema import DAY, QUICK_BACK_SECONDS, SECOND
 from clickwise.simulate import words
 from clickwise.simulate.scenario import Scenario
 from clickwise.simulate.traffic import Impressions, Pages
@@ -12,7 +12,6 @@ from clickwise.simulate.traits import Traits
 
 BASE_LOG_ODDS = -3.9
 EXAMINATION = np.array([1.0, 0.62, 0.44, 0.2, 0.14, 0.1])  # the chance that each position is looked at
-QUICK_BACK_SECONDS = 20
 QUICK_BACK_HALF_LIFE = 1.5 * DAY
 MOOD_HALF_LIFE = 2 * DAY
 TOPIC_HALF_LIFE = 7 * DAY

@@ -13,6 +13,7 @@ from clickwise.training.examples import Examples, losses
 from clickwise.training.team import Team
 
 PATIENCE = 20
+LEAF_RATE = 0.05
 MOST_ROWS = 400_000
 
 
@@ -111,7 +112,8 @@ def refit_leaves(data: Examples, base: np.ndarray, trees: Trees) -> Trees:
     """An LR on one-hot leaves, by AdaGrad in time order. Its weights take the place of the leaves' values."""
     rows, labels, shift = sampled(data)
     values, squares = np.zeros_like(trees.values), np.zeros_like(trees.values)
+    rate = LEAF_RATE / math.sqrt(len(values) + 1)
     for part in np.array_split(np.arange(len(rows)), len(rows) // 16_384 + 1):
         leaves = np.ascontiguousarray(trees.leaves(data.batch.x[rows[part]]))
-        _learn_leaves(leaves, labels[part], base[rows[part]] + shift, 0.2 / math.sqrt(len(values) + 1), values, squares)
+        _learn_leaves(leaves, labels[part], base[rows[part]] + shift, rate, values, squares)
     return Trees(trees.splits, values)

@@ -17,7 +17,7 @@ class Ingredient(msgspec.Struct, frozen=True, tag=True):
 
 
 class Lr(Ingredient, frozen=True):
-    pass
+    learner: str = "lr"
 
 
 class Prior(Ingredient, frozen=True):
@@ -75,7 +75,7 @@ GBDT = Boosted(Prior(), sees_lr=False)
 CELLS: dict[str, Cell] = {"nn": "none", "rnn": "rnn", "gru": "gru"}
 MODELS: dict[str, Plan] = {
     "auto": Plan(Auto()),
-    "lr": Plan(Lr()),
+    "lr": Plan(Lr(), "linear"),
     "gbdt": Plan(GBDT),
     "lr2gbdt": Plan(Cascaded(Lr(), GBDT)),
     "gbdt2lr": Plan(Leaves(GBDT)),

@@ -44,9 +44,9 @@ def log_odds(p: np.ndarray) -> np.ndarray:
     return np.log(p / (1 - p))
 
 
-def fit_linear(data: Examples) -> Linear:
+def fit_linear(data: Examples, learner: str = "lr") -> Linear:
     """The slots' offsets are fitted beside the LR's score, so that good ads in high slots do not inflate them."""
-    rows, column = np.flatnonzero(data.fit)[-MOST_ROWS:], data.layout.column("lr")
+    rows, column = np.flatnonzero(data.fit)[-MOST_ROWS:], data.layout.column(learner)
     priors, scores = log_odds(data.priors), data.batch.x[rows, column][None] / FEATURE_UNIT
     offsets = priors - priors[data.layout.top_slots]
     weights, bias, offsets = regress(scores, data.labels[rows], np.ones(1), 20, data.slots[rows], offsets)

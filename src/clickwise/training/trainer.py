@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from clickwise.config import Config
-from clickwise.features.layout import CASCADE
+from clickwise.features.layout import CASCADE, EFFECTS
 from clickwise.models.ensembles import Boost, Cascade, Stack, with_feature
 from clickwise.models.stage import Scores, Stage
 from clickwise.models.trees import Trees
@@ -88,8 +88,8 @@ class Trainer:
             return earlier and earlier.parts[part]
 
         match recipe:
-            case Lr():
-                return fit_linear(data)
+            case Lr(learner):
+                return fit_linear(data, learner)
             case Prior():
                 return fit_prior(data, fit_linear(data).offsets)
             case Net():
@@ -126,7 +126,7 @@ class Trainer:
             layers = [*layers * (net.style != "zhang"), *cells]
         if net.style == "zhang-lr" or not layers:
             layers = [("linear", 1)]
-        skip = layout.column("lr") if net.style in ("standard", "deep") else -1
+        skip = {"standard": layout.column(EFFECTS), "deep": layout.column("lr")}.get(net.style, -1)
         embeddings = 2**EMBEDDING_BITS if data.batch.tokens.shape[1] and net.style != "bing" else 0
         embeddings = min(embeddings, 1 << max(len(data.labels).bit_length(), 10))
         shape = Shape(
