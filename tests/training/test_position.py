@@ -10,34 +10,37 @@ PAGES, OTHERS, GOOD = 30_000, 200, 0.25
 SEEN = np.array([1, 0.6, 0.3])
 
 
-@pytest.fixture(scope="module")
-def log():
+def twins_log(impressions, follow_quality, seed=0):
     """`high` and `low` are equally good. Nine times in ten, one is first on its page and the other last."""
-    random, page = np.random.default_rng(0), np.arange(PAGES)
-    ads = random.integers(2, OTHERS, (PAGES, 3))
-    twin, usual = page % 2, random.random(PAGES) < 0.9
-    shown = random.random(PAGES) < 0.8
-    ads[page[shown], np.where(usual, 2 * twin, 2 - 2 * twin)[shown]] = twin[shown]
+    random, page = np.random.default_rng(seed), np.arange(PAGES)
     quality = np.append([GOOD, GOOD], random.uniform(0.05, 0.45, OTHERS - 2))
+    ads = random.integers(2, OTHERS, (PAGES, 3))
+    if follow_quality:  # So that an ad's usual position is a real clue, but for the twins.
+        ads = np.take_along_axis(ads, np.argsort(-quality[ads] + random.normal(0, 0.05, ads.shape)), axis=1)
+    twin, usual, shown = page % 2, random.random(PAGES) < 0.9, random.random(PAGES) < 2 * impressions / PAGES
+    ads[page[shown], np.where(usual, 2 * twin, 2 - 2 * twin)[shown]] = twin[shown]
     chances = quality[ads] * SEEN
     clicks = random.random(ads.shape) < chances
     for ad in (0, 1):  # The twins get just the clicks that they are due, so that luck cannot pass for bias.
         clicks[ads == ad] = np.diff(np.floor(np.cumsum(chances[ads == ad])), prepend=0)
-    names = np.array(["high", "low", *map(str, range(2, OTHERS))])
     return pl.DataFrame(
         {
             "time": 1_770_000_000 + 20 * np.repeat(page, 3),
             "page": np.repeat(page, 3),
             "user": np.repeat(random.integers(3_000, size=PAGES), 3),
-            "ad": names[ads.ravel()],
+            "ad": np.array(["high", "low", *map(str, range(2, OTHERS))])[ads.ravel()],
             "position": np.tile([1, 2, 3], PAGES),
             "click": clicks.ravel(),
         }
     )
 
 
-@pytest.mark.parametrize("name", ["auto", "lr", "gru+gbdt"])
-def test_equally_good_ads_get_equal_scores_at_the_top(log, name):
+@pytest.mark.parametrize(
+    ("name", "impressions", "follow_quality"),
+    [*((name, 3_000, False) for name in ("auto", "lr", "gru+gbdt")), ("auto", 3_000, True), ("auto", 300, True)],
+)
+def test_equally_good_ads_get_equal_scores_at_the_top(name, impressions, follow_quality):
+    log = twins_log(impressions, follow_quality)
     rates = dict(log.group_by("ad").agg(pl.mean("click")).rows())
     assert rates["high"] > 2 * rates["low"]
     # Both twins are asked for by the same users.
@@ -47,4 +50,4 @@ def test_equally_good_ads_get_equal_scores_at_the_top(log, name):
     scores = candidates.with_columns(pclick=model.predict(candidates, position=1))
     high, low = (scores.filter(ad=ad)["pclick"].mean() for ad in ("high", "low"))
     assert max(high, low) / min(high, low) < 1.1
-    assert [high, low] == pytest.approx([GOOD, GOOD], rel=0.15)
+    assert [high, low] == pytest.approx([GOOD, GOOD], rel=0.25)

@@ -14,10 +14,9 @@ from clickwise.evaluation.sections import Cell, Chart, Section, Series, Table, s
 from clickwise.evaluation.sequences import Contrast, Readings, click_rate
 from clickwise.evaluation.slices import by_value
 from clickwise.log.reader import Log
-from clickwise.log.schema import DAY, OPENS_PAGE, ROW, position_name
+from clickwise.log.schema import DAY, OPENS_PAGE, QUICK_BACK_SECONDS, ROW, position_name
 
 MOST_ROWS = 3_000_000
-QUICK_BACK_SECONDS = 20
 DWELL_EDGES = [0, 10, QUICK_BACK_SECONDS, 40, 60, 120, 300]
 HALF_DAY_EDGES = [0, 1, 2, 4, 6, 10, 16, 30]
 MOST_TOPICS = 8

@@ -25,6 +25,12 @@ def families(layout: Layout) -> dict[str, list[int]]:
     return found
 
 
+def learner_parts(layout: Layout) -> dict[str, str]:
+    """The features that are terms of a learner's score, each with that learner."""
+    learners = {learner.name for learner in layout.learners}
+    return {name: owner for name in layout.features if (owner := name.split(".")[0]) in learners and owner != name}
+
+
 def logits_with(stage: Stage, batch: Batch, groups: list[list[int]], values: np.ndarray) -> np.ndarray:
     """[group, row]: each row's logit from the stage's state as it is, with a group's columns taken from `values`."""
     count = len(batch.x)
@@ -66,20 +72,18 @@ def contributions(stage: Stage, layout: Layout, page: Batch, typical: Batch) -> 
 
     From a typical row's values, the row's own are put in one family at a time, in random orders and their reverses.
     """
-    groups, total = families(layout), layout.column("lr")
-    # The LR's score is the sum of its parts and the rest, so a part takes the score along with it.
-    parts = {name: [layout.column(name)] for name in layout.features if name.startswith("lr.")}
-    groups |= parts | ({"lr": [total]} if parts else {})
+    groups, parts = families(layout), learner_parts(layout)
+    for part, learner in parts.items():
+        groups |= {part: [layout.column(part)], learner: [layout.column(learner)]}
     names = [*groups, *OTHERS]
     owned = np.array([np.isin(np.arange(layout.width), groups.get(name, [])) for name in names])
-    is_part = np.isin(names, list(parts))
     random, size, steps = np.random.default_rng(0), len(page.x), np.arange(len(names) + 1)
     start, moves = 0.0, np.zeros(len(names))
     for other in random.integers(len(typical.x), size=ORDERS // 2):
         changes, order = owned * (page.x[-1].astype(np.float64) - typical.x[other]), random.permutation(len(names))
-        if parts:
-            changes[is_part, total] = changes[is_part].sum(axis=1)
-            changes[names.index("lr"), total] -= changes[is_part, total].sum()
+        for part, learner in parts.items():  # A part takes its share of the learner's score along with it.
+            change, total = changes[names.index(part)].sum(), layout.column(learner)
+            changes[[names.index(part), names.index(learner)], total] += change, -change
         for turns in (order, len(names) - 1 - order):
             present = turns < steps[:, None]
             x = np.clip(typical.x[other] + present @ changes, -(2**15), 2**15 - 1)

@@ -17,7 +17,16 @@ from clickwise.features.records import IN_TURN, Batch
 from clickwise.features.replay import CHUNK_ROWS
 from clickwise.log.schema import OPENS_PAGE, ROW, position_name
 from clickwise.model import Location, Model, load
-from clickwise.models.influence import ABOVE, EMBEDDINGS, POSITION, STATE, contributions, families, stateless
+from clickwise.models.influence import (
+    ABOVE,
+    EMBEDDINGS,
+    POSITION,
+    STATE,
+    contributions,
+    families,
+    learner_parts,
+    stateless,
+)
 from clickwise.models.stream import Scorer
 from clickwise.scoring import Seen, features_of
 
@@ -100,14 +109,10 @@ def explain(
             raise UserError(f"{opened.name} has no row {row}. Its rows are 0 to {opened.rows - 1}.")
         seen, page = Seen(stream, opened, model.sources), deque(_up_to(opened.chunks(CHUNK_ROWS), row), maxlen=1)[0]
         place, in_sample = int(page[ROW].index_of(row) or 0), bool(seen.mask(page)[0])
-        still, fields = (
-            frozen or in_sample or "click" not in opened.columns,
-            _fields(page.row(place, named=True), layout),
-        )
-        history: list[Batch] = []
-        for frame, folded in features_of(
-            stream.fold, iter([page]) if still else _up_to(seen.frames(opened, False), row), still
-        ):
+        fields, history = _fields(page.row(place, named=True), layout), list[Batch]()
+        still = frozen or in_sample or "click" not in opened.columns
+        frames = iter([page]) if still else _up_to(seen.frames(opened, False), row)
+        for frame, folded in features_of(stream.fold, frames, still):
             if row not in frame[ROW]:
                 scorer.fold(folded)
                 if "user" in fields:
@@ -169,13 +174,16 @@ def _histories(layout: Layout) -> list[str]:
 
 
 def _meaning(name: str, layout: Layout) -> str:
-    subject, _, detail = name.replace("*", ".", name in _histories(layout)).partition(".")
-    if name == "lr" and any(feature.startswith("lr.") for feature in layout.features):
-        return "the LR's base rate"
+    subject, _, detail = name.replace("*", ".").partition(".")
+    parts = learner_parts(layout)
+    if name in parts.values():
+        return "the usual click rate"
+    if name in parts:
+        return f"learned weights: {'query and ad terms' if detail == 'terms' else detail}"
     if name in MEANINGS:
         return MEANINGS[name]
     if name in _histories(layout):
         return f"the user's history with this {detail}" if detail else "the user's history overall"
     if tuple(name.split("*")) in layout.counters:
         return f"clicks and impressions of this {name.replace('*', ' and ')}"
-    return {"lr": f"LR weights: {detail}", "match": f"text match of query and {detail}"}.get(subject, name)
+    return f"text match of query and {detail}" if subject == "match" else name

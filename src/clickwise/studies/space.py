@@ -65,7 +65,7 @@ def _network(trial: Any, net: Net, start: Config, data: Examples) -> dict[str, A
     }
     recurrent = net.cell != "none" and has_sequences(data, usual.sequence)
     if recurrent:
-        values |= {"hidden": size("hidden", 64), "unfold": trial.suggest_int("unfold", 1, 24, log=True)}
+        values |= {"hidden": size("hidden", 64), "unfold": trial.suggest_int("unfold", 1, 48, log=True)}
     if usual.dense and net.style != "zhang-lr" and not (recurrent and net.style == "zhang"):
         values["dense"] = [size("dense", 128), *usual.dense[1:]]
     return values

@@ -62,13 +62,15 @@ def hold_against(contest: Contest, model: str, heading: str, entries: Mapping[st
     chart = Chart("dot", f"{model}: gain over {reference}", heading, GAIN_AXIS, series, 0)
     seed = rigs.pop(luck).value
     aside = "" if seed is None else f" Another seed alone moves RIG by {seed:+.4f}."
-    return Finding(f"{model}: {_summary(rigs, reference)}.{aside}", [table], [chart])
+    return Finding(f"{model}: {_summary(rigs, reference, abs(seed or 0))}.{aside}", [table], [chart])
 
 
-def _summary(gains: Mapping[str, Estimate], reference: str) -> str:
+def _summary(gains: Mapping[str, Estimate], reference: str, luck: float) -> str:
+    """A difference counts if it is beyond both its interval and the `luck` of another seed."""
     if any(gain.low is None for gain in gains.values()):
         return "too little data"
-    better, worse = ([label for label, gain in gains.items() if gain.side_of(0) == side] for side in (1, -1))
+    sides = {label: gain.side_of(0) * (abs(gain.value or 0) > luck) for label, gain in gains.items()}
+    better, worse = ([label for label in gains if sides[label] == side] for side in (1, -1))
     behind = f". Behind it: {', '.join(worse)}" if worse else ""
     if not better:
         return f"nothing beats {reference} beyond noise{behind}"

@@ -6,7 +6,7 @@ Neither paper gives a learning rate, nor Ling a layer size. docs/methods.md says
 from typing import Any
 
 ZHANG = {"dense": (13,), "activation": "tanh", "hidden": 13, "unfold": 3, "position": "mixed", "optimizer": "sgd"}
-ZHANG |= {"scaling": "min_max", "rate": 0.02, "l2": 1e-6, "epochs": 3}
+ZHANG |= {"scaling": "min_max", "rate": 0.01, "l2": 1e-6, "epochs": 3}
 STYLES: dict[str, dict[str, Any]] = {
     "standard": {},
     "zhang": ZHANG,
