@@ -89,6 +89,8 @@ def _read_out(head: Any, weights: Any, work: Any, batch: Any, count: int) -> Non
         row, lanes, at = work.plan[index].row, floats(0), index * head.tape + head.outputs
         for column in range(0, head.outputs_size, LANES):
             lanes = fma(load(work.tape, at + column), load(weights, head.readout + column), lanes)
+        for column in range(0, head.features if head.skip_column >= 0 else 0, LANES):
+            lanes = fma(load(work.tape, index * head.tape + column), load(weights, head.direct + column), lanes)
         quality, slot, out = total(lanes) + weights[head.scalars + BIAS], batch.shown[row].slot, work.outputs[index]
         if head.skip_column >= 0:
             quality += weights[head.scalars + SKIP] * f32(batch.x[row, head.skip_column]) * f32(1 / FEATURE_UNIT)

@@ -28,7 +28,8 @@ LAYER = np.dtype(
 HEAD = np.dtype(
     [
         *((name, "i8") for name in ("features", "tape", "outputs", "outputs_size", "hidden", "previous", "state_size")),
-        *((name, "i8") for name in ("scale", "shift", "readout", "scalars", "offset", "prior", "reach", "slot_inputs")),
+        *((name, "i8") for name in ("scale", "shift", "direct", "readout", "scalars")),
+        *((name, "i8") for name in ("offset", "prior", "reach", "slot_inputs")),
         *((name, "i8") for name in ("skip_column", "multiplied", "mixed", "owner", "other", "idle")),
     ]
 )
@@ -44,7 +45,7 @@ class Shape(msgspec.Struct, frozen=True):
     layers: tuple[tuple[Kind, int], ...]
     position: str = "added"
     sequence: SequenceKey = "user"
-    skip_column: int = -1  # A feature that also goes straight to the output.
+    skip_column: int = -1  # A score that the output starts from. With one, all features also go straight to the output.
     embedding_rows: int = 0  # A power of two.
     epochs: int = 0  # How many it was trained for.
 
@@ -87,7 +88,7 @@ def wire(shape: Shape) -> Net:
         layers[index] = KINDS.index(kind), inputs, size, fan, source, output, sums, echo, output + state_size, *offsets
         source, inputs, output = output, size, output + size
     first_fan, mixed = int(layers["fan"][0]), shape.position == "mixed"
-    counts = *[shape.features] * 2, sum(sizes), 3, *[shape.slots] * 3, shape.slots * first_fan * mixed
+    counts = *[shape.features] * 3, sum(sizes), 3, *[shape.slots] * 3, shape.slots * first_fan * mixed
     key = [KEY_FIELDS.index(field) for field in KEY_PARTS.get(shape.sequence, (shape.sequence,))] or [-1]
     head[0] = (
         *(shape.features, tape.used, outputs, sum(sizes), hidden, previous, state_size),

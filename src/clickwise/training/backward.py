@@ -137,6 +137,7 @@ def _backward(net: Any, work: Any, learn: Any, batch: Any, labels: Any, count: i
         gradient[head.scalars + PRIOR_GAIN] += error * weights[head.prior + slot]
         if head.skip_column >= 0:
             gradient[head.scalars + SKIP] += error * f32(batch.x[row, head.skip_column]) * f32(1 / FEATURE_UNIT)
+            add_scaled(gradient, head.direct, work.tape, index * stride, error, head.features)
         add_scaled(gradient, head.readout, work.tape, at, error, head.outputs_size)
         set_scaled(learn.errors, at, weights, head.readout, error, head.outputs_size)
     for depth in range(len(net.layers) - 1, -1, -1):

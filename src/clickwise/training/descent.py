@@ -25,11 +25,11 @@ ROUND_ROWS = 4096
 # A longer sequence is cut, so that one robot cannot hold up an epoch.
 LONGEST = 512
 # Unless they are stated: L2 is worth so many rows, and the epochs come to about so many rows, within bounds.
-L2_ROWS, BUDGET_ROWS, FEWEST_EPOCHS, MOST_EPOCHS = 10, 2_000_000, 2, 30
+L2_ROWS, BUDGET_ROWS, MOST_EPOCHS, MOST_WARM_EPOCHS = 4, 1_200_000, 30, 3
 # The running average forgets over this share of an epoch, and sooner at the start, when the weights move fast.
 MEMORY, EARLY_MEMORY = 0.5, 0.3
 # When a network goes on from an earlier one, the rows that are new to it count so many times.
-FRESH_WEIGHT = 2
+FRESH_WEIGHT = 1.5
 EMBEDDING_RATE = 0.03
 
 
@@ -94,7 +94,7 @@ def fit_network(
 ) -> Network:
     """Stops at the best epoch on the rows to choose by; without any, after as many epochs as `earlier` had.
 
-    A `warm` start goes on from `earlier` for one epoch. A `member` of a bag, from 1, learns from a bootstrap sample.
+    A `warm` start goes on from `earlier` for a few. A `member` of a bag, from 1, learns from a bootstrap sample.
     """
     random = np.random.default_rng([data.seed, member, warm])
     start = earlier if earlier and warm else initial_network(data, shape, config, random)
@@ -106,11 +106,12 @@ def fit_network(
     descent = Descent(start, config, L2_ROWS / count if config.l2 is None else config.l2, shift, team)
     sequences = link(start.net, data.batch, rows, True, descent.states.entries[:0], LONGEST)[0]
     checks = link(start.net, data.batch, choose, True, descent.states.entries[:0])[0]
-    usual = earlier.shape.epochs if earlier else min(max(BUDGET_ROWS // count, FEWEST_EPOCHS), MOST_EPOCHS)
+    epochs = config.epochs or (earlier.shape.epochs if earlier else min(max(BUDGET_ROWS // count, 1), MOST_EPOCHS))
     if warm:
+        epochs = min(epochs, MOST_WARM_EPOCHS)
         labels = labels * np.where(data.fresh, np.float32(FRESH_WEIGHT), np.float32(1))[:, None]
     best, least = start, math.inf
-    for epoch in range(1, (1 if warm else config.epochs or usual) + 1):
+    for epoch in range(1, epochs + 1):
         shuffled = sequences._replace(starts=sequences.starts[random.permutation(len(sequences.starts))])
         descent.epoch(data, shuffled, labels, count)
         network = descent.network(start.shape.epochs if warm else epoch)

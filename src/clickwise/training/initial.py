@@ -12,6 +12,9 @@ from clickwise.training.regression import log_odds
 
 SCALING_ROWS = 8192
 TOP_REACH = 0.9
+DIRECT_SPEED = 0.3
+# A GRU's units start out remembering for 1 to so many steps (Tallec and Ollivier 2018).
+LONGEST_MEMORY = 16
 
 
 def _columns(layer: np.void, units: int) -> np.ndarray:
@@ -44,6 +47,9 @@ def freedoms(network: Network) -> tuple[np.ndarray, np.ndarray]:
         columns = _columns(layer, units)
         for name in ["bias"] + ["recurrent_bias"] * int(layer["kind"] == GRU):
             speeds[layer[name] + columns] = 1
+    if shape.skip_column >= 0:
+        direct = slice(head["direct"], head["direct"] + shape.features)
+        speeds[direct], penalised[direct] = DIRECT_SPEED, 1
     speeds[head["scalars"] + np.array([BIAS, SKIP, PRIOR_GAIN])] = 1
     if shape.position == "mixed":
         by_slot = speeds[head["slot_inputs"] :].reshape(shape.slots, -1)
@@ -72,6 +78,9 @@ def initial_network(data: Examples, shape: Shape, config: NetworkConfig, random:
     for places, inputs in _matrices(network):
         gain = 0.1 if places.ndim == 1 and shape.skip_column >= 0 else 0 if shape.layers[0][0] == "linear" else 1
         weights[places] = random.uniform(-gain, gain, places.shape) / np.sqrt(inputs)
+    for layer, (kind, units) in zip(network.net.layers, shape.layers, strict=True):
+        if kind == "gru":
+            weights[layer["bias"] + layer["size"] :][:units] = np.linspace(0, np.log(LONGEST_MEMORY), units)
     if shape.layers[0][0] == "linear":
         part("readout", 1)[:] = 1
     clicks, impressions = data.labels[rows].sum(axis=0, dtype=np.float64)
