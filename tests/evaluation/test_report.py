@@ -92,7 +92,7 @@ def test_user_text_stays_text(make_scored, tmp_path):
     scores = {"good": scored.scores["good"], text: scored.scores["poor"]}
     metrics, html = written(tmp_path, Scored(rows, scores), text, text, **options)
     assert "<script" not in html and "&lt;script&gt;é &amp; {{ 7 * 7 }}" in html
-    assert not re.search("(src|href)=", html)
+    assert not re.search('src=|href=(?!"#part-)', html)
     assert metrics["studies"][0]["tables"][0]["rows"] == [[text, None]]
 
 

@@ -56,8 +56,9 @@ def test_the_command_writes_a_report_against_production(run, early_log, tmp_path
 
 
 def test_every_variant_of_a_study_is_a_different_model(studied):
-    for name, count in {"state": 2, "unfolding": 7, "keys": 6, "layers": 4, "position": 5}.items():
-        assert len(set(column(studied[name]["tables"][0], "RIG").values())) == count, name
+    for name in ("state", "unfolding", "keys", "layers", "position"):
+        rigs = column(studied[name]["tables"][0], "RIG")
+        assert len(set(rigs.values())) == len(rigs) > 1, name
     assert len(studied["ensembles"]["tables"][0]["rows"]) == 11
 
 

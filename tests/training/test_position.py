@@ -50,4 +50,4 @@ def test_equally_good_ads_get_equal_scores_at_the_top(name, impressions, follow_
     scores = candidates.with_columns(pclick=model.predict(candidates, position=1))
     high, low = (scores.filter(ad=ad)["pclick"].mean() for ad in ("high", "low"))
     assert max(high, low) / min(high, low) < 1.1
-    assert [high, low] == pytest.approx([GOOD, GOOD], rel=0.25)
+    assert [high, low] == pytest.approx([GOOD, GOOD], rel=0.15)
