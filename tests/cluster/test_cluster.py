@@ -8,13 +8,14 @@ import sys
 from contextlib import contextmanager
 from unittest.mock import patch
 
+import lightgbm
 import numpy as np
 import polars as pl
 import pytest
 import ray
 
 import clickwise
-from clickwise.cluster import connection, site
+from clickwise.cluster import connection, fitting, site
 from clickwise.config import Config
 from clickwise.errors import UserError
 from clickwise.features.design import design
@@ -22,6 +23,8 @@ from clickwise.features.fold import Fold
 from clickwise.features.replay import replay
 from clickwise.log.reader import open_log
 from clickwise.remote import site_at
+from clickwise.training.resume import Checkpoints
+from clickwise.training.workbench import open_workbench
 from tests.cluster import namespace
 
 LOST = "A worker was lost"
@@ -123,6 +126,34 @@ def test_training_outlives_a_worker_and_a_node(inside, address, early_log, later
     assert len(counts) == len(set(counts))  # No stage was fitted twice.
     alone = clickwise.train(early_log, model="gru+gbdt")
     assert rig(clickwise.load(tmp_path / "model"), later_log) == pytest.approx(rig(alone, later_log), rel=0.05)
+
+
+def grow_on_unlike_shares(trainer, data):
+    """Each worker's labels follow a column of its own, so only trees that learn from both split on both."""
+    team, x = trainer.team, np.random.default_rng(trainer.team.rank).integers(2, size=(2000, 2)).astype(np.float32)
+    rows = lightgbm.Dataset(x, x[:, team.rank], weight=np.full(2000, 1.0 + 2 * team.rank), init_score=np.ones(2000))
+    settings = {"objective": "regression", "learning_rate": 1, "verbose": -1}
+    leaves = team.boost(settings, rows, 1).predict(np.array([[0, 0], [1, 0], [0, 1], [1, 1]]))
+    _, mean = team.average([1 + 2 * team.rank], [np.float32([team.rank])])
+    trainer.checkpoints.add("seen", {"leaves": leaves, "mean": mean, "x": data.batch.x, "fit": data.fit})
+    team.leave()
+    raise UserError("A worker's own complaint.")
+
+
+def fit_on_workers(address, log):
+    with connected(address), site_at("auto") as place, open_workbench(log, Config(), None, None, "1GB") as bench:
+        data, checkpoints = bench.fold("standard")[1], Checkpoints()
+        with patch.object(fitting, "BLOCK_ROWS", 5000), pytest.raises(UserError, match=r"^A worker's own complaint"):
+            place.fit_ahead(grow_on_unlike_shares, Config(), data, checkpoints)
+    return checkpoints.stages["seen"], data.batch.x, data.fit
+
+
+def test_workers_get_the_examples_and_learn_as_one(inside, address, early_log):
+    seen, x, fit = inside(fit_on_workers, address, early_log)
+    np.testing.assert_array_equal(seen["x"], x)
+    np.testing.assert_array_equal(seen["fit"], fit)
+    assert seen["mean"] == [0.75]
+    assert seen["leaves"] == pytest.approx(np.array([0, 0.25, 0.75, 1]) - 1, abs=0.05)
 
 
 def test_the_search_log_is_learned_as_well_as_on_one_machine(inside, address, shared_data, tmp_path):

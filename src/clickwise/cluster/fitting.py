@@ -79,6 +79,7 @@ class HandedIn(Checkpoints):
 def _work(fit: Fit, config: Config, empty: Examples, rows: int, stages: dict[str, Packed], meeting: Any) -> None:
     team, data = RayTeam(meeting), from_dataset(get_dataset_shard("examples"), deepcopy(empty), rows)
     fit(ResumingTrainer(config, HandedIn(stages, team), team), data)
+    team.leave()
 
 
 def fit_together(fit: Fit, config: Config, data: Examples, checkpoints: Checkpoints, workers: int, cpus: int) -> None:

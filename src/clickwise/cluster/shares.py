@@ -12,9 +12,20 @@ from clickwise.features.fold import State
 from clickwise.features.history import History
 from clickwise.features.layout import Layout
 from clickwise.features.records import SCORE, Batch
+from clickwise.kernels.jit import kernel
 from clickwise.models.calibrator import Calibrator
 from clickwise.models.stage import Packed, Scores, unpack
 from clickwise.models.stream import Scorer
+
+
+@kernel
+def _write(written: np.ndarray, values: np.ndarray, cells: np.ndarray) -> None:
+    taken = 0
+    for byte in range(len(written)):
+        for bit in range(8 if written[byte] else 0):
+            if written[byte] >> bit & 1:
+                cells[8 * byte + bit] = values[taken]
+                taken += 1
 
 
 class Cells(NamedTuple):
@@ -26,10 +37,10 @@ class Cells(NamedTuple):
     @classmethod
     def of(cls, x: np.ndarray) -> Self:
         written = x != 0
-        return cls(np.packbits(written), x[written])
+        return cls(np.packbits(written, bitorder="little"), x[written])
 
     def write(self, x: np.ndarray) -> None:
-        x[np.unpackbits(self.written, count=x.size).view(bool).reshape(x.shape)] = self.values
+        _write(self.written, self.values, x.reshape(-1))
 
 
 class Share:

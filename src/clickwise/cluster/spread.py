@@ -45,12 +45,13 @@ class SpreadPart:
         return self.part.state(now) | {name: np.concatenate([table[name] for table in tables]) for name in TABLE}
 
     def _ask_all(self, method: str, rows: Rows, steps: np.ndarray) -> list[Any]:
-        """Send the steps, and the ids of just the rows that they are about."""
+        """Send the ids of just the rows that the steps are about, and the steps, renumbered in place to match."""
         if not len(steps):
             return []
-        sent = steps.copy()
-        wanted, sent["row"] = np.unique(steps["row"], return_inverse=True)
-        arguments = ray.put(rows.ids.take(wanted, axis=0)), ray.put(sent)
+        places = steps["row"] - (first := steps["row"].min())
+        wanted = np.bincount(places) > 0
+        steps["row"] = (np.cumsum(wanted) - 1)[places]
+        arguments = ray.put(rows.ids.take(first + np.flatnonzero(wanted), axis=0)), ray.put(steps)
         return ray.get([getattr(share, method).remote(*arguments) for share in self.shares])
 
 

@@ -53,6 +53,11 @@ class RayTeam(Team):
         for copy in copies:
             copy[:] = mean
 
+    def leave(self) -> None:
+        """Machines that round differently might stop at different epochs. The run then fails instead of hanging."""
+        if any(ray.get(self.meeting.gather.remote(self.rank, None))):
+            raise RuntimeError("The workers are out of step.")
+
     def boost(self, settings: dict[str, Any], *arguments: Any, **options: Any) -> Any:
         # A new port each time: the system keeps the last one for a while after LightGBM has closed it.
         with socket.socket() as spare:

@@ -29,6 +29,8 @@ from clickwise.training.spool import Spool
 
 # The share of the rows to choose by, and to report on.
 LATE_SHARE = 0.125
+# So many unused columns are named.
+MOST_NAMED = 12
 
 
 class Workbench:
@@ -40,10 +42,11 @@ class Workbench:
         self.spans = split(log, None if test_from is None else parse_time(str(test_from), config.log))
         logger.info("Read %s rows of %s, with: %s.", f"{log.rows:,}", log.name, ", ".join(log.columns))
         if log.unused:
+            more = len(log.unused) - MOST_NAMED
             logger.info(
                 "Left out, having no role: %s. Add those known before the click with --features or --numeric, "
                 "or give one a role with --column ROLE=NAME.",
-                ", ".join(log.unused),
+                ", ".join(log.unused[:MOST_NAMED]) + (f" and {more} more" if more > 0 else ""),
             )
 
     def fold(self, features: FeatureSet, key: str | None = None, site: Site | None = None) -> tuple[Spool, Examples]:
