@@ -116,9 +116,11 @@ def main(argv: list[str] | None = None) -> None:
         peer = opened.enter_context(running(cores[0], "benchmarks.serving_peer", trees, ads))
 
         batches = [post("/v1/events", encode({"events": later[at : at + BATCH]})) for at in range(0, len(later), BATCH)]
-        per_event = load(ours.port, batches, 1)[0] * len(later) / len(batches)
+        before = ours.cpu_seconds()
+        per_second = load(ours.port, batches, 1)[0] * len(later) / len(batches)
+        cost = 1e6 * (ours.cpu_seconds() - before) / len(later)
         print(f"\nModel {options.model}, ready in {ours.ready_seconds:.1f} s on one core.")
-        print(f"{per_event:,.0f} events a second, in batches of {BATCH}.\n")
+        print(f"{per_second:,.0f} events a second, in batches of {BATCH}: {cost:.0f} CPU microseconds each.\n")
         print("| Connections | Clickwise, auctions a second | FastAPI + LightGBM | Ratio | CPU microseconds each |")
         print("|---|---|---|---|---|")
         rate = compare([ours, peer], requests, CONNECTIONS, options.seconds, options.rounds) / 2

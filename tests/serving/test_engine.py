@@ -105,7 +105,8 @@ def test_the_journal_and_the_tables_level_off_over_90_days(tmp_path):
             engine.events(events_of(log.filter(week == number)))
             engine.maintain()
             state = engine.desk.follower.state()
-            del state["stream"]["features"]["lr"]  # Its table has a fixed size.
+            for learner in engine.model.layout.learners:  # Their hashed weights fill a table of fixed size.
+                del state["stream"]["features"][learner.name]
             tables.append(sum(array.nbytes for array in split_arrays(state)[1].values()))
             with closing(sqlite3.connect(tmp_path / "journal.sqlite")) as database:
                 journals += database.execute("PRAGMA page_count").fetchone()
