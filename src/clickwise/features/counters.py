@@ -18,8 +18,8 @@ FORGOTTEN, RARE = 0.5, 2.5
 MOST = 2.0**20
 # How many clicks of evidence weigh as much as the rate that smoothing leans on.
 SMOOTHING = 2.0
-# After so many expected clicks, half of a key's standing is left.
-STANDING_CLICKS = 30.0
+# From so many impressions on, a key is judged by its clicks alone, and not by where it was shown.
+PROVEN = 250.0
 
 ENTRY = np.dtype(
     [
@@ -75,7 +75,7 @@ def score_key(entry: Any, spec: Any, group: Any, step: Any, columns: Any, x: Any
     write(x, row, columns[8], f32(rare))
     # How high the key has been shown: the last ranker's opinion of it, which fades as its own record grows.
     height = (expected / step.overall + f32(SMOOTHING)) / (impressions + f32(SMOOTHING))
-    write(x, row, columns[9], log2(height) * f32(STANDING_CLICKS) / (f32(STANDING_CLICKS) + expected))
+    write(x, row, columns[9], log2(height) * max(one - (impressions * f32(1 / PROVEN)) ** 2, f32(0)))
 
 
 @inlined

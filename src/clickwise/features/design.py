@@ -71,6 +71,8 @@ def design(log: Log, config: FeatureConfig, feature_set: FeatureSet) -> Layout:
     small = [f for f in plain if f not in COUNTED and sample[f].n_unique() <= min(SMALL, len(sample) // 20)]
     layout = _with_counters(layout, features, config, feature_set, small)
     layout = _with_histories(layout, features, feature_set, small, "dwell" in present)
+    if feature_set == "standard":
+        layout = _with_company(layout, features)
     layout = _with_content(layout, features, sample, small)
     if feature_set == "bing":
         terms = {"query": 6, "keyword": 4, "title": 8}
@@ -158,16 +160,10 @@ def _with_counters(
         singles = [field for field in singles if field != "user"]
     keys = [(field,) for field in singles] + _crosses(layout, config)
     for key in keys:
-        statistics: tuple[str, ...] = (
-            "expected",
-            "coec",
-            *["standing"] * (layout.has_positions and key[-1] in COUNTED),
-        )
-        if feature_set == "bing":
-            statistics = COUNTER_STATISTICS[:-1]
-        elif key == ("ad",) or "ad" not in layout.fields:
-            statistics += ("recent_coec", "garbage")
-        features += [f"{'*'.join(key)}.{statistic}" for statistic in statistics]
+        ours = ["expected", "coec"] + ["standing"] * (layout.has_positions and key[-1] in COUNTED)
+        ours += ["recent_coec", "garbage"] * (key == ("ad",) or "ad" not in layout.fields)
+        theirs = [name for name in COUNTER_STATISTICS if name != "standing"]
+        features += [f"{'*'.join(key)}.{name}" for name in (theirs if feature_set == "bing" else ours)]
     return replace(layout, counters=tuple(keys))
 
 
@@ -182,8 +178,8 @@ def _with_histories(
     if feature_set == "standard":
         if layout.timed:
             wanted += [
-                ("user_now", ("user",), HOUR / 6, SHORT_HISTORY),
-                ("user_today", ("user",), 8 * HOUR, SHORT_HISTORY),
+                ("user_now", ("user",), HOUR / 6, (*SHORT_HISTORY, "satisfaction")),
+                ("user_today", ("user",), 8 * HOUR, (*SHORT_HISTORY, "satisfaction")),
             ]
         wanted += [
             (f"user*{f}", ("user", f), WEEK, PAIR_HISTORY) for f in ("ad", "advertiser", "topic") if f in layout.fields
@@ -195,6 +191,17 @@ def _with_histories(
         f"{name}.{statistic}" for name, _, _, statistics in wanted for statistic in statistics if statistic not in off
     ]
     return replace(layout, histories=tuple(history[:3] for history in wanted))
+
+
+def _with_company(layout: Layout, features: list[str]) -> Layout:
+    fields, company = set(layout.fields), list[tuple[str, tuple[str, ...]]]()
+    if {"user", "query"} <= fields:
+        key = ("user", "topic") if "topic" in fields else ("user",)
+        company.append((f"{'*'.join(key)}.queries", key))
+    if {"user", "ad"} <= fields:
+        company.append(("ad.audience", ("ad",)))
+    features += [name for name, _ in company]
+    return replace(layout, company=tuple(company))
 
 
 def _with_content(layout: Layout, features: list[str], sample: pl.DataFrame, small: list[str]) -> Layout:

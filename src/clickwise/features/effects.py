@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from clickwise.features.company import Company
 from clickwise.features.hashed import BLOCK, HashedWeights, expand, write_families
 from clickwise.features.keyed import write
 from clickwise.features.layout import Layout, Learner
@@ -70,8 +71,8 @@ def _apply(weights: Any, priors: Any, column: int, groups: Any, active: Any, var
 
 @kernel
 def _run(
-    weights: Any, priors: Any, column: int, groups: Any, active: Any, stops: Any, variances: Any,
-    ids: Any, spans: Any, terms: Any, steps: Any, x: Any,
+    weights: Any, priors: Any, column: int, groups: Any, active: Any, stops: Any, variances: Any, user_group: int,
+    keenness: Any, ids: Any, spans: Any, terms: Any, steps: Any, x: Any,
 ) -> None:  # fmt: skip
     for start in range(0, len(steps), BLOCK):
         block = steps[start : start + BLOCK]
@@ -80,24 +81,38 @@ def _run(
             if block[index].kind in (SCORE, LEARN):
                 features = active[stops[index] : stops[index + 1]]
                 _apply(weights, priors, column, groups, features, variances, block[index], x)
+                for at in range(len(features) if user_group and block[index].kind == LEARN else 0):
+                    if features[at].group == user_group:
+                        keenness[start + index] = features[at].weight
 
 
 class Effects(HashedWeights):
-    """Writes the score at the top position, and each family of features' part in it."""
+    """Writes the score at the top position, each family of features' part in it, and the company features."""
 
     def __init__(self, layout: Layout, learner: Learner) -> None:
         super().__init__(layout, learner, WEIGHT)
         self.priors, self.column = np.zeros(len(self.groups), PRIOR), layout.column(learner.name)
         self.priors["precision"] = FIRST_PRECISION
         self.variances = np.empty(len(self.active), np.float32)
+        self.company = Company(layout)
+
+    def reserve(self, steps: np.ndarray) -> None:
+        self.company.reserve(steps)
 
     def run(self, rows: Rows, steps: np.ndarray, x: np.ndarray) -> None:
         tables = self.weights, self.priors, self.column, self.groups, self.active, self.stops, self.variances
-        _run(*tables, rows.ids, rows.spans, rows.terms, steps, x)
+        keenness = np.empty(len(steps), np.float32)
+        _run(*tables, self.user_group, keenness, rows.ids, rows.spans, rows.terms, steps, x)
+        self.company.run(rows, steps, keenness, x)
+
+    def forget(self, users: np.ndarray) -> None:
+        super().forget(users)
+        self.company.table.forget(users)
 
     def state(self, now: int) -> dict[str, np.ndarray]:
-        return super().state(now) | {"priors": self.priors.copy()}
+        return super().state(now) | self.company.table.state(now) | {"priors": self.priors.copy()}
 
     def restore(self, state: dict[str, np.ndarray]) -> None:
         super().restore(state)
+        self.company.table.restore(state)
         self.priors = state["priors"].view(PRIOR).copy()

@@ -106,14 +106,14 @@ class HashedWeights:
         self.groups = np.array(groups, GROUP)
         most = FIELDS + sum(CROSSED_TERMS**2 + 1 if any(by for _, by in g.sides) else 1 for g in learner.groups)
         self.active, self.stops = np.empty(BLOCK * most, ACTIVE), np.zeros(BLOCK + 1, np.int64)
-        self.user_salt = hash_ids(["user"])
+        self.user_group = int(np.argmax(self.groups["salt"] == hash_ids(["user"])[0]))  # Or 0.
 
     def reserve(self, steps: np.ndarray) -> None:
         """The weights have a fixed size."""
 
     def forget(self, users: np.ndarray) -> None:
-        if self.user_salt[0] in self.groups["salt"]:
-            hashed = mix.py_func(mix.py_func(self.user_salt, users), np.zeros_like(users))
+        if self.user_group:
+            hashed = mix.py_func(mix.py_func(self.groups["salt"][[self.user_group]], users), np.zeros_like(users))
             self.weights[(hashed >> u64(32)) & u64(len(self.weights) - 1)] = 0
 
     def state(self, now: int) -> dict[str, np.ndarray]:

@@ -46,6 +46,12 @@ def _recency(seconds: float) -> float:
 
 
 @inlined
+def _liking(entry: Any) -> float:
+    """How far the last dwell was over or under a quick-back, in doublings."""
+    return min(entry.last_dwell - log2(2 + QUICK_BACK_SECONDS), f32(4))
+
+
+@inlined
 def _score(entry: Any, spec: Any, step: Any, last_click: int, columns: Any, x: Any) -> None:
     row, one = step.scored, f32(1)
     seconds = f32(step.now - entry.stamp)
@@ -64,6 +70,7 @@ def _score(entry: Any, spec: Any, step: Any, last_click: int, columns: Any, x: A
         if 0 < entry.last_dwell < log2(2 + QUICK_BACK_SECONDS):
             write(x, row, columns[8], decay(since_click * f32(1 / QUICK_BACK_HALF_LIFE)))
         write(x, row, columns[9], entry.satisfaction * left / (one + clicks))
+        write(x, row, columns[10], max(_liking(entry), f32(0)))
 
 
 @inlined
@@ -79,7 +86,7 @@ def _move(entry: Any, spec: Any, step: Any) -> None:
         entry.clicks += step.clicks
     else:
         entry.last_dwell = log2(f32(2) + step.dwell)
-        entry.satisfaction += min(entry.last_dwell - log2(2 + QUICK_BACK_SECONDS), f32(4))
+        entry.satisfaction += _liking(entry)
 
 
 @kernel

@@ -13,7 +13,7 @@ COUNTER_STATISTICS = (
     *("impressions", "clicks", "ctr", "expected", "coec"),
     *("recent_clicks", "recent_expected", "recent_coec", "garbage", "standing"),
 )
-DWELL_STATISTICS = ("last_dwell", "quick_back", "satisfaction")
+DWELL_STATISTICS = ("last_dwell", "quick_back", "satisfaction", "long_dwell")
 HISTORY_STATISTICS = (
     *("seen", "seen_lately", "times_seen", "propensity", "times_clicked", "clicked_lately", "last_clicked"),
     *DWELL_STATISTICS,
@@ -62,6 +62,7 @@ class Layout(msgspec.Struct, frozen=True, dict=True):
     features: tuple[str, ...] = ()
     counters: tuple[tuple[str, ...], ...] = ()
     histories: tuple[tuple[str, tuple[str, ...], float], ...] = ()  # Name, fields, half-life in seconds.
+    company: tuple[tuple[str, tuple[str, ...]], ...] = ()  # Feature, and the fields of its key.
     learners: tuple[Learner, ...] = ()
     categories: tuple[tuple[str, str, int], ...] = ()  # Feature, field, hashed value.
     text_lengths: dict[str, float] = {}

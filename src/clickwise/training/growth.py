@@ -78,7 +78,7 @@ def grow_trees(
     def dataset(rows: np.ndarray, labels: np.ndarray, shift: float, **options: Any) -> Any:
         x = data.batch.x.take(rows, axis=0).take(columns, axis=1).astype(np.float32)
         return lightgbm.Dataset(
-            x, labels[:, 0] / labels[:, 1], weight=labels[:, 1], init_score=base[rows] + shift, **options
+            x, labels[:, 0] / labels[:, 1], weight=labels[:, 1].copy(), init_score=base[rows] + shift, **options
         )
 
     train = dataset(team.share(rows), team.share(labels), shift)

@@ -12,7 +12,8 @@ from clickwise.training.regression import log_odds
 
 SCALING_ROWS = 8192
 TOP_REACH = 0.9
-DIRECT_SPEED = 0.3
+# Shares of the learning rate.
+DIRECT_SPEED, POSITION_SPEED = 0.3, 5
 # A GRU's units start out remembering for 1 to so many steps (Tallec and Ollivier 2018).
 LONGEST_MEMORY = 16
 
@@ -55,7 +56,7 @@ def freedoms(network: Network) -> tuple[np.ndarray, np.ndarray]:
         by_slot = speeds[head["slot_inputs"] :].reshape(shape.slots, -1)
         by_slot[:, _columns(network.net.layers[0], shape.layers[0][1])] = 1
     for name in {"multiplied": ("offset", "reach"), "added": ("offset",)}.get(shape.position, ()):
-        speeds[head[name] : head[name] + shape.slots] = 1
+        speeds[head[name] : head[name] + shape.slots] = POSITION_SPEED
     return speeds, penalised
 
 
