@@ -98,7 +98,9 @@ def _sample(log: Log, seed: int, most_rows: int) -> tuple[pl.DataFrame, int]:
         return pl.col(name).cast(pl.Float64) if name in have else pl.lit(1.0)
 
     scan = scan.select(
-        *(name for name in ("position", "placement", "randomized", "topic", "dwell") if name in have),
+        *(name for name in ("position", "randomized", "dwell") if name in have),
+        # Sampled text would keep the text of every other row alive.
+        *(pl.col(name).cast(pl.Categorical) for name in ("placement", "topic") if name in have),
         *([hashed("ad").alias("ad")] if "ad" in have else []),
         user=hashed("user").fill_null(0) if "user" in have else pl.lit(0, pl.UInt64),
         page=pl.col(OPENS_PAGE).cum_sum().hash(seed),
@@ -110,7 +112,7 @@ def _sample(log: Log, seed: int, most_rows: int) -> tuple[pl.DataFrame, int]:
     if total > most_rows:
         unit = pl.when(pl.col("user") != 0).then("user").otherwise("page")
         scan = scan.filter(unit.cast(pl.Float64) < 2.0**64 * most_rows / total)
-    rows = scan.collect(engine="streaming").with_row_index("row")
+    rows = scan.collect(engine="streaming").cast({pl.Categorical: pl.String}).with_row_index("row")
 
     time = pl.col("time")
     if "time" in have:

@@ -177,7 +177,7 @@ def _meaning(name: str, layout: Layout) -> str:
     subject, _, detail = name.replace("*", ".").partition(".")
     parts = learner_parts(layout)
     if name in parts.values():
-        return "the usual click rate"
+        return "the usual click rate at the time"
     if name in parts:
         return f"learned weights: {'query and ad terms' if detail == 'terms' else detail}"
     if name in MEANINGS:

@@ -153,7 +153,9 @@ class Search:
                     state = self.states.COMPLETE if step == len(folds) else self.states.PRUNED
                     break
             self.study.tell(trial, loss if state == self.states.COMPLETE else None, state)
-            count += state != self.states.FAIL
+            if state == self.states.FAIL:
+                break
+            count += 1
             if state == self.states.COMPLETE and loss < least:
                 best, least = changes, loss
             logger.info("Trials: %d. The best saves %.2f%% of the log loss.", count, 100 * (1 - least / usual[-1]))
