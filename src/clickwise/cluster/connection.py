@@ -12,7 +12,7 @@ import ray
 from clickwise.cluster.site import Cluster, last_line
 from clickwise.errors import UserError
 
-ANSWER_SECONDS = 20
+ANSWER_SECONDS = 15
 # `ray.init` has no time limit, and keeps trying for many minutes. So a process that can be ended goes first.
 PROBE = """
 import socket, sys

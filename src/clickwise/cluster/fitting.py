@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 import ray
 import ray.data
-from ray.train import DataConfig, FailureConfig, RunConfig, ScalingConfig, WorkerGroupError, get_dataset_shard
+from ray.train import DataConfig, WorkerGroupError, get_dataset_shard
+from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
@@ -44,7 +45,7 @@ def _record(data: Examples) -> np.dtype:
 
 
 def to_dataset(data: Examples) -> ray.data.Dataset:
-    def block(start: int) -> ray.ObjectRef:
+    def block(start: int) -> Any:
         places = np.arange(start, min(start + BLOCK_ROWS, len(data.labels)))
         records = np.empty(len(places), _record(data))
         for name, column in _columns(data).items():
@@ -57,7 +58,7 @@ def to_dataset(data: Examples) -> ray.data.Dataset:
 
 def from_dataset(blocks: ray.data.DataIterator, empty: Examples, rows: int) -> Examples:
     data = _blank(empty, rows)
-    for block in blocks.iter_batches(batch_size=None):
+    for block in blocks.iter_batches(batch_size=BLOCK_ROWS):
         records = block["data"].view(_record(data)).ravel()
         for name, column in _columns(data).items():
             column[records["place"]] = records[name]
@@ -84,9 +85,11 @@ def _work(fit: Fit, config: Config, empty: Examples, rows: int, stages: dict[str
 
 def fit_together(fit: Fit, config: Config, data: Examples, checkpoints: Checkpoints, workers: int, cpus: int) -> None:
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-    meeting = ray.remote(num_cpus=0, scheduling_strategy=here)(Meeting).remote(workers)
+    meeting: Any = ray.remote(Meeting).options(num_cpus=0, scheduling_strategy=here).remote(workers)
     work = partial(_work, fit, config, _blank(data, 0), len(data.labels), dict(checkpoints.stages), meeting)
     with progress(f"Training on {workers} workers"), scratch_folder() as scratch, ThreadPoolExecutor(1) as thread:
+        # Ray's own retries would forget the stages fitted since the start, and wait for a lost node to come back.
+        run: Any = RunConfig(storage_path=str(scratch), failure_config=FailureConfig(controller_failure_limit=0))
         trainer = DataParallelTrainer(
             lambda: work(),
             datasets={"examples": to_dataset(data)},
@@ -94,8 +97,7 @@ def fit_together(fit: Fit, config: Config, data: Examples, checkpoints: Checkpoi
             scaling_config=ScalingConfig(
                 num_workers=workers, resources_per_worker={"CPU": cpus}, placement_strategy="STRICT_SPREAD"
             ),
-            # Ray would start again with the stages known at first, and wait for a lost node to come back.
-            run_config=RunConfig(storage_path=str(scratch), failure_config=FailureConfig(controller_failure_limit=0)),
+            run_config=run,
         )
         # On the main thread, Ray would take Ctrl-C over for good, and exit with status 0.
         running, ended = thread.submit(trainer.fit), False

@@ -67,10 +67,11 @@ class Cluster(Site):
         raise UserError(f"The Ray cluster's workers failed {ATTEMPTS} times: {last_line(str(failure))}.") from failure
 
     def spread(self, fold: Fold, scorer: Scorer | None = None) -> None:
-        actor = ray.remote(num_cpus=1, max_concurrency=3)(Share)  # Counters, history and scoring run side by side.
+        # Counters, history and scoring run side by side.
+        actor = partial(ray.remote(Share).options, num_cpus=1, max_concurrency=3)
         nodes = working_nodes()
         for index, node in enumerate(nodes):
-            self.shares.append(actor.options(scheduling_strategy=on_node(node)).remote(fold.layout, index, len(nodes)))
+            self.shares.append(actor(scheduling_strategy=on_node(node)).remote(fold.layout, index, len(nodes)))
         ray.get([share.ready.remote() for share in self.shares], timeout=START_SECONDS)
         spread_fold(fold, self.shares)
         if scorer:
