@@ -1,0 +1,85 @@
+"""The logs that benchmarks run on, each split in time."""
+
+import argparse
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+import polars as pl
+
+from clickwise.config import Config, make_config
+from clickwise.log import schema
+from clickwise.log.config import LogConfig
+from clickwise.log.reader import open_log
+from clickwise.simulate import Scenario, simulate
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+ROWS_PER_USER = 32  # In two simulated weeks, roughly.
+# Each public log's files, and its settings in examples/.
+PUBLIC = {
+    "search (simulated)": (("search_week1.parquet", "search_week2.parquet"), None),
+    "KuaiRand": (("kuairand_early.csv.gz", "kuairand_late.csv.gz"), "kuairand.toml"),
+    "KDD Cup 2012": (("kdd2012_track2.tsv.gz",), "kdd2012.toml"),
+    "Criteo": (("criteo.tsv.gz",), "criteo.toml"),
+    "Avazu": (("avazu.csv.gz",), "avazu.toml"),
+    "Open Bandit": (("open_bandit_random.csv.gz",), "open_bandit.toml"),
+}
+TEST_SHARE = 0.25
+
+
+@dataclass
+class Case:
+    name: str
+    early: pl.DataFrame
+    later: pl.DataFrame
+    config: Config
+
+
+def simulated(rows: int, **scenario: float) -> pl.DataFrame:
+    users = rows // ROWS_PER_USER
+    return simulate(Scenario(users=users, end=datetime(2026, 3, 15), **scenario)).drop("truth")
+
+
+def split(log: pl.DataFrame, test_share: float) -> tuple[pl.DataFrame, pl.DataFrame]:
+    cut = int(len(log) * (1 - test_share))
+    if "time" in log.columns and (first := log["time"].search_sorted(log["time"][cut])) > cut // 2:
+        cut = first
+    return log[:cut], log[cut:]
+
+
+def simulated_case(name: str, rows: int, **scenario: float) -> Case:
+    return Case(name, *split(simulated(rows, **scenario), 0.5), Config())
+
+
+def file_case(name: str, files: list[Path], settings: Path | None) -> Case:
+    """Read by our reader into role columns, so that every contender gets the same rows. One file is split."""
+    config, parts = make_config(settings), []
+    for file in files:
+        with open_log(file, config.log) as log:
+            frame = log.scan().select(log.columns).collect()
+        parts.append(frame.with_columns(_readable(frame)))
+    stated = config.log
+    plain = Config(log=LogConfig(features=stated.features, numeric=stated.numeric, multi=stated.multi))
+    return Case(name, *(parts if len(parts) == 2 else split(parts[0], TEST_SHARE)), plain)
+
+
+def _readable(frame: pl.DataFrame) -> Iterator[pl.Expr]:
+    yield pl.selectors.by_name("time", "click_time", require_all=False).cast(pl.Datetime("us", "UTC"))
+    if "position" in frame.columns:
+        names = {code: schema.position_name(code) for code in frame["position"].drop_nulls().unique()}
+        yield pl.col("position").replace_strict(names, return_dtype=pl.String)
+
+
+def add_log_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--data", type=Path, help="a folder with the public logs that docs/benchmarks.md names")
+    parser.add_argument("--log", type=Path, nargs="+", help="a log of your own: one file to split, or two")
+    parser.add_argument("--config", type=Path, help="the settings of that log")
+
+
+def given_cases(options: argparse.Namespace) -> Iterator[Case]:
+    for name, (files, settings) in PUBLIC.items() if options.data else ():
+        if (options.data / files[0]).exists():
+            yield file_case(name, [options.data / file for file in files], settings and EXAMPLES / settings)
+    if options.log:
+        yield file_case(options.log[0].name, options.log, options.config)

@@ -1,0 +1,72 @@
+"""Folding small logs, for tests to compare with plain references."""
+
+import numpy as np
+import polars as pl
+
+from clickwise.features.config import FeatureConfig
+from clickwise.features.design import design
+from clickwise.features.fold import Fold
+from clickwise.features.replay import replay
+from clickwise.kernels.scalar import FEATURE_UNIT
+from clickwise.log.config import LogConfig
+from clickwise.log.reader import open_log
+
+START = 1_770_000_000
+
+
+def random_log(rows=1500, seed=0):
+    """One ad a page, some seconds to some hours apart."""
+    random = np.random.default_rng(seed)
+    ads, position = random.zipf(1.5, rows) % 60, random.integers(1, 4, rows)
+    click = random.random(rows) < (0.2 + 0.1 * (ads % 5)) / position
+    return pl.DataFrame(
+        {
+            "time": START + np.cumsum(np.ceil(random.lognormal(5, 1.5, rows).clip(max=50_000)).astype(int)),
+            "user": random.integers(25, size=rows),
+            "ad": ads,
+            "position": position,
+            "click": click,
+            "dwell": np.where(click, random.integers(1, 200, rows), np.nan),
+        }
+    )
+
+
+def folded(frame, feature_set="standard", log_config=None, **settings):
+    """A frame of the features, and the fold. The log must be in time order."""
+    with open_log(frame, log_config or LogConfig()) as log:
+        fold = Fold(design(log, FeatureConfig(**settings), feature_set))
+        x = np.concatenate([part.batch.x for _, part in replay(fold, log.chunks(100))])
+    names = fold.layout.features
+    return pl.DataFrame(x[:, : len(names)] / FEATURE_UNIT, schema=names), fold
+
+
+class Priors:
+    """Each position's usual click rate, where no page is randomised."""
+
+    def __init__(self):
+        self.counts = np.zeros((4, 2))
+
+    @property
+    def overall(self):
+        clicks, shown = self.counts.sum(axis=0)
+        return (clicks + 0.5) / (shown + 5)
+
+    def __getitem__(self, position):
+        clicks, shown = self.counts[position]
+        return (clicks + 2) / (shown + 2 / self.overall)
+
+
+def happenings(frame, window=600):
+    """("score", row, priors) and ("learn", row, priors) in the order of the rules of time.
+
+    A row gains `prior`, its position's rate when it was shown, and `now`. Rows of `frame` have no dwell.
+    """
+    priors, waiting = Priors(), []
+    for row in frame.iter_rows(named=True):
+        row |= {"prior": priors[row["position"]], "now": row["time"]}
+        yield "score", row, priors
+        waiting.append(row)
+        while waiting[0]["time"] + window <= row["time"]:
+            closed = waiting.pop(0)
+            priors.counts[closed["position"]] += closed["click"], 1
+            yield "learn", closed | {"now": row["time"]}, priors

@@ -1,0 +1,55 @@
+from datetime import datetime, timedelta
+
+import numpy as np
+import polars as pl
+import pytest
+
+from clickwise.features.text import hash_ids, normalise
+from clickwise.log.config import LogConfig
+from tests.features.folding import folded
+
+
+def test_hashes_are_pinned_since_saved_models_depend_on_them():
+    assert hash_ids(["", "7", "007", "東京"]).tolist() == [
+        0,
+        4902826922502868703,
+        10471376062760700995,
+        701375419505635114,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "terms"),
+    [
+        ("Cheap BOOTS, size-9!", "cheap boots size 9"),
+        ("Cafe\u0301 CAFÉ ｃａｆé Straße", "café café café strasse"),
+        ("東京都のホテル 2泊", "東京 京都 都の のホ ホテ テル 2 泊"),
+        ("सस्ते जूते", "सस्ते जूते"),
+    ],
+)
+def test_case_and_unicode_form_do_not_split_a_term(text, terms):
+    assert normalise(text).split() == terms.split()
+
+
+def test_text_match_equals_plain_bm25():
+    titles = ["red boots", "blue boots and more boots", "red hats", "green socks"]
+    found = folded(pl.DataFrame({"query": "Red boots now", "title": titles, "click": [0, 1, 0, 0]}))[0]
+    usual, rarity = 11 / 4, np.log(1 + 2.5 / 2.5)
+    counts = np.array([[title.split().count(term) for term in ("red", "boots")] for title in titles])
+    lengths = np.array([[len(title.split())] for title in titles])
+    bm25 = (rarity * counts * 2.2 / (counts + 1.2 * (0.25 + 0.75 * lengths / usual))).sum(axis=1)
+    assert found["match.title.bm25"].to_list() == pytest.approx(np.log2(1 + bm25), abs=0.01)
+    assert found["match.title.of_query"].to_list() == pytest.approx([2 / 3, 1 / 3, 1 / 3, 0], abs=0.001)
+    assert found["query.length"].to_list() == [2] * 4
+
+
+def test_calendar_categories_and_numbers():
+    times = [datetime(2026, 3, 6) + timedelta(hours=hour) for hour in range(96)]  # From a Friday.
+    sizes = [None, *np.geomspace(1e-3, 1e30, 95)]
+    log = pl.DataFrame({"time": times, "device": ["tv", "phone"] * 48, "size": sizes, "click": [0, 0, 1] * 32})
+    found = folded(log, log_config=LogConfig(numeric=("size",)))[0]
+    assert found["weekend"].to_list() == [time.weekday() >= 5 for time in times]
+    assert found["hour.sin"].to_list() == pytest.approx(np.sin(np.arange(96) * np.pi / 12), abs=0.001)
+    assert found["device=tv"].to_list() == [1, 0] * 48
+    assert found["size.missing"].to_list() == [1] + [0] * 95
+    assert found["size.rank"][1:].to_list() == pytest.approx(np.linspace(0, 1, 95), abs=0.02)
