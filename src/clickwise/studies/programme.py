@@ -38,7 +38,8 @@ class Study:
 STUDIES = {
     "sequence": Study(
         "Does a recurrent network beat a plain one?",
-        "An LR, a network and a recurrent network on one feature set. Top first is part of the mainline.",
+        "The three zhang- models have the same inputs. So have nn and gru or rnn, while lr sees no counters and no "
+        "history. Top first is part of the mainline.",
         RECURRENT,
         zhang.sequence,
     ),
