@@ -185,6 +185,16 @@ def test_an_unreachable_cluster_is_named(inside):
     assert "HOST:PORT" in local
 
 
+def refusal_of_a_busy_cluster(address):
+    with connected(address), patch.object(site, "START_SECONDS", 1):
+        ray.get(ray.util.placement_group([{"CPU": 1}]).ready())
+        return refusal("auto")
+
+
+def test_a_node_without_a_free_cpu_is_not_waited_for(inside, address):
+    assert "no CPU free in 1 seconds" in inside(refusal_of_a_busy_cluster, address)
+
+
 def refusals_of_a_cluster(address):
     here = os.getpid()
     with connected(address), patch.object(site, "code_digest", lambda: os.getpid() == here):

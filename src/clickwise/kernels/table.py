@@ -68,7 +68,8 @@ class Table:
         if self.used + room > FULL * len(self.entries):
             pieces = [(self.entries, self.payload, self._living(now))]
             if len(self.entries) > PIECE:
-                pieces = [(*piece, np.ones(len(piece[0]), bool)) for piece in self._living_pieces(pieces.pop()[2])]
+                living = self._living_pieces(pieces.pop()[2], PIECE)
+                pieces = [(*piece, np.ones(len(piece[0]), bool)) for piece in living]
             self._rebuild(pieces, room)
 
     def forget(self, owners: np.ndarray) -> None:
@@ -84,7 +85,7 @@ class Table:
         if not self.retired:
             return {"entries": self.entries.compress(living), "payload": self.payload.compress(living, axis=0)}
         done = 0
-        for entries, payload in self._living_pieces(living):
+        for entries, payload in self._living_pieces(living, PIECE // 16):
             stop = done + len(entries)
             self.entries[done:stop], self.payload[done:stop], done = entries, payload, stop
         return {"entries": self.entries[:done], "payload": self.payload[:done]}
@@ -97,8 +98,8 @@ class Table:
         blocks = np.array_split(self.entries, 1 + len(self.entries) // 2**15)  # Temporaries stay in the cache.
         return np.concatenate([(block["key"] != 0) & self.alive(block, now) for block in blocks])
 
-    def _living_pieces(self, living: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        for piece in (slice(start, start + PIECE) for start in range(0, len(living), PIECE)):
+    def _living_pieces(self, living: np.ndarray, size: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        for piece in (slice(start, start + size) for start in range(0, len(living), size)):
             yield self.entries[piece].compress(living[piece]), self.payload[piece].compress(living[piece], axis=0)
 
     def _rebuild(self, pieces: list[Piece], room: int) -> None:

@@ -47,12 +47,12 @@ def total_weight(frame: pl.DataFrame) -> float:
 
 def retire(fold: Fold) -> State:
     """The state of a fold that is of no further use. It takes over the memory of the fold's tables."""
-    for part in fold.parts.values():
-        if isinstance(table := getattr(part, "table", None), Table):
+    state = {}
+    for name in list(fold.parts):  # In turn, so that each part is let go before the next is copied.
+        if isinstance(table := getattr(fold.parts[name], "table", None), Table):
             table.retired = True
-    state = fold.state()
-    fold.parts.clear()
-    return state
+        state[name] = fold.parts.pop(name).state(fold.timeline.now)
+    return state | fold.state()
 
 
 class Spool:
