@@ -27,6 +27,7 @@ from clickwise.features.text import hash_ids
 from clickwise.log.leaks import has_clock
 from clickwise.log.reader import Log
 from clickwise.log.schema import CONTEXT_ROLES, ID_ROLES, TEXT_ROLES
+from clickwise.log.store import collect_sample, spread
 
 SAMPLE_ROWS = 20_000
 MOST_PLACEMENTS, MOST_POSITIONS = 32, 128
@@ -51,12 +52,7 @@ def design(log: Log, config: FeatureConfig, feature_set: FeatureSet) -> Layout:
     ]
     text = tuple(field for field in TEXT_ROLES if field in present)
     wanted = list(dict.fromkeys((*plain, *listed.multi, *text, *listed.numeric)))
-    sample = (
-        log.scan()
-        .select(wanted or present[:1])
-        .gather_every(max(log.rows // SAMPLE_ROWS, 1))
-        .collect(engine="streaming")
-    )
+    sample = collect_sample(log.scan().filter(spread(SAMPLE_ROWS / log.rows)).select(wanted or present[:1]))
     knots = {field: _knots(sample[field]) for field in listed.numeric}
     layout = Layout(has_clock(log), config.label_window, tuple(plain), listed.multi, text, knots, _slots(log))
     for field in (field for cross in config.crosses for field in cross if field not in layout.fields):

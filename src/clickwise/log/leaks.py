@@ -11,6 +11,7 @@ from clickwise.errors import UserError
 from clickwise.kernels.threads import together
 from clickwise.log import schema
 from clickwise.log.reader import Log
+from clickwise.log.store import collect_sample
 
 SAMPLE_ROWS_PER_CLASS = 20_000
 FEWEST_DISTINCT_TIMES = 20
@@ -91,7 +92,7 @@ def sample(log: pl.LazyFrame, columns: Sequence[str]) -> pl.DataFrame:
         (weight * (impressions - pl.col("click"))).cast(pl.Float64).alias(SKIPS),
         (pl.col(schema.ROW).hash(2) % 2 == 0).alias(HELD_OUT),
     )
-    return chosen.collect(engine="streaming")
+    return collect_sample(chosen)
 
 
 def _one_in(rows: int) -> int:

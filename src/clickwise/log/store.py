@@ -174,5 +174,15 @@ def _compact(frame: pl.DataFrame) -> pl.DataFrame:
     return pl.read_ipc(frame.write_ipc(None, compat_level=pl.CompatLevel.oldest()).getvalue())
 
 
+def spread(chance: float | pl.Expr) -> pl.Expr:
+    """True for this share of the rows, evenly, and in step with no page length."""
+    return pl.col(ROW) * ((5**0.5 - 1) / 2) % 1 < chance
+
+
+def collect_sample(rows: pl.LazyFrame) -> pl.DataFrame:
+    """A few rows of a log, in memory that follows their number and not the log's."""
+    return rows.map_batches(_compact, streamable=True).collect(engine="streaming")
+
+
 def _loaded(part: pl.DataFrame | Path) -> pl.DataFrame:
     return pl.read_ipc(part.read_bytes()) if isinstance(part, Path) else part

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from clickwise.log.reader import Log
-from clickwise.log.schema import ROW
+from clickwise.log.store import collect_sample, spread
 from clickwise.matching.expansion import count_pairs
 from clickwise.matching.relevance import learn_relevance
 from clickwise.matching.terms import AD_TEXT, ad_texts, terms_of_each
@@ -50,11 +50,10 @@ def _sample(log: Log, texts: list[str]) -> pl.DataFrame:
     of_clicked = min(max(budget / 2, budget - (log.rows - clicked)) / max(clicked, 1), 1)
     of_others = min((budget - of_clicked * clicked) / max(log.rows - clicked, 1), 1)
     chance = pl.when(is_clicked).then(of_clicked).otherwise(of_others)
-    draw = pl.col(ROW) * ((5**0.5 - 1) / 2) % 1  # Spread evenly, and in step with no page length.
     weight = given("weight").cast(pl.Float64) / chance
-    return (
+    return collect_sample(
         log.scan()
-        .filter(draw < chance)
+        .filter(spread(chance))
         .filter(pl.col("query").is_not_null(), pl.any_horizontal(pl.col(texts).is_not_null()))
         .select(
             "query",
@@ -63,7 +62,6 @@ def _sample(log: Log, texts: list[str]) -> pl.DataFrame:
             impressions=given("impressions") * weight,
             position=given("position"),
         )
-        .collect(engine="streaming")
     )
 
 

@@ -1,6 +1,7 @@
 """Folders of JSON and safetensors, with a format version and checksums: models and snapshots. Nothing is pickled."""
 
 import json
+import os
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -120,7 +121,7 @@ def _checksum(file: Path) -> str:
 
 
 def _manifest(path: Path, kind: str) -> dict[str, Any]:
-    if not path.is_dir():
+    if not os.path.isdir(path):  # Unlike `Path.is_dir`, it takes a name that is too long.
         raise UserError(f"There is no {kind} at {path}: it is not a folder.")
     try:
         manifest = json.loads((path / MANIFEST).read_bytes())

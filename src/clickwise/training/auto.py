@@ -1,9 +1,52 @@
-"""`auto`: each stage is kept only as far as it helps on the rows to choose by."""
+"""`auto`: a GRU on top of the learned effects, boosted by trees. Each stage is kept only as far as it helps."""
 
-from clickwise.training.examples import Examples
-from clickwise.training.recipes import Net, Recipe
-from clickwise.training.trainer import Trainer
+from dataclasses import replace
+
+import numpy as np
+
+from clickwise.features.layout import EFFECTS
+from clickwise.kernels.scalar import uniforms
+from clickwise.models.config import TreeConfig
+from clickwise.training.examples import PROBE, Examples, losses, owners
+from clickwise.training.growth import grow_trees
+from clickwise.training.recipes import Boosted, Lr, Net, Recipe, Stacked
+from clickwise.training.team import Team
+from clickwise.training.trainer import Trainer, tree_columns
+
+# A gain is clear if it is so many standard errors.
+CLEAR = 3
+PROBE_ROWS, PROBE_TREES = 45_000, 12
 
 
 def choose(trainer: Trainer, data: Examples) -> Recipe:
-    return Net("gru")
+    def logits(recipe: Recipe) -> np.ndarray:
+        return trainer.fit(recipe, data).scores.logit
+
+    best: Recipe = Net("gru")
+    if gain(data.labels[data.choose], logits(Lr(EFFECTS))[data.choose], logits(best)[data.choose]) < CLEAR:
+        best = Stacked((best, Lr(EFFECTS)))
+    if trees_find_more(data, logits(best)):
+        boosted = gain(data.labels[data.choose], logits(best)[data.choose], logits(Boosted(best))[data.choose])
+        best = Boosted(best) if boosted > 0 else best
+    return best
+
+
+def gain(labels: np.ndarray, old: np.ndarray, new: np.ndarray) -> float:
+    """The loss that new logits save, in standard errors."""
+    saved = (losses(labels, old) - losses(labels, new)).astype(np.float64)
+    return float(saved.sum() / np.sqrt(np.square(saved).sum() + 1e-9))
+
+
+def trees_find_more(data: Examples, logits: np.ndarray) -> bool:
+    """Boosting costs several times as much as the network, so a few quick trees first look for anything to mend.
+
+    They learn from some of the users to choose by, whom the model has not learned from, and are judged on the rest.
+    """
+    rows = np.flatnonzero(data.choose)[-PROBE_ROWS:]
+    batch, labels, logits = data.batch.take(rows), data.labels[rows], logits[rows]
+    judged = uniforms(owners(batch), data.seed + PROBE) < 0.5
+    probe = replace(data, batch=batch, labels=labels, fit=~judged, choose=judged, negative_rate=1.0)
+    quick = TreeConfig(rate=0.2, feature_share=1)
+    trees = grow_trees(probe, logits, tree_columns(data, sees_lr=True), quick, PROBE_TREES, Team())
+    # The slope of the loss toward their correction, so that it does not matter how far they overshoot.
+    return gain(labels[judged], logits[judged], logits[judged] + 0.05 * trees.sums(batch.x[judged])) >= CLEAR

@@ -103,7 +103,8 @@ def fit_network(
         labels = labels * bootstrap(data, member)[:, None]
     rows = np.flatnonzero(data.fit if shape.recurrent else data.fit & (labels[:, 1] > 0)).astype(np.int32)
     count, choose = max(len(rows), 1), np.flatnonzero(data.choose).astype(np.int32)
-    descent = Descent(start, config, L2_ROWS / count if config.l2 is None else config.l2, shift, team)
+    l2 = L2_ROWS / count if config.l2 is None else config.l2
+    descent = Descent(start, replace(config, rate=config.rate * data.pace), l2, shift, team)
     sequences = link(start.net, data.batch, rows, True, descent.states.entries[:0], LONGEST)[0]
     checks = link(start.net, data.batch, choose, True, descent.states.entries[:0])[0]
     epochs = config.epochs or (earlier.shape.epochs if earlier else min(max(BUDGET_ROWS // count, 1), MOST_EPOCHS))

@@ -10,7 +10,7 @@ from clickwise.features.records import Batch
 from clickwise.kernels.scalar import uniforms
 
 # Seeds for the draws that must not line up with each other.
-SAMPLE, HIDE_DWELL, NEGATIVES, HALVES, KEEP = (2**32 * n for n in range(1, 6))
+SAMPLE, HIDE_DWELL, NEGATIVES, HALVES, KEEP, PROBE = (2**32 * n for n in range(1, 7))
 
 
 def owners(batch: Batch) -> np.ndarray:
@@ -30,6 +30,7 @@ class Examples:
     fresh: np.ndarray  # and those that an earlier model, if there is one, has not learned from.
     seed: int = 0
     negative_rate: float = 1.0
+    pace: float = 1.0  # The share of their usual rate that networks learn at.
     name: str = "fit"  # Examples with one name are the same.
 
     @property

@@ -13,11 +13,11 @@ SLOT_STRENGTH = 10.0
 def regress(
     columns: np.ndarray, labels: np.ndarray, start: np.ndarray, strength: float, slots: np.ndarray, offsets: np.ndarray
 ) -> tuple[np.ndarray, float, np.ndarray]:
-    """Weights for float [column, row], a bias, and slot offsets. Ridges hold them near `start` and `offsets`."""
+    """Weights for float [column, row], a bias, and slot offsets. Ridges hold them near `start`, 0 and `offsets`."""
     centres = columns.mean(axis=1) if columns.shape[1] else np.zeros(len(columns))
     x = np.vstack([columns - centres[:, None], np.ones(len(slots))])
     prior = np.append(start, start @ centres)
-    weights, moved, ridge = prior.copy(), np.zeros(len(offsets)), np.append(np.full(len(start), strength), 0.1)
+    weights, moved, ridge = prior.copy(), np.zeros(len(offsets)), np.full(len(x), strength)
     for _ in range(30):
         p = 1 / (1 + np.exp(-np.clip(np.einsum("i,ij->j", weights, x) + (offsets + moved)[slots], -30, 30)))
         error, curvature = labels[:, 1] * p - labels[:, 0], labels[:, 1] * p * (1 - p)

@@ -23,6 +23,9 @@ from clickwise.training.spool import Spool
 from clickwise.training.trainer import Trainer
 from clickwise.training.workbench import refuse_one_class
 
+# The kept rows are seen again every day, and at the full rate a network would learn them by heart.
+PACE = 0.3
+
 
 def update(
     model: Model, log: Any, *, columns: Mapping[str, str] | None = None, memory: str | int = DEFAULT_MEMORY
@@ -46,7 +49,7 @@ def update(
         logger.info("Learning %s new rows. Skipped %s that the model already holds.", f"{spool.rows:,}", skipped)
         data = gather(spool, Spans(0, 0), budget // 3, config.seed, config.negative_rate, model.kept)
         # Each update visits the examples in an order of its own.
-        shuffled = replace(whole(data), seed=int(model.id, 16) % 2**31)
+        shuffled = replace(whole(data), seed=int(model.id, 16) % 2**31, pace=PACE)
         stage = Trainer(config).fit(msgspec.convert(model.recipe, Recipe), shuffled, model.stage).stage
         # The weights have moved a little, so the old recurrent states are the best start that there is.
         scorer = Scorer(stage.fresh(), stream.scorer.calibrator)
