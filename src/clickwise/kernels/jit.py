@@ -24,7 +24,7 @@ PACKAGE = Path(__file__).parent.parent
 NUMBA: Any = numba.config
 CACHE = Path(NUMBA.CACHE_DIR or platformdirs.user_cache_dir("clickwise"))
 OPTIONS: dict[str, Any] = {"nogil": True, "_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
-INNER_OPTIONS = OPTIONS | {"no_cpython_wrapper": True}
+INNER_OPTIONS: dict[str, Any] = OPTIONS | {"no_cpython_wrapper": True}
 
 
 def kernel(function: Callable[..., Any]) -> Any:

@@ -14,6 +14,7 @@ from clickwise.log.convert import CLOCK_SKEW, Converter
 from clickwise.log.inputs import Input, find_inputs
 from clickwise.log.layout import KEY_PREFIX, find_column, find_layout, key_column, require
 from clickwise.log.spellings import plain, usual_role
+from clickwise.log.store import collect_sample
 from clickwise.log.values import shown
 from clickwise.progress import logger
 
@@ -98,7 +99,7 @@ def attribute_clicks(log: pl.LazyFrame, clicks: pl.DataFrame, keys: Sequence[str
     """The ROW of each clicked impression, with its first click: a click goes to the last showing before it."""
     has_time = "time" in log.collect_schema()
     shown_columns = dict.fromkeys((*keys, schema.ROW, *(["time"] if has_time else [])))
-    showings = log.select(*shown_columns).join(clicks.lazy(), on=keys, how="semi").collect(engine="streaming")
+    showings = collect_sample(log.select(*shown_columns).join(clicks.lazy(), on=keys, how="semi"))
     if has_time and "click_time" in clicks.columns and "time" not in keys:
         showings = showings.sort("time", schema.ROW).unique([*keys, "time"], keep="first", maintain_order=True)
         timed = clicks.drop_nulls("click_time").sort("click_time")

@@ -269,7 +269,4 @@ class Engine:
 def _loaded(model: Model | Location) -> tuple[Path | None, Model]:
     if isinstance(model, Model):
         return None, model
-    try:
-        return Path(model).absolute(), replace(load(model), kept={})  # Only `update` needs that sample.
-    except OSError as error:
-        raise UserError(f"Cannot read the model in {model}: {error.strerror}.") from error
+    return Path(model).absolute(), replace(load(model), kept={})  # Only `update` needs that sample.
