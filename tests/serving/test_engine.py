@@ -92,6 +92,7 @@ def test_trimming_spares_what_a_replica_has_not_read(model, later_log, redis_ser
             ahead.maintain()
             assert len(held(ahead)) == len(events)
         wait_for(lambda: ahead.maintain() or len(held(ahead)) < len(events))
+        wait_for(lambda: slow.desk.follower.position == ahead.desk.follower.position)
         assert probe(slow, events) == probe(ahead, events)
 
 

@@ -52,7 +52,7 @@ def design(log: Log, config: FeatureConfig, feature_set: FeatureSet) -> Layout:
     ]
     text = tuple(field for field in TEXT_ROLES if field in present)
     wanted = list(dict.fromkeys((*plain, *listed.multi, *text, *listed.numeric)))
-    sample = collect_sample(log.scan().filter(spread(SAMPLE_ROWS / log.rows)).select(wanted or present[:1]))
+    sample = collect_sample(spread(log.scan(), SAMPLE_ROWS / log.rows).select(wanted or present[:1]))
     knots = {field: _knots(sample[field]) for field in listed.numeric}
     layout = Layout(has_clock(log), config.label_window, tuple(plain), listed.multi, text, knots, _slots(log))
     for field in (field for cross in config.crosses for field in cross if field not in layout.fields):

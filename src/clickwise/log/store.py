@@ -174,9 +174,9 @@ def _compact(frame: pl.DataFrame) -> pl.DataFrame:
     return pl.read_ipc(frame.write_ipc(None, compat_level=pl.CompatLevel.oldest()).getvalue())
 
 
-def spread(chance: float | pl.Expr) -> pl.Expr:
-    """True for this share of the rows, evenly, and in step with no page length."""
-    return pl.col(ROW) * ((5**0.5 - 1) / 2) % 1 < chance
+def spread(rows: pl.LazyFrame, chance: float | pl.Expr) -> pl.LazyFrame:
+    """This share of the rows, evenly, and in step with no page length."""
+    return rows.with_row_index("_place").filter(pl.col("_place") * ((5**0.5 - 1) / 2) % 1 < chance)
 
 
 def collect_sample(rows: pl.LazyFrame) -> pl.DataFrame:

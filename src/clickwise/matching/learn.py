@@ -52,8 +52,7 @@ def _sample(log: Log, texts: list[str]) -> pl.DataFrame:
     chance = pl.when(is_clicked).then(of_clicked).otherwise(of_others)
     weight = given("weight").cast(pl.Float64) / chance
     return collect_sample(
-        log.scan()
-        .filter(spread(chance))
+        spread(log.scan(), chance)
         .filter(pl.col("query").is_not_null(), pl.any_horizontal(pl.col(texts).is_not_null()))
         .select(
             "query",
