@@ -10,12 +10,15 @@ from clickwise.models.config import TreeConfig
 from clickwise.training.examples import PROBE, Examples, losses, owners
 from clickwise.training.growth import grow_trees
 from clickwise.training.recipes import Boosted, Lr, Net, Recipe, Stacked
+from clickwise.training.regression import blend
 from clickwise.training.team import Team
 from clickwise.training.trainer import Trainer, tree_columns
 
 # A gain is clear if it is so many standard errors.
 CLEAR = 3
 PROBE_ROWS, PROBE_TREES = 45_000, 12
+# The share of the loss that the quick trees must promise to save.
+WORTH_TREES = 0.0015
 
 
 def choose(trainer: Trainer, data: Examples) -> Recipe:
@@ -44,9 +47,14 @@ def trees_find_more(data: Examples, logits: np.ndarray) -> bool:
     """
     rows = np.flatnonzero(data.choose)[-PROBE_ROWS:]
     batch, labels, logits = data.batch.take(rows), data.labels[rows], logits[rows]
+    (slope,), bias = blend(logits[None], labels, np.ones(1), 1)  # The calibrator mends that much by itself.
+    logits = slope * logits + bias
     judged = uniforms(owners(batch), data.seed + PROBE) < 0.5
     probe = replace(data, batch=batch, labels=labels, fit=~judged, choose=judged, negative_rate=1.0)
     quick = TreeConfig(rate=0.2, feature_share=1)
     trees = grow_trees(probe, logits, tree_columns(data, sees_lr=True), quick, PROBE_TREES, Team())
     # The slope of the loss toward their correction, so that it does not matter how far they overshoot.
-    return gain(labels[judged], logits[judged], logits[judged] + 0.05 * trees.sums(batch.x[judged])) >= CLEAR
+    labels, logits = labels[judged], logits[judged]
+    sureness = gain(labels, logits, logits + 0.05 * trees.sums(batch.x[judged]))
+    # At its best size, the correction would save half the square of that.
+    return sureness >= CLEAR and sureness**2 / 2 >= WORTH_TREES * losses(labels, logits).sum()
