@@ -1,3 +1,3 @@
-from clickwise.cli import main
+from clickwise.cli import run
 
-main()
+run()

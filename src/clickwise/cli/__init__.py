@@ -37,6 +37,13 @@ for command in COMMANDS:
     app.command()(command)
 
 
+def run() -> None:
+    """The command line, in a process of its own."""
+    # LightGBM would import scikit-learn wherever it is installed, which takes longer than a small training.
+    sys.modules["sklearn"] = None  # type: ignore[assignment]
+    main()
+
+
 def main() -> None:
     logger.addHandler(logging.StreamHandler())
     logger.setLevel(logging.INFO)

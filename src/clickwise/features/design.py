@@ -40,7 +40,7 @@ CROSSES = (("query", "ad"), ("query", "keyword"))
 COUNTED = ("user", "ad", "campaign", "advertiser", "topic")
 AD_TEXT = ("keyword", "title", "body", "domain")
 SHORT_HISTORY = ("times_seen", "propensity")
-PAIR_HISTORY = ("seen_lately", "times_seen", "propensity", "clicked_lately", "last_clicked", *DWELL_STATISTICS)
+PAIR_HISTORY = tuple(name for name in HISTORY_STATISTICS if name != "times_clicked")
 
 
 def design(log: Log, config: FeatureConfig, feature_set: FeatureSet) -> Layout:

@@ -43,14 +43,14 @@ def slots_at(encoder: Encoder, frame: pl.DataFrame) -> np.ndarray:
     names = [name for name in ("placement", "position") if name in frame.columns]
     if not names:
         return np.full(len(frame), encoder.slot(None, None), np.int16)
-    places = frame.select(names).unique()
-    slots = [encoder.slot(place.get("placement"), place.get("position")) for place in places.iter_rows(named=True)]
-    places = places.with_columns(slot=pl.Series(slots, dtype=pl.Int16))
-    return (
-        frame.select(names)
-        .join(places, on=names, how="left", nulls_equal=True, maintain_order="left")["slot"]
-        .to_numpy()
-    )
+    # There are few distinct places, so each is looked up once.
+    place = pl.struct(names) if len(names) > 1 else pl.col(names[0])
+    keys = frame.select(place.hash()).to_series()
+    firsts = keys.arg_unique()
+    slots = [encoder.slot(row.get("placement"), row.get("position")) for row in frame[firsts, names].to_dicts()]
+    distinct = keys.gather(firsts).to_numpy()
+    order = np.argsort(distinct)
+    return np.array(slots, np.int16)[order][np.searchsorted(distinct[order], keys.to_numpy())]
 
 
 def make_events(kind: int, times: np.ndarray, rows: np.ndarray, values: np.ndarray) -> np.ndarray:

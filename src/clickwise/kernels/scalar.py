@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from clickwise.kernels.jit import inlined, intrinsic
+from clickwise.kernels.jit import inlined, intrinsic, kernel
 
 # Casts, whose results Numba types and mypy need not.
 f32: Any = np.float32
@@ -23,12 +23,16 @@ def mix(a: Any, b: Any) -> Any:
     return x ^ (x >> u64(29))
 
 
+@kernel
+def _draw(keys: Any, seed: Any, draws: Any) -> None:
+    for index in range(len(keys)):
+        draws[index] = (mix(mix(keys[index], seed), 1) >> u64(11)) / 2.0**53
+
+
 def uniforms(keys: np.ndarray, seed: int) -> np.ndarray:
     """A number in [0, 1) that depends on each key and the seed alone."""
-    scrambled = keys.astype(u64)
-    for salt in (seed % 2**64, 1):
-        scrambled = mix.py_func(scrambled, np.full(1, salt, u64))
-    return (scrambled >> u64(11)) / 2.0**53
+    _draw(keys.astype(u64), u64(seed % 2**64), draws := np.empty(len(keys)))
+    return draws
 
 
 @intrinsic

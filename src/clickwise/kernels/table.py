@@ -14,7 +14,7 @@ from clickwise.kernels.jit import inlined, kernel
 from clickwise.kernels.scalar import mix, u64
 from clickwise.kernels.simd import aligned
 
-FULL, AFTER_REBUILD = 0.72, 0.48
+FULL, AFTER_REBUILD, STRIDE = 0.72, 0.48, 4
 OWNER = u64(0xFFFFFFFF)
 # A table of more entries than this is moved in pieces, so that its old and its new places are never held together.
 PIECE = 2**22
@@ -70,7 +70,7 @@ class Table:
             if len(self.entries) > PIECE:
                 living = self._living_pieces(pieces.pop()[2], PIECE)
                 pieces = [(*piece, np.ones(len(piece[0]), bool)) for piece in living]
-            self._rebuild(pieces, room)
+            self._rebuild(pieces, room, STRIDE)
 
     def forget(self, owners: np.ndarray) -> None:
         """Expire every entry that belongs to one of these ids."""
@@ -102,10 +102,12 @@ class Table:
         for piece in (slice(start, start + size) for start in range(0, len(living), size)):
             yield self.entries[piece].compress(living[piece]), self.payload[piece].compress(living[piece], axis=0)
 
-    def _rebuild(self, pieces: list[Piece], room: int) -> None:
+    def _rebuild(self, pieces: list[Piece], room: int, stride: int = 0) -> None:
         """Keys keep their order, so the new table's pages are touched only as the pieces are let go."""
         used = sum(int(np.count_nonzero(keep)) for _, _, keep in pieces)
-        capacity, width = int((used + room) / AFTER_REBUILD) + 64, self.payload.shape[1]
+        # A small table grows in long strides, since moving it costs more than the room does.
+        capacity = int(max((used + room) / AFTER_REBUILD, min(stride * (used + room), PIECE))) + 64
+        width = self.payload.shape[1]
         self.entries, self.payload = aligned(capacity, self.entries.dtype), np.zeros((capacity, width), np.float32)
         self.used = used
         while pieces:

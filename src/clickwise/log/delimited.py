@@ -89,13 +89,17 @@ class Delimited:
     def _without_filler(self, frame: pl.DataFrame) -> pl.DataFrame:
         """Drop blank rows, and the header where files that were joined end to end repeat it."""
         first = frame[:, 0]
-        if not (first.has_nulls() or (first < "!").any() or (first == self.names[0]).any()):
+        suspects = ((first < "!") | (first == self.names[0])).fill_null(True).arg_true()
+        if not len(suspects):
             return frame
         cells = [pl.nth(i).fill_null("").str.strip_chars(BLANKS) for i in range(len(self.names))]
         filler = pl.all_horizontal(cell == "" for cell in cells)
         if len(cells) > 1:
             filler |= pl.all_horizontal(cell == name for cell, name in zip(cells, self.names, strict=True))
-        return frame.filter(~filler | pl.col(MALFORMED).is_not_null() if MALFORMED in frame.columns else ~filler)
+        if MALFORMED in frame.columns:
+            filler &= pl.col(MALFORMED).is_null()
+        dropped = suspects.filter(frame[suspects].select(filler).to_series())
+        return frame.filter(~pl.int_range(pl.len()).is_in(dropped.implode())) if len(dropped) else frame
 
 
 def open_delimited(path: Path, name: str, head: bytes, config: FileConfig, known: Callable[[str], bool]) -> Delimited:

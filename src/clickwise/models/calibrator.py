@@ -17,7 +17,7 @@ from clickwise.models.forward import LARGEST_LOGIT
 BELIEF = np.dtype([(name, "f8") for name in ("value", "variance", "drift", "widest", "stamp")])
 CENTRE, SLOPE, LEVEL, SLOTS = range(4)
 # Standard deviations: at the start, and of a day's drift.
-SPREADS = {SLOPE: (0.05, 0.005), LEVEL: (0.1, 0.04), SLOTS: (0.03, 0.01)}
+SPREADS = {SLOPE: (0.05, 0.005), LEVEL: (0.1, 0.025), SLOTS: (0.03, 0.005)}
 NO_STEPS = np.empty(0, STEP)
 
 

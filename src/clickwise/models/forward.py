@@ -8,7 +8,7 @@ import numpy as np
 from clickwise.kernels.jit import inlined, routine
 from clickwise.kernels.matrix import add_scaled, multiply, set_scaled
 from clickwise.kernels.scalar import FEATURE_UNIT, f32
-from clickwise.kernels.simd import LANES, floats, fma, if_greater, load, load_as_floats, store, total
+from clickwise.kernels.simd import LANES, floats, fma, if_greater, load, load_as_floats, prefetch, store, total
 from clickwise.models.wiring import BIAS, GRU, PRIOR_GAIN, RELU, RNN, SIGMOID, SKIP, TANH
 
 # Log odds stay within this, so that every probability is strictly between 0 and 1.
@@ -113,6 +113,8 @@ def forward(net: Any, work: Any, batch: Any, count: int) -> None:
         for at in range(0, features, LANES):
             scale, shift = load(weights, head.scale + at), load(weights, head.shift + at)
             store(tape, index * stride + at, fma(load_as_floats(batch.x, start + at), scale, shift))
+        for place in range(batch.tokens.shape[1] if len(net.embeddings) else 0):
+            prefetch(net.embeddings, embedding_at(net.embeddings, batch.tokens[work.plan[index].row, place]))
     for depth in range(len(net.layers)):
         layer = net.layers[depth]
         multiply(

@@ -39,8 +39,8 @@ def _score(
 class Network(Stage):
     def __init__(self, shape: Shape | Packed, weights: np.ndarray, embeddings: np.ndarray) -> None:
         self.shape = msgspec.convert(shape, Shape)
-        self.net = wire(self.shape)
-        self.net.weights[:], self.net.embeddings[:] = weights, embeddings
+        self.net = wire(self.shape)._replace(embeddings=embeddings)  # They are large, so copies share them.
+        self.net.weights[:] = weights
         size = int(self.net.head["state_size"][0])
         self.states = Table(STATE, lambda entries, now: now - entries["stamp"] <= IDLE, size)
         self.workspaces = [workspace(self.net, LANES, WAVES) for _ in range(2)]

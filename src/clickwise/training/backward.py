@@ -6,7 +6,7 @@ import numpy as np
 
 from clickwise.kernels.jit import kernel, routine
 from clickwise.kernels.matrix import add_scaled, clear, multiply, set_scaled
-from clickwise.kernels.scalar import FEATURE_UNIT, f32, sigmoid
+from clickwise.kernels.scalar import FEATURE_UNIT, f32, sigmoid, u64
 from clickwise.kernels.simd import LANES, aligned, fma, if_greater, load, sqrt, store
 from clickwise.models.forward import embedding_at, forward
 from clickwise.models.sequences import carry_states, plan_block
@@ -30,12 +30,12 @@ class Learning(NamedTuple):
     square: np.ndarray
     transposed: np.ndarray
     errors: np.ndarray  # The loss's slope in each value of the tape.
-    touched: np.ndarray  # Which embeddings have moved.
+    touched: np.ndarray  # A bit for each embedding that has moved.
 
 
 def learning(net: Net, tape: np.ndarray, speeds: np.ndarray, penalised: np.ndarray) -> Learning:
     gradient, mean, square, transposed = (aligned(len(net.weights)) for _ in range(4))
-    touched = np.zeros(len(net.embeddings), np.uint8)
+    touched = np.zeros(len(net.embeddings) // 64 + 1, u64)
     schedule, errors = np.zeros(1, SCHEDULE), aligned(len(tape))
     return Learning(schedule, speeds, penalised, gradient, mean, square, transposed, errors, touched)
 
@@ -162,7 +162,8 @@ def _backward(net: Any, work: Any, learn: Any, batch: Any, labels: Any, count: i
                 at, rate = embedding_at(net.embeddings, token), schedule.embedding_rate / max(labels[row, 1], f32(1))
                 add_scaled(net.embeddings, at, net.embeddings, at, -rate * schedule.l2, layer.fan)
                 add_scaled(net.embeddings, at, learn.errors, sums, -rate, layer.fan)
-                learn.touched[at // layer.fan] = 1
+                moved = u64(token) & u64(len(net.embeddings) - 1)
+                learn.touched[moved >> u64(6)] |= u64(1) << (moved & u64(63))
 
 
 @routine

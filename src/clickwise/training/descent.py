@@ -6,10 +6,13 @@ from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
+from numba.cpython.unsafe.numbers import trailing_zeros
 
 from clickwise.errors import UserError
 from clickwise.kernels.jit import kernel
-from clickwise.kernels.scalar import uniforms
+from clickwise.kernels.scalar import u64, uniforms
+from clickwise.kernels.simd import LANES as SIMD_LANES
+from clickwise.kernels.simd import load, store
 from clickwise.kernels.threads import together
 from clickwise.models.config import NetworkConfig
 from clickwise.models.network import Network
@@ -25,7 +28,7 @@ ROUND_ROWS = 4096
 # A longer sequence is cut, so that one robot cannot hold up an epoch.
 LONGEST = 512
 # Unless they are stated: L2 is worth so many rows, and the epochs come to about so many rows, within bounds.
-L2_ROWS, BUDGET_ROWS, MOST_EPOCHS, MOST_WARM_EPOCHS = 4, 1_200_000, 30, 3
+L2_ROWS, BUDGET_ROWS, MOST_EPOCHS, MOST_WARM_EPOCHS = 4, 1_500_000, 30, 4
 # The running average forgets over this share of an epoch, and sooner at the start, when the weights move fast.
 MEMORY, EARLY_MEMORY = 0.5, 0.3
 # When a network goes on from an earlier one, the rows that are new to it count so many times.
@@ -35,11 +38,15 @@ EMBEDDING_RATE = 0.03
 
 @kernel
 def _average_touched(first: Any, second: Any, first_touched: Any, second_touched: Any) -> None:
-    for row in range(len(first)):
-        if first_touched[row] | second_touched[row]:
-            first_touched[row] = second_touched[row] = 0
-            for column in range(first.shape[1]):
-                first[row, column] = second[row, column] = (first[row, column] + second[row, column]) * np.float32(0.5)
+    width = first.shape[1]
+    for word in range(len(first_touched)):
+        bits, first_touched[word], second_touched[word] = first_touched[word] | second_touched[word], 0, 0
+        while bits:
+            row, bits = 64 * word + np.int64(trailing_zeros(bits)), bits & (bits - u64(1))
+            for at in range(row * width, (row + 1) * width, SIMD_LANES):
+                mean = (load(first, at) + load(second, at)) * 0.5
+                store(first, at, mean)
+                store(second, at, mean)
 
 
 class Descent:
@@ -47,7 +54,7 @@ class Descent:
 
     def __init__(self, start: Network, config: NetworkConfig, l2: float, shift: float, team: Team) -> None:
         self.shape, self.states, self.team = start.shape, start.fresh().states, team
-        self.nets = [start.fresh().net for _ in range(SHARDS)]
+        self.nets = [start.fresh().net._replace(embeddings=start.net.embeddings.copy()) for _ in range(SHARDS)]
         self.works = [workspace(start.net, LANES, config.unfold) for _ in range(SHARDS)]
         self.learners = [learning(start.net, self.works[0].tape, *freedoms(start)) for _ in range(SHARDS)]
         self.average, self.rows = start.net.weights.copy(), 0
@@ -80,7 +87,7 @@ class Descent:
     def network(self, epochs: int) -> Network:
         if not (np.isfinite(self.average).all() and np.isfinite(self.nets[0].embeddings).all()):
             raise UserError("The network's weights overflowed. Lower `rate` under [network].")
-        return Network(replace(self.shape, epochs=epochs), self.average, self.nets[0].embeddings)
+        return Network(replace(self.shape, epochs=epochs), self.average, self.nets[0].embeddings.copy())
 
 
 def bootstrap(data: Examples, member: int) -> np.ndarray:

@@ -1,8 +1,8 @@
 """A log's features, folded once and kept for every later pass: in memory while they fit, and else on disk."""
 
-import io
 import tempfile
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -68,7 +68,7 @@ class Spool:
         with progress("Computing features", rows) as advance, scratch_errors():
             if rows * row_bytes(fold.layout) > memory:
                 self.folder = Path(tempfile.mkdtemp(dir=scratch))
-            for frame, folded in replay(fold, frames):
+            for frame, folded in ahead(replay(fold, frames)):
                 self._add(Chunk(self.rows, learning_only(folded), ledger.facts(frame, folded.batch)))
                 self.rows, weights = self.rows + len(frame), weights + total_weight(frame)
                 advance(len(frame))
@@ -86,9 +86,8 @@ class Spool:
         """A spool that another run left on disk. A damaged one is refused."""
         spool = cls.__new__(cls)
         spool.folder, spool._state = folder, None
-        layout, spool.rows, spool.priors, spool.usual_weight, spool._digests = read_folder(folder / KIND, KIND)[
-            "summary"
-        ]
+        summary = read_folder(folder / KIND, KIND)["summary"]
+        layout, spool.rows, spool.priors, spool.usual_weight, spool._digests = summary
         spool.layout = msgspec.convert(layout, Layout)
         for _ in spool:
             pass
@@ -109,19 +108,26 @@ class Spool:
         if self.folder is None:
             self._chunks.append(chunk)
             return
-        stored = io.BytesIO()
-        for array in (np.array([chunk.first, chunk.folded.base]), *chunk.folded.batch, chunk.folded.steps):
-            np.save(stored, array)
-        stored.write(chunk.facts.write_ipc(None, compression="lz4").getbuffer())
-        (self.folder / str(len(self._digests))).write_bytes(stored.getbuffer())
-        self._digests.append(xxhash.xxh3_64_hexdigest(stored.getbuffer()))
+        facts = np.frombuffer(chunk.facts.write_ipc(None).getbuffer(), np.uint8)
+        arrays = [np.array([chunk.first, chunk.folded.base]), *chunk.folded.batch, chunk.folded.steps, facts]
+        with (self.folder / str(len(self._digests))).open("wb") as file:
+            for array in arrays:
+                np.save(file, array)
+        self._digests.append(_digest(arrays))
 
     def _read(self, index: int) -> Chunk:
         assert self.folder
-        with scratch_errors():
-            data = (self.folder / str(index)).read_bytes()
-        if xxhash.xxh3_64_hexdigest(data) != self._digests[index]:
+        arrays = []
+        with scratch_errors(), (self.folder / str(index)).open("rb") as file, suppress(ValueError, EOFError):
+            arrays = [np.load(file) for _ in range(len(Batch._fields) + 3)]
+        if _digest(arrays) != self._digests[index]:
             raise UserError(f"The scratch file {self.folder / str(index)} has been damaged. Run the command again.")
-        stored = io.BytesIO(data)
-        (first, base), *batch, steps = (np.load(stored) for _ in range(len(Batch._fields) + 2))
-        return Chunk(int(first), Folded(Batch(*batch), steps, int(base)), pl.read_ipc(stored.read()))
+        (first, base), *batch, steps, facts = arrays
+        return Chunk(int(first), Folded(Batch(*batch), steps, int(base)), pl.read_ipc(facts.tobytes()))
+
+
+def _digest(arrays: list[np.ndarray]) -> str:
+    digest = xxhash.xxh3_64()
+    for array in arrays:
+        digest.update(array.ravel().view(np.uint8).data)
+    return digest.hexdigest()

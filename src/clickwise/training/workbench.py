@@ -54,8 +54,9 @@ class Workbench:
         site = site or Site()
         compute = partial(site.run, partial(self._spool, features, site))
         spool = self._reusable_spool(compute, key) if key else compute()
-        data = gather(spool, self.spans, self.memory // 3, self.config.seed, self.config.negative_rate)
-        if len(data.labels) < spool.rows:
+        room = 0 if features == "linear" else self.memory // 3  # The LR has learned in the fold, and needs few rows.
+        data = gather(spool, self.spans, room, self.config.seed, self.config.negative_rate)
+        if room and len(data.labels) < spool.rows:
             logger.info(
                 "Networks and trees learn from a sample of %s rows, which is what --memory allows. "
                 "Counters, user state, the LR and the calibrator learn from all.",
