@@ -11,6 +11,9 @@ from benchmarks.cases import Case, add_log_options, given_cases, simulated_case
 from benchmarks.timing import alternate, clickwise_command, python, show_race
 from clickwise.evaluation.metrics import measure
 
+# From so many rows on, the peer takes minutes, and runs once.
+LONG = 3_000_000
+
 
 def race(case: Case, folder: Path, repeats: int) -> None:
     early, later, model, ours, theirs = (
@@ -27,7 +30,7 @@ def race(case: Case, folder: Path, repeats: int) -> None:
         "clickwise": lambda: [step() for step in steps],
         "counted_lightgbm": python("-m", "benchmarks.peers", early, later, theirs),
     }
-    contenders["clickwise"]()  # Warms the kernels.
+    clickwise_command("demo", "-o", folder / "demo")()  # Warms the kernels.
     seconds, clicks = alternate(contenders, repeats), case.later["click"].to_numpy()
     rigs = [
         measure(clicks, np.ones(len(clicks)), pl.read_parquet(out)["pclick"].to_numpy()).rig for out in (ours, theirs)
@@ -47,7 +50,7 @@ def main(argv: list[str] | None = None) -> None:
             if len(case.early) > 100_000 and "time" in case.early.columns:
                 race(case, Path(folder), options.repeats)
         for rows in options.rows:
-            race(simulated_case("simulated", rows, seed=11), Path(folder), options.repeats)
+            race(simulated_case("simulated", rows, seed=11), Path(folder), options.repeats if rows < LONG else 1)
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from numba import types
+from numba.core import cgutils
 
 from clickwise.kernels.jit import inlined, intrinsic, kernel
 
@@ -39,6 +40,11 @@ def uniforms(keys: np.ndarray, seed: int) -> np.ndarray:
 def _reinterpret(typer: Any, value: Any) -> Any:
     other = types.int32 if value == types.float32 else types.float32
     return other(value), lambda context, builder, _, args: builder.bitcast(args[0], context.get_value_type(other))
+
+
+@intrinsic
+def trailing_zeros(typer: Any, bits: Any) -> Any:
+    return bits(bits), lambda context, builder, _, args: builder.cttz(args[0], cgutils.false_bit)
 
 
 @inlined

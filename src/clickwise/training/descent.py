@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from clickwise.errors import UserError
 from clickwise.kernels.jit import kernel
-from clickwise.kernels.scalar import u64, uniforms
+from clickwise.kernels.scalar import trailing_zeros, u64, uniforms
 from clickwise.kernels.simd import LANES as SIMD_LANES
 from clickwise.kernels.simd import load, store
 from clickwise.kernels.threads import together
