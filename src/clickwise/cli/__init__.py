@@ -1,5 +1,7 @@
 """The command line. Commands import what they need when they run, so that `--help` is quick."""
 
+import atexit
+import gc
 import io
 import logging
 import signal
@@ -41,6 +43,9 @@ def run() -> None:
     """The command line, in a process of its own."""
     # LightGBM would import scikit-learn wherever it is installed, which takes longer than a small training.
     sys.modules["sklearn"] = None  # type: ignore[assignment]
+    # Or else the collector walks the libraries' objects again and again while they load, and once more at exit.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     main()
 
 

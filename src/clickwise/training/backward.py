@@ -7,7 +7,7 @@ import numpy as np
 from clickwise.kernels.jit import kernel, routine
 from clickwise.kernels.matrix import add_scaled, clear, multiply, set_scaled
 from clickwise.kernels.scalar import FEATURE_UNIT, f32, sigmoid, u64
-from clickwise.kernels.simd import LANES, aligned, fma, if_greater, load, sqrt, store
+from clickwise.kernels.simd import LANES, aligned, fma, if_greater, load, prefetch, sqrt, store
 from clickwise.models.forward import embedding_at, forward
 from clickwise.models.sequences import carry_states, plan_block
 from clickwise.models.wiring import BIAS, GRU, PRIOR_GAIN, RELU, RNN, SIGMOID, SKIP, TANH, Net
@@ -203,6 +203,9 @@ def descend(
         count, cursor = plan_block(head, work, sequences, cursor, batch.shown, batch.x, states, payload, np.bool_(True))
         if count == 0:
             break
+        for index in range(count):
+            prefetch(labels, 2 * np.int64(work.plan[index].row))
+            prefetch(batch.tokens, batch.tokens.shape[1] * np.int64(work.plan[index].row))
         forward(net, work, batch, count)
         carry_states(head, work, count, states, payload, np.bool_(False))
         _backward(net, work, learn, batch, labels, count)

@@ -84,7 +84,7 @@ def initial_network(data: Examples, shape: Shape, config: NetworkConfig, random:
             weights[layer["bias"] + layer["size"] :][:units] = np.linspace(0, np.log(LONGEST_MEMORY), units)
     if shape.layers[0][0] == "linear":
         part("readout", 1)[:] = 1
-    clicks, impressions = data.labels[rows].sum(axis=0, dtype=np.float64)
+    clicks, impressions = (column.sum(where=data.fit, dtype=np.float64) for column in data.labels.T)
     tops, scalars = data.priors[data.layout.top_slots], part("scalars", 3)
     if shape.skip_column >= 0:
         scalars[SKIP] = 1
