@@ -1,6 +1,7 @@
 import msgspec
 import pytest
 
+from clickwise.config import make_config
 from clickwise.errors import UserError
 from clickwise.log.config import LogConfig
 from clickwise.settings import convert_settings, read_settings
@@ -50,3 +51,8 @@ def test_unreadable_files_are_named(tmp_path):
     (tmp_path / "c.toml").write_text("seed = \n")
     with pytest.raises(UserError, match=r"not valid TOML.*line 1"):
         read_settings(tmp_path / "c.toml", Settings)
+
+
+def test_a_suggestion_ends_the_message():
+    with pytest.raises(UserError, match=r"Did you mean 'hidden'\?$"):
+        make_config({"network": {"hiden": 3}})

@@ -33,7 +33,8 @@ def convert_settings(mapping: Mapping[str, Any], struct_type: type[T], where: st
         _refuse_misspelt(mapping, root, "", root)
         return msgspec.convert(mapping, struct_type)
     except (msgspec.ValidationError, UserError) as error:
-        raise UserError(f"{where}: {str(error).replace('`$.', '`').rstrip('.')}.") from error
+        message = str(error).replace("`$.", "`")
+        raise UserError(f"{where}: {message}{'' if message.endswith(('.', '?')) else '.'}") from error
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
