@@ -19,7 +19,7 @@ from clickwise.models.stream import Scorer
 from clickwise.models.trees import Trees
 from clickwise.training.auto import choose
 from clickwise.training.examples import owners
-from clickwise.training.recipes import Auto, Plan, Recipe
+from clickwise.training.recipes import Plan, Recipe
 from clickwise.training.rehearsal import first_calibrator, rehearse, scorer_for
 from clickwise.training.trainer import Trainer
 from clickwise.training.workbench import Workbench
@@ -78,7 +78,7 @@ class Contest:
             data = replace(data, fit=data.fit & self.drawn(entry.share))
         data = replace(data, seed=data.seed + 1) if entry.reseeded else data
         start = time.perf_counter()
-        recipe = choose(trainer, data) if isinstance(recipe, Auto) else recipe
+        recipe = choose(trainer, recipe, data)
         fitted = trainer.fit(recipe, data)
         seconds = self.fold_seconds + max(time.perf_counter() - start, fitted.seconds)
         # Each cascade has a copy of the examples, which no other model uses.

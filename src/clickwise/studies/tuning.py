@@ -26,8 +26,8 @@ from clickwise.studies.contest import Contest, Entry, with_settings
 from clickwise.studies.space import Changes, is_tunable, suggest
 from clickwise.training.auto import choose
 from clickwise.training.examples import Examples, losses
-from clickwise.training.recipes import Auto, Recipe, plan_of
-from clickwise.training.regression import blend
+from clickwise.training.recipes import Recipe, plan_of
+from clickwise.training.regression import recalibrated
 from clickwise.training.trainer import Trainer
 from clickwise.training.workbench import open_workbench
 
@@ -172,9 +172,8 @@ class Search:
 
 
 def _loss(trainer: Trainer, recipe: Recipe, fold: Examples, calibrated: bool) -> float:
-    fitted = trainer.fit(choose(trainer, fold) if isinstance(recipe, Auto) else recipe, fold)
+    fitted = trainer.fit(choose(trainer, recipe, fold), fold)
     logits, labels = fitted.scores.logit[fold.choose].astype(np.float64), fold.labels[fold.choose]
     if calibrated:  # The calibrator will set the level and the slope, so they must not decide the search.
-        slope, bias = blend(logits[None], labels, np.ones(1), 1)
-        logits = slope * logits + bias
+        logits = recalibrated(logits, labels)
     return float(losses(labels, logits).sum())

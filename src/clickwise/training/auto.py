@@ -9,8 +9,8 @@ from clickwise.kernels.scalar import uniforms
 from clickwise.models.config import TreeConfig
 from clickwise.training.examples import PROBE, Examples, losses, owners
 from clickwise.training.growth import grow_trees
-from clickwise.training.recipes import Boosted, Lr, Net, Recipe, Stacked
-from clickwise.training.regression import blend
+from clickwise.training.recipes import Auto, Boosted, Lr, Net, Recipe, Stacked
+from clickwise.training.regression import recalibrated
 from clickwise.training.team import Team
 from clickwise.training.trainer import Trainer, tree_columns
 
@@ -21,7 +21,11 @@ PROBE_ROWS, PROBE_TREES = 45_000, 12
 WORTH_TREES = 0.0015
 
 
-def choose(trainer: Trainer, data: Examples) -> Recipe:
+def choose(trainer: Trainer, recipe: Recipe, data: Examples) -> Recipe:
+    """What `recipe` stands for on these examples: itself, unless it is `Auto`."""
+    if not isinstance(recipe, Auto):
+        return recipe
+
     def logits(recipe: Recipe) -> np.ndarray:
         return trainer.fit(recipe, data).scores.logit
 
@@ -46,9 +50,8 @@ def trees_find_more(data: Examples, logits: np.ndarray) -> bool:
     They learn from some of the users to choose by, whom the model has not learned from, and are judged on the rest.
     """
     rows = np.flatnonzero(data.choose)[-PROBE_ROWS:]
-    batch, labels, logits = data.batch.take(rows), data.labels[rows], logits[rows]
-    (slope,), bias = blend(logits[None], labels, np.ones(1), 1)  # The calibrator mends that much by itself.
-    logits = slope * logits + bias
+    batch, labels = data.batch.take(rows), data.labels[rows]
+    logits = recalibrated(logits[rows], labels)  # The calibrator mends that much by itself.
     judged = uniforms(owners(batch), data.seed + PROBE) < 0.5
     probe = replace(data, batch=batch, labels=labels, fit=~judged, choose=judged, negative_rate=1.0)
     quick = TreeConfig(rate=0.2, feature_share=1)

@@ -22,7 +22,7 @@ from clickwise.progress import logger, progress
 from clickwise.remote import Site, site_at
 from clickwise.training.auto import choose
 from clickwise.training.examples import Examples
-from clickwise.training.recipes import Auto, Lr, Net, Plan, Recipe, describe, network_settings, plan_of, uses_cell
+from clickwise.training.recipes import Lr, Net, Plan, Recipe, describe, network_settings, plan_of, uses_cell
 from clickwise.training.rehearsal import final_state, first_calibrator, rehearse, scorer_for
 from clickwise.training.resume import Checkpoints, ResumingTrainer, checkpoints_for, run_key
 from clickwise.training.sampling import keep, whole
@@ -101,7 +101,7 @@ def _train(
 
 
 def fit_stages(plan: Plan, trainer: Trainer, data: Examples) -> Stages:
-    recipe = choose(trainer, data) if isinstance(plan.recipe, Auto) else plan.recipe
+    recipe = choose(trainer, plan.recipe, data)
     fitted = trainer.fit(recipe, data)
     lr = trainer.fit(Net("none", "zhang-lr") if plan.features == "zhang" else Lr(), data)
     with progress("Training on over the last two spans"):

@@ -40,6 +40,12 @@ def blend(logits: np.ndarray, labels: np.ndarray, start: np.ndarray, strength: f
     return regress(logits, labels, start, strength, np.zeros(len(labels), int), np.zeros(1))[:2]
 
 
+def recalibrated(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """The logits with the level and slope that suit these labels, as the calibrator would come to give them."""
+    (slope,), bias = blend(logits[None], labels, np.ones(1), 1)
+    return slope * logits + bias
+
+
 def log_odds(p: np.ndarray) -> np.ndarray:
     return np.log(p / (1 - p))
 
