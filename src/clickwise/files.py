@@ -9,6 +9,9 @@ from pathlib import Path
 
 from clickwise.errors import UserError
 
+MANIFEST = "manifest.json"
+REPORT_FILES = ("report.html", "metrics.json")
+
 
 @contextmanager
 def staged(target: Path) -> Iterator[Path]:

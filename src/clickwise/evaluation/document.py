@@ -9,7 +9,7 @@ import msgspec
 
 from clickwise.evaluation.drawing import WIDTH, draw
 from clickwise.evaluation.sections import Section, Table
-from clickwise.files import staged
+from clickwise.files import REPORT_FILES, staged
 
 FORMAT_VERSION = 1
 
@@ -41,8 +41,8 @@ class Report:
 
     def write(self, folder: Path | str) -> None:
         """Write report.html and metrics.json, and leave the folder's other files alone."""
-        files = {"report.html": self.html().encode(), "metrics.json": msgspec.json.format(self._json()) + b"\n"}
-        for name, content in files.items():
+        contents = (self.html().encode(), msgspec.json.format(self._json()) + b"\n")
+        for name, content in zip(REPORT_FILES, contents, strict=True):
             with staged(Path(folder) / name) as draft:
                 draft.write_bytes(content)
 

@@ -52,7 +52,7 @@ def find_inputs(
         elif "://" in str(item):
             inputs += _from_url(str(item), config, known, scratch)
         else:
-            for path in _files(Path(item).expanduser()):
+            for path in files_at(Path(item).expanduser()):
                 if path.resolve() in seen:
                     raise UserError(f"{path} is named twice, so its rows would count twice.")
                 seen.add(path.resolve())
@@ -62,7 +62,8 @@ def find_inputs(
     return inputs
 
 
-def _files(path: Path) -> list[Path]:
+def files_at(path: Path) -> list[Path]:
+    """The files that a file, a folder or a glob stands for."""
     if os.path.isfile(path):
         return [path]
     if os.path.isdir(path):
@@ -77,7 +78,7 @@ def _files(path: Path) -> list[Path]:
     if not matches:
         beside = os.listdir(path.parent) if os.access(path.parent, os.R_OK) and path.parent.is_dir() else []
         raise UserError(f"There is no file {path}.{suggestion(path.name, beside)}")
-    return list(dict.fromkeys(file for match in sorted(matches, key=_natural) for file in _files(match)))
+    return list(dict.fromkeys(file for match in sorted(matches, key=_natural) for file in files_at(match)))
 
 
 def _natural(path: Path | str) -> list[Any]:

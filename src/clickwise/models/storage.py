@@ -11,11 +11,10 @@ import safetensors.numpy
 import xxhash
 
 from clickwise.errors import UserError
-from clickwise.files import staged
+from clickwise.files import MANIFEST, staged
 from clickwise.kernels.threads import together
 
 FORMAT_VERSION = 1
-MANIFEST = "manifest.json"
 ARRAY = "$array"
 
 
