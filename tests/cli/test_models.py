@@ -10,31 +10,11 @@ import polars as pl
 import pytest
 
 import clickwise
-from clickwise.cli import main
 
 HEADER = "time,user,ad,click\n"
 GOOD = "".join(
     f"2026-03-01T10:{row // 60:02}:{row % 60:02},u{row % 7},a{row % 5},{row % 3 // 2}\n" for row in range(99)
 )
-
-
-@pytest.fixture
-def run(monkeypatch, capsys, caplog, tmp_path):
-    """All that a command says, once its exit status is as expected. It runs in an empty folder."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("signal.signal", lambda *_: None)
-    monkeypatch.setattr("clickwise.progress.logger.handlers", [])
-    caplog.set_level("INFO", "clickwise")
-
-    def invoke(*arguments, status=0):
-        monkeypatch.setattr(sys, "argv", ["clickwise", *map(str, arguments)])
-        with pytest.raises(SystemExit) as ended:
-            main()
-        said = "".join(capsys.readouterr())
-        assert ended.value.code == status, said
-        return said
-
-    return invoke
 
 
 def in_new_process(*arguments, **environment):

@@ -1,6 +1,5 @@
 """The commands that make and use models."""
 
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -51,8 +50,12 @@ def train(
       clickwise train log.parquet -o model
       clickwise train 'logs/*.csv.gz' -o model --column user=visitor --features tab
     """
+    from clickwise.config import make_config
+    from clickwise.log.outputs import refuse_model_overwriting
     from clickwise.training import pipeline
 
+    stated = make_config(config, columns=options.role_columns(column), features=features, numeric=numeric)
+    refuse_model_overwriting(output, logs, config, config=stated.log)
     trained = pipeline.train(
         logs,
         model=model,
@@ -92,12 +95,12 @@ def predict(
       clickwise predict model candidates.csv -o scores.csv --position ML-1 --keep page,ad
     """
     from clickwise.config import split_names
+    from clickwise.log.outputs import refuse_overwriting
     from clickwise.model import load
 
-    if output.exists() and any(os.path.exists(log) and output.samefile(log) for log in logs):
-        raise UserError(f"{output} is one of the logs, so it is left alone. Name another output.")
-    columns = options.role_columns(column)
-    rows = load(model).write_predictions(
+    loaded, columns = load(model), options.role_columns(column)
+    refuse_overwriting(output, logs, config=loaded.config.log)
+    rows = loaded.write_predictions(
         logs, output, keep=split_names(keep), position=position, frozen=frozen, columns=columns, memory=memory, ray=ray
     )
     print(f"Wrote {rows:,} rows to {output}.")
@@ -126,14 +129,19 @@ def evaluate(
     if check and not against:
         raise UserError("--check needs a model to compare with: add --against MODEL.")
     from clickwise import assess
+    from clickwise.log.outputs import refuse_report_overwriting
     from clickwise.model import load
 
+    loaded, rival = load(model), load(against) if against else None
+    for each in (loaded, rival):
+        if output and each:
+            refuse_report_overwriting(output, logs, config=each.config.log)
     report, objections = assess.evaluate(
-        load(model),
+        loaded,
         logs,
         frozen=frozen,
         baseline_column=baseline_column,
-        against=load(against) if against else None,
+        against=rival,
         columns=options.role_columns(column),
         memory=memory,
     )
@@ -158,10 +166,13 @@ def update(
     Example:
       clickwise update model yesterday.parquet -o new
     """
+    from clickwise.log.outputs import refuse_model_overwriting
     from clickwise.model import load
     from clickwise.models.storage import check_replaceable
     from clickwise.training import update
 
     check_replaceable(output, "model")
-    update.update(load(model), logs, columns=options.role_columns(column), memory=memory).save(output)
+    loaded = load(model)
+    refuse_model_overwriting(output, logs, config=loaded.config.log)
+    update.update(loaded, logs, columns=options.role_columns(column), memory=memory).save(output)
     print(f"Model: {output}")

@@ -47,8 +47,13 @@ def compare(
       clickwise compare log.parquet -o report --models zhang-lr,zhang-nn,zhang-rnn --studies state,unfolding
     """
     _check_writable(output)
+    from clickwise.config import make_config
+    from clickwise.log.outputs import refuse_report_overwriting
     from clickwise.studies import comparison
 
+    columns = options.role_columns(column)
+    stated = make_config(config, columns=columns, features=features, numeric=numeric)
+    refuse_report_overwriting(output, logs, config, config=stated.log)
     report = comparison.compare(
         logs,
         models=models,
@@ -56,7 +61,7 @@ def compare(
         baseline=baseline,
         config=config,
         seed=seed,
-        columns=options.role_columns(column),
+        columns=columns,
         features=features,
         numeric=numeric,
         test_from=test_from,
@@ -86,9 +91,12 @@ def analyze(
       clickwise analyze log.parquet -o analysis
     """
     _check_writable(output)
+    from clickwise.config import make_config
+    from clickwise.log.outputs import refuse_report_overwriting
     from clickwise.studies import order
 
     columns = options.role_columns(column)
+    refuse_report_overwriting(output, logs, config, config=make_config(config, columns=columns).log)
     report = order.analyze(logs, config=config, seed=seed, columns=columns, skip_bad_rows=skip_bad_rows, memory=memory)
     report.write(output)
     print("", *report.findings, sep="\n")
