@@ -83,3 +83,25 @@ def test_an_earlier_output_is_replaced(refused, run):
     for _ in range(2):
         run("predict", "model", "logs", "-o", "model/scores.parquet")
     assert len(pl.read_parquet("model/scores.parquet")) == 6000
+
+
+def test_a_path_through_a_missing_folder_is_no_way_round(refused):
+    refused("train", "logs", "--model", "lr", "-o", "absent/../logs")
+    refused("tune", "logs", "--trials", 1, "-o", "absent/../logs/day1.parquet")
+
+
+def test_simulate_replaces_only_what_was_simulated(refused, run):
+    Path("ads.csv").write_text("ad,keyword,bid\nmine,shoes,1\n")
+    refused("simulate", "--users", 5, "-o", "logs/day1.parquet")
+    refused("simulate", "--users", 5, "-o", "new.csv", "--ads", "ads.csv")
+    rows = []
+    for users in (5, 50):
+        run("simulate", "--users", users, "-o", "new.csv", "--ads", "new.parquet")
+        rows.append(len(pl.read_csv("new.csv")))
+    assert rows[0] < rows[1]
+
+
+def test_demo_spares_a_real_log_in_an_earlier_demos_folder(refused):
+    Path("logs/.clickwise-demo").touch()
+    Path("logs/day1.parquet").rename("logs/log.parquet")
+    refused("demo", "-o", "logs")

@@ -13,13 +13,6 @@ from clickwise.errors import UserError
 ReportFolder = Annotated[Path, Option("--output", "-o", metavar="DIR", help="Where report.html and metrics.json go.")]
 
 
-def _check_writable(folder: Path) -> None:
-    """Before long work, and without making the folder."""
-    nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-        raise UserError(f"Cannot write in {folder}: {nearest} is not a folder that you may write in.")
-
-
 def compare(
     logs: options.Logs,
     output: ReportFolder,
@@ -46,11 +39,12 @@ def compare(
       clickwise compare log.parquet -o report --models lr,gru,gru+gbdt --studies none
       clickwise compare log.parquet -o report --models zhang-lr,zhang-nn,zhang-rnn --studies state,unfolding
     """
-    _check_writable(output)
     from clickwise.config import make_config
+    from clickwise.files import check_writable
     from clickwise.log.outputs import refuse_report_overwriting
     from clickwise.studies import comparison
 
+    check_writable(output)
     columns = options.role_columns(column)
     stated = make_config(config, columns=columns, features=features, numeric=numeric)
     refuse_report_overwriting(output, logs, config, config=stated.log)
@@ -90,11 +84,12 @@ def analyze(
     Example:
       clickwise analyze log.parquet -o analysis
     """
-    _check_writable(output)
     from clickwise.config import make_config
+    from clickwise.files import check_writable
     from clickwise.log.outputs import refuse_report_overwriting
     from clickwise.studies import order
 
+    check_writable(output)
     columns = options.role_columns(column)
     refuse_report_overwriting(output, logs, config, config=make_config(config, columns=columns).log)
     report = order.analyze(logs, config=config, seed=seed, columns=columns, skip_bad_rows=skip_bad_rows, memory=memory)
@@ -127,11 +122,12 @@ def tune(
       clickwise tune log.parquet
       clickwise tune log.parquet --config clickwise.toml --model gru+gbdt --minutes 30 -o tuned.toml
     """
-    if output.exists():
+    if os.path.exists(os.path.realpath(output)):
         raise UserError(f"{output} exists, and is left as it is. Name another with -o.")
-    _check_writable(output.parent)
+    from clickwise.files import check_writable
     from clickwise.studies import tuning
 
+    check_writable(output.parent)
     found = tuning.tune(
         logs,
         model=model,

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,50 +12,104 @@ import safetensors.numpy
 import xxhash
 
 from clickwise.errors import UserError
-from clickwise.files import MANIFEST, staged
+from clickwise.files import (
+    HIDDEN,
+    MANIFEST,
+    check_writable,
+    clear_drafts,
+    draft_in,
+    folder_lock,
+    publish,
+    staged,
+    sync_names,
+    write_errors,
+)
 from clickwise.kernels.threads import together
 
 FORMAT_VERSION = 1
 ARRAY = "$array"
+# New content, complete, whose files are being moved up into the folder. Until they all are, readers look here first.
+INCOMING = f"{HIDDEN}incoming"
 
 
 def write_folder(path: Path, kind: str, parts: dict[str, Any]) -> None:
-    """Write each part, a nest of JSON values and arrays. Records are stored, and come back, as bytes."""
+    """Write each part, a nest of JSON values and arrays. Records are stored, and come back, as bytes.
+
+    A folder that exists is filled from within, for it may be a mount point. Whatever else the user keeps there stays.
+    Wherever this is killed, the folder reads as it was or as it was to be.
+    """
     check_replaceable(path, kind)
-    with staged(path) as draft:
-        draft.mkdir()
-        together([partial(_write_part, draft, name, part) for name, part in parts.items()])
-        files = {file.name: _checksum(file) for file in sorted(draft.iterdir())}
-        manifest = {"clickwise": kind, "format": FORMAT_VERSION, "parts": list(parts), "files": files}
-        (draft / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n", encoding="utf-8")
-        for file in path.iterdir() if path.is_dir() else ():  # Whatever else the user keeps there stays.
-            if file.name not in _manifest(path, kind)["files"] and file.name != MANIFEST:
-                _link(file, draft / file.name)
+    path = path.resolve()
+    if not path.exists():
+        with staged(path) as draft:
+            _write_parts(draft, kind, parts)
+        return
+    clear_drafts(path.parent)  # The save that made the folder may have left one there.
+    with write_errors(path), draft_in(path) as draft:
+        _write_parts(draft, kind, parts)
+        with folder_lock(path, shared=False):
+            _move_in(path, kind)  # What a killed save left.
+            publish(draft, path / INCOMING)
+            _move_in(path, kind)
 
 
-def _link(source: Path, target: Path) -> None:
-    if source.is_dir() and not source.is_symlink():
-        target.mkdir()
-        for child in source.iterdir():
-            _link(child, target / child.name)
-    elif source.is_symlink():
-        target.symlink_to(source.readlink())
-    elif not target.exists():
-        target.hardlink_to(source)
+def _write_parts(folder: Path, kind: str, parts: dict[str, Any]) -> None:
+    folder.mkdir()
+    together([partial(_write_part, folder, name, part) for name, part in parts.items()])
+    files = {file.name: _checksum(file) for file in sorted(folder.iterdir())}
+    manifest = {"clickwise": kind, "format": FORMAT_VERSION, "parts": list(parts), "files": files}
+    (folder / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n", encoding="utf-8")
+
+
+def _move_in(path: Path, kind: str) -> None:
+    """Finish a save. The manifest goes last, so this can be stopped anywhere and begun again."""
+    incoming = path / INCOMING
+    if (incoming / MANIFEST).exists():
+        new = _manifest(path, kind)["files"]
+        old = json.loads((path / MANIFEST).read_bytes())["files"] if (path / MANIFEST).exists() else {}
+        for file in list(path.iterdir()):
+            if file.name in old and file.name not in new:
+                file.unlink()
+        for file in list(incoming.iterdir()):
+            if file.name in new:
+                file.replace(path / file.name)
+        sync_names(path)
+        (incoming / MANIFEST).replace(path / MANIFEST)
+        sync_names(path)
+    if incoming.exists():
+        shutil.rmtree(incoming)
+
+
+def _current(path: Path, name: str) -> Path:
+    return path / INCOMING / name if os.path.exists(path / INCOMING / name) else path / name
 
 
 def check_replaceable(path: Path, kind: str) -> None:
     """Refuse to write over anything but an empty folder, or one of this kind."""
-    if path.exists() and (not path.is_dir() or any(path.iterdir())):
-        try:
-            _manifest(path, kind)
-        except UserError:
-            raise UserError(
-                f"{path} exists and is not a Clickwise {kind}, so it is left alone. Name another."
-            ) from None
+    with write_errors(path):
+        target = Path(os.path.realpath(path))
+        if target.exists() and not (target.is_dir() and _is_empty(target)):
+            try:
+                with folder_lock(target, shared=True):
+                    _manifest(target, kind)
+            except UserError:
+                raise UserError(
+                    f"{path} exists and is not a Clickwise {kind}, so it is left alone. Name another."
+                ) from None
+        check_writable(target)
+
+
+def _is_empty(folder: Path) -> bool:
+    """A new volume has lost+found, and an interrupted run leaves its own hidden folders."""
+    return all(name == "lost+found" or name.startswith(HIDDEN) for name in os.listdir(folder))
 
 
 def read_folder(path: Path, kind: str, parts: tuple[str, ...] | None = None) -> dict[str, Any]:
+    with folder_lock(path, shared=True):
+        return _read_parts(path, kind, parts)
+
+
+def _read_parts(path: Path, kind: str, parts: tuple[str, ...] | None) -> dict[str, Any]:
     manifest = _manifest(path, kind)
     if manifest.get("format") != FORMAT_VERSION:
         found = manifest.get("format")
@@ -63,7 +118,7 @@ def read_folder(path: Path, kind: str, parts: tuple[str, ...] | None = None) -> 
         )
 
     def verified(name: str) -> Path:
-        file = path / name
+        file = _current(path, name)
         if not file.is_file():
             raise UserError(f"The {kind} in {path} is damaged: {name} is missing.")
         if _checksum(file) != manifest["files"].get(name):
@@ -123,7 +178,7 @@ def _manifest(path: Path, kind: str) -> dict[str, Any]:
     if not os.path.isdir(path):  # Unlike `Path.is_dir`, it takes a name that is too long.
         raise UserError(f"There is no {kind} at {path}: it is not a folder.")
     try:
-        manifest = json.loads((path / MANIFEST).read_bytes())
+        manifest = json.loads(_current(path, MANIFEST).read_bytes())
     except OSError as error:
         raise UserError(
             f"{path} is not a whole Clickwise {kind}: cannot read {MANIFEST} ({error.strerror})."

@@ -1,6 +1,8 @@
 """A simulated log and its ad catalogue, as tables and as files."""
 
+import os
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -9,6 +11,7 @@ import polars as pl
 from polars.io.plugins import register_io_source
 
 from clickwise.errors import UserError
+from clickwise.log.outputs import refuse_overwriting
 from clickwise.log.schema import DAY, SECOND
 from clickwise.log.writer import write_table
 from clickwise.progress import progress
@@ -33,16 +36,35 @@ def catalogue(scenario: Scenario) -> pl.DataFrame:
 
 
 def write_log(scenario: Scenario, path: Path, catalogue: Path | None = None) -> None:
-    """Write the log a day at a time, and the ad catalogue too if it is given a path."""
+    """Write the log a day at a time, and the ad catalogue too if it is given a path.
+
+    Each replaces only a file that has the columns of a simulated one.
+    """
     if catalogue is not None and catalogue.resolve() == path.resolve():
         raise UserError(f"The log and the catalogue cannot both go to {path}.")
-    schema = simulate(Scenario(users=1, days=1)).schema
+    smallest = Scenario(users=1, days=1)
+    schema = simulate(smallest).schema
+    _refuse_real(path, schema.names())
+    if catalogue is not None:
+        _refuse_real(catalogue, _catalogue(smallest).columns)
     write_table(register_io_source(lambda *_: _days(scenario), schema=schema), path)
     if catalogue is not None:
+        refuse_overwriting(catalogue, path)  # Names that differ in case may be one file.
         write_table(_catalogue(scenario), catalogue)
 
 
 _catalogue = catalogue  # write_log's parameter hides the name
+
+
+def _refuse_real(path: Path, columns: list[str]) -> None:
+    """`serve --ads` reads a catalogue and `simulate --ads` writes one, so a slip would cost the real one."""
+    file = path.resolve()
+    if os.path.isfile(file) and file.stat().st_size:
+        scan = pl.scan_csv if path.suffix.lower() == ".csv" else pl.scan_parquet
+        with suppress(pl.exceptions.PolarsError, OSError):
+            if scan(file, glob=False).collect_schema().names() == columns:
+                return
+        raise UserError(f"{path} exists and was not simulated, so it is left alone. Name another, or remove it.")
 
 
 def _days(scenario: Scenario) -> Iterator[pl.DataFrame]:

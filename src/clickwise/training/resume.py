@@ -15,6 +15,7 @@ import xxhash
 from clickwise.config import Config
 from clickwise.errors import UserError
 from clickwise.features.replay import CHUNK_ROWS
+from clickwise.files import HIDDEN
 from clickwise.kernels.jit import PACKAGE
 from clickwise.log.reader import Log
 from clickwise.models.stage import Packed, Stage, unpack
@@ -69,16 +70,21 @@ class Checkpoints:
 
 @contextmanager
 def checkpoints_for(output: Path, key: str) -> Iterator[Checkpoints]:
-    """They lie beside the model, since TMPDIR may not last through a restart, and go once the block ends well."""
+    """They lie with the model, since TMPDIR may not last through a restart, and go once the block ends well.
+
+    A folder that exists holds them itself: it may be a volume, and all that is writable or that lasts.
+    """
     output = output.resolve()
-    home = output.with_name(f".{output.name}.resume")
+    inside, beside = output / f"{HIDDEN}resume", output.parent / f".{output.name}.resume"
+    home = inside if output.is_dir() else beside
     for stale in (folder for folder in home.glob("*") if folder.name != key):
         shutil.rmtree(stale, ignore_errors=True)
     checkpoints = Checkpoints(home / key)
     if checkpoints.stages:
         logger.info("Resuming an interrupted training. Stages already fitted: %d.", len(checkpoints.stages))
     yield checkpoints
-    shutil.rmtree(home, ignore_errors=True)
+    for folder in (inside, beside):
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 class ResumingTrainer(Trainer):
