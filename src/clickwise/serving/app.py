@@ -2,8 +2,6 @@
 
 import asyncio
 import time
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import msgspec
@@ -18,19 +16,20 @@ from starlette.types import Message, Receive, Scope, Send
 from clickwise.errors import UserError
 from clickwise.serving import playground
 from clickwise.serving.engine import Engine
-from clickwise.serving.guards import Guards, RefusedError, read_body
+from clickwise.serving.guards import ADVICE, JSON, Guards, RefusedError, read_body
 from clickwise.serving.intake import MalformedError, TooLargeError, decode
 from clickwise.serving.journal import UnavailableError
 from clickwise.serving.metrics import Metrics
 from clickwise.serving.openapi import describe_api
 from clickwise.serving.wire import SwapRequest
+from clickwise.serving.workers import Workers
 
 SCORING = {"/v1/predict": "predict", "/v1/auction": "auction"}
 STATUSES = {MalformedError: 400, TooLargeError: 413, UnavailableError: 503}
-ADVICE = {401: [(b"www-authenticate", b"Bearer")], 503: [(b"retry-after", b"1")]}
-JSON = (b"content-type", b"application/json")
 # The most requests that are scored in one pass, and the size of one that is better read on another thread.
 TOGETHER, LARGE_BODY = 32, 256 << 10
+# How long a write to the journal may wait for a thread, and then take. To send it again is harmless.
+JOURNAL_SECONDS = 5
 encode = msgspec.json.Encoder().encode
 
 
@@ -47,7 +46,8 @@ def json_response(content: Any, status: int = 200, headers: Any = None) -> Respo
 class App:
     def __init__(self, engine: Engine, guards: Guards) -> None:
         self.engine, self.guards, self.metrics = engine, guards, Metrics(engine)
-        self._threads = ThreadPoolExecutor(16, "clickwise-http")
+        self._scorers, self._swapper = Workers("scoring", 4), Workers("swap", 1)
+        self._writers = Workers("journal", 16, JOURNAL_SECONDS)
         self._asked: list[tuple[str, bytes]] = []
         self._askers: list[asyncio.Future[Any]] = []
         routes = [
@@ -75,9 +75,9 @@ class App:
                 headers.append((b"allow", b"POST"))
                 raise RefusedError(405, f"{path} takes POST.")
             if path not in SCORING:
-                reply = await self._elsewhere(self.engine.events, body)
+                reply = await self._writers.run(self.engine.events, body, size=len(body))
             elif len(body) > LARGE_BODY:
-                reply = await self._elsewhere(self.engine.desk.ask, SCORING[path], body)
+                reply = await self._scorers.run(self.engine.desk.ask, SCORING[path], body, size=len(body))
             else:
                 reply = await self._ask(SCORING[path], body)
             status = 200
@@ -118,9 +118,6 @@ class App:
             else:
                 asker.set_result(reply)
 
-    def _elsewhere(self, work: Callable[..., Any], *arguments: Any) -> asyncio.Future[Any]:
-        return asyncio.get_running_loop().run_in_executor(self._threads, work, *arguments)
-
     async def _pass_on(self, scope: Scope, body: bytes, send: Send) -> int:
         status = 500
 
@@ -148,10 +145,10 @@ class App:
         if request.method != "PUT":
             return json_response(self.engine.describe())
         swap = decode(msgspec.json.Decoder(SwapRequest).decode, await request.body())
-        return json_response(await self._elsewhere(self.engine.swap, swap.path))
+        return json_response(await self._swapper.run(self.engine.swap, swap.path))
 
     async def _forget(self, request: Request) -> Response:
-        return json_response(await self._elsewhere(self.engine.forget, request.path_params["id"]))
+        return json_response(await self._writers.run(self.engine.forget, request.path_params["id"]))
 
     async def _no_route(self, _: Request, error: HTTPException) -> Response:
         return json_response({"error": f"{error.detail}. See /openapi.json."}, error.status_code, error.headers)

@@ -13,6 +13,8 @@ from clickwise.serving.wire import MAX_BODY_BYTES
 TOKEN, ADMIN_TOKEN = "CLICKWISE_TOKEN", "CLICKWISE_ADMIN_TOKEN"
 OPEN_PATHS = ("/", "/healthz")
 TOO_LARGE = f"The body is larger than the limit of {MAX_BODY_BYTES >> 20} MiB."
+ADVICE = {401: [(b"www-authenticate", b"Bearer")], 503: [(b"retry-after", b"1")]}
+JSON = (b"content-type", b"application/json")
 
 
 class RefusedError(UserError):

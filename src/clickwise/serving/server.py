@@ -6,20 +6,21 @@ import signal
 import socket
 import sys
 from collections.abc import Callable
+from functools import partial
 
 import uvicorn
 
 from clickwise.errors import UserError
 from clickwise.progress import logger
 from clickwise.serving.app import App
+from clickwise.serving.connections import Connections, make_room_for_connections
 from clickwise.serving.engine import Engine
 from clickwise.serving.guards import ADMIN_TOKEN, TOKEN, Guards, is_loopback
+from clickwise.serving.protocol import HttpProtocol
 
 # A request gives up the interpreter at every kernel, and must soon have it back from a thread that does chores.
 SWITCH_SECONDS = 0.0002
 GRACE_SECONDS = 10
-# Longer than the usual load balancer keeps an idle connection, so that it is never closed under a request.
-KEEP_ALIVE_SECONDS = 75
 
 
 def serve(start_engine: Callable[[], Engine], host: str, port: int) -> None:
@@ -30,13 +31,13 @@ def serve(start_engine: Callable[[], Engine], host: str, port: int) -> None:
     with _bound(host, port) as listener, start_engine() as engine:
         config = uvicorn.Config(
             App(engine, guards),
+            http=partial(HttpProtocol, Connections(make_room_for_connections())),  # type: ignore[arg-type]
             lifespan="off",
             ws="none",
             log_level="warning",
             access_log=False,
             proxy_headers=False,
             server_header=False,
-            timeout_keep_alive=KEEP_ALIVE_SECONDS,
             timeout_graceful_shutdown=GRACE_SECONDS,
         )
         server = uvicorn.Server(config)
