@@ -18,6 +18,7 @@ import xxhash
 from numba.core import event
 from numba.extending import intrinsic as numba_intrinsic
 
+from clickwise.kernels.cache import CheckedCache
 from clickwise.progress import logger
 
 PACKAGE = Path(__file__).parent.parent
@@ -34,6 +35,7 @@ def kernel(function: Callable[..., Any]) -> Any:
     usual, NUMBA.CACHE_DIR = NUMBA.CACHE_DIR, str(CACHE / fingerprint(source))
     with suppress(RuntimeError):  # Nowhere to write: compile in every process.
         dispatcher.enable_caching()
+        dispatcher._cache._cache_file = CheckedCache(Path(dispatcher.stats.cache_path), function)
     NUMBA.CACHE_DIR = usual
     return dispatcher
 
