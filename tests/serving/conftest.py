@@ -51,6 +51,7 @@ class Redis:
     def __init__(self, folder):
         self.folder, self.port = folder, free_port()
         self.url = f"redis://127.0.0.1:{self.port}/0"
+        self.client = redis.Redis.from_url(self.url, protocol=2)
         self.start()
 
     def start(self):
@@ -67,6 +68,7 @@ class Redis:
             return False
 
     def kill(self):
+        self.client.close()
         self.process.kill()
         self.process.wait()
 

@@ -35,6 +35,14 @@ def serve(
     ] = 0.0,
     retention: Annotated[float, Option(metavar="DAYS", min=1, help="How long the journal keeps events.")] = 14.0,
     snapshot_every: Annotated[float, Option(metavar="SECONDS", min=0.01, help="The time between snapshots.")] = 300.0,
+    allow_event_loss: Annotated[
+        bool,
+        Option(
+            "--allow-event-loss",
+            envvar="CLICKWISE_ALLOW_EVENT_LOSS",
+            help="Accept a Redis that may lose or evict events.",
+        ),
+    ] = False,
 ) -> None:
     """Serve click predictions and auctions over HTTP, and keep learning from events.
 
@@ -58,6 +66,7 @@ def serve(
             randomize=randomize,
             retention_days=retention,
             snapshot_seconds=snapshot_every,
+            allow_event_loss=allow_event_loss,
         )
 
     server.serve(start, host, port)

@@ -18,17 +18,19 @@ from clickwise.matching.catalogue import CANDIDATES, CUT_OFF
 from clickwise.model import Location, Model, load
 from clickwise.progress import logger
 from clickwise.scratch import scratch_folder
-from clickwise.serving import upkeep
+from clickwise.serving import rollbacks, upkeep
 from clickwise.serving.desk import Desk, Market, Reply, Request, as_body
 from clickwise.serving.entries import Entry, Forget, encode_entry
 from clickwise.serving.intake import iso_time
-from clickwise.serving.journal import UnavailableError, open_journal
-from clickwise.serving.recovery import BehindError, describe_to, follow, recover
+from clickwise.serving.journal import UnavailableError, UnwritableError, open_journal
+from clickwise.serving.recovery import BehindError, LostError, describe_to, follow, recover
 
 RETENTION_DAYS, SNAPSHOT_SECONDS = 14.0, 300.0
 # So many events bring a snapshot forward, which bounds the time that a restart takes.
 SNAPSHOT_EVENTS = 500_000
 TICK_SECONDS = 0.5
+# The time between tries to make room in a journal that is full.
+FULL_SECONDS = 5.0
 # Scrubbing reads the whole journal, so it rests for so many times as long as it took.
 SCRUB_REST = 20
 
@@ -56,6 +58,7 @@ class Engine:
         randomize: float = 0.0,
         retention_days: float = RETENTION_DAYS,
         snapshot_seconds: float = SNAPSHOT_SECONDS,
+        allow_event_loss: bool = False,
     ) -> None:
         if not (retention_days >= 1 and snapshot_seconds > 0 and candidates >= 1 and 0 <= randomize <= 1):
             raise UserError("Retention and candidates are 1 or more, the snapshot interval over 0, randomize 0 to 1.")
@@ -67,19 +70,29 @@ class Engine:
         self.failures: Counter[str] = Counter()
         self.journal_is_up, self.synced_at = True, time.time()
         self._unsaved, self._tended_at, self._scrub_at = 0, -float("inf"), 0.0
+        self._is_full = self._must_purge = False
+        self._deleted: set[int] = set()  # To put back, should a shared journal lose them.
         self.path, model = _loaded(model)
         with ExitStack() as opened:
             self._is_temporary = data is None and redis is None
             if self._is_temporary:
                 data = opened.enter_context(scratch_folder())
-            self.journal = open_journal(None if data is None else Path(data), redis)
+            self.journal = open_journal(None if data is None else Path(data), redis, allow_event_loss=allow_event_loss)
             opened.callback(self.journal.close)
+            self.path, model = rollbacks.stand_in(self.journal, model, _loaded) or (self.path, model)
             self.desk, has_caught_up = recover(model, self.journal, self._market, catch_up)
+            self._last_folded = self._take_stock(self.desk)
             self._catch_up, self._caught_up_to = catch_up, self.desk.follower.pairing.read("cut_off")
+            self._history = rollbacks.history_with(self.journal, model, self.path)
+            self._has_unsaved_rows = has_caught_up  # These rows are in no journal.
             with suppress(UnavailableError):  # A full disk must not keep a server from scoring.
                 describe_to(self.journal, self.desk)
-            if has_caught_up:  # These rows are in no journal.
-                self._snapshot(self.desk)
+                self.journal.note(models=self._history)
+            if has_caught_up:
+                try:
+                    self._snapshot(self.desk)
+                except UserError as error:
+                    logger.warning("Until a snapshot is taken, a restart needs --catch-up again. %s", error)
             self.desk.follower.start_counting()
             self._opened = opened.pop_all()
         chores = [self._tend, self._refresh, *[self._follow_others] * self.journal.is_shared]
@@ -121,15 +134,19 @@ class Engine:
 
     def swap(self, model: Model | Location) -> Reply:
         """Serve another model, once it has caught up with the journal. If it is refused, nothing changes."""
+        self.journal.notes()  # If it is away, say so before the model is read.
         path, model = _loaded(model)
         with self._tending:
             old = self.desk
-            if model.id != old.model.id:
-                self._replace(model)
+            history = rollbacks.history_with(self.journal, model, path, old.model)
+            if model.id == old.model.id:
+                self.journal.note(models=history)
+            else:
+                self._replace(model, models=history)
                 self._tended_at = -float("inf")
                 with suppress(UserError):  # It only makes swapping back quicker.
                     self._snapshot(old)
-            self.path = path
+            self.path, self._history = path, history
         logger.info("Serving model %s.", model.id)
         return self.describe()
 
@@ -143,7 +160,12 @@ class Engine:
         """Take a snapshot, then trim the journal and remove deleted users from it. This also runs by itself."""
         with self._tending:
             try:
-                self._snapshot(self.desk, only_if_new=True)
+                try:
+                    self._snapshot(self.desk, only_if_new=True)
+                except UnwritableError:  # Trimming waits for a snapshot, which must not wait for trimming in turn.
+                    if not (frees := self._is_full and upkeep.expired_bytes(self.journal, self._horizon)):
+                        raise
+                    self._snapshot(self.desk, frees=frees)
                 self._tended_at, self._unsaved = time.monotonic(), 0
             finally:  # On a full disk, this may make room for the next try.
                 self._tidy()
@@ -173,8 +195,10 @@ class Engine:
                     entries = [entry for batch, _ in group for entry in batch]
                     forgotten = [entry.user for entry in entries if isinstance(entry, Forget)]
                     self.journal.append(list(map(encode_entry, entries)), forgotten)
+                    self._is_full = False
                     self._follow()
                 except BaseException as error:
+                    self._is_full = isinstance(error, UnwritableError)
                     self._note_outage(error)
                     for _, waiter in group:
                         waiter.set_exception(error)
@@ -185,17 +209,43 @@ class Engine:
 
     def _follow(self) -> None:
         started = time.time()
-        self._unsaved += follow(self.desk, self.journal)
-        if not self.journal_is_up:
+        count = follow(self.desk, self.journal, deleted=self._deleted if self.journal.is_shared else None)
+        self._check_nothing_lost()  # After the reading, so that no loss can come between the two.
+        if count:
+            self._unsaved, self._last_folded = self._unsaved + count, self.desk.follower.position
+        if not self.journal_is_up and not self._is_full:
             logger.info("The journal is back.")
-        self.journal_is_up, self.synced_at = True, started
+        self.journal_is_up, self.synced_at = not self._is_full, started
+
+    def _check_nothing_lost(self) -> None:
+        if self._last_folded and self.journal.has_lost(self._last_folded):
+            raise LostError(f"The journal in {self.journal.name} has lost events that this replica had read.")
+
+    def _take_stock(self, desk: Desk) -> int:
+        """Remember who is deleted, and give the position of the last entry that a new desk has folded, or 0."""
+        if not self.journal.is_shared:
+            return 0
+        self._deleted |= self.journal.tombstones().keys()
+        return 0 if self.journal.has_lost(desk.follower.position) else desk.follower.position
+
+    def _start_over(self) -> None:
+        """Take the state that a new replica would, so that all agree. Deletions and rollbacks are put back first."""
+        if users := list(self._deleted.copy() - self.journal.tombstones().keys()):
+            self.journal.append([encode_entry(Forget(user, self.desk.follower.latest)) for user in users], users)
+        if "models" not in self.journal.notes():
+            self.journal.note(models=self._history)
+        self._replace(self.model, after_loss=True)
+        self._tended_at = -float("inf")
+        self.failures["lost_events"] += 1
+        logger.error("Redis at %s lost events. This replica's state is rebuilt from what is left.", self.journal.name)
 
     def _note_outage(self, error: BaseException) -> None:
         if self.journal_is_up and isinstance(error, UnavailableError):
             self.journal_is_up = False
             logger.warning("%s Scoring goes on, and events are refused.", error)
 
-    def _replace(self, model: Model) -> None:
+    def _replace(self, model: Model, *, after_loss: bool = False, **notes: Any) -> None:
+        """Serve a desk rebuilt from the journal. The notes are written only if nothing else can fail."""
         # The journal lacks the rows that this server caught up on when it started.
         lacks_rows = self._catch_up is not None and model.cut_off is not None and model.cut_off < self._caught_up_to
         lacks_rows = lacks_rows and model.id not in self.journal.snapshots()
@@ -203,27 +253,42 @@ class Engine:
         describe_to(self.journal, desk)
         with self._writing:
             follow(desk, self.journal, is_live=False)
+            if not after_loss:
+                self._check_nothing_lost()
+            last_folded = self._take_stock(desk)
+            if notes:
+                self.journal.note(**notes)
             desk.follower.start_counting()
-            self.desk = desk
+            self.desk, self._last_folded = desk, last_folded
 
-    def _snapshot(self, desk: Desk, *, only_if_new: bool = False) -> None:
+    def _snapshot(self, desk: Desk, *, only_if_new: bool = False, frees: int = 0) -> None:
+        only_if_new = only_if_new and not self._has_unsaved_rows
         if not only_if_new or desk.follower.position > self.journal.snapshots().get(desk.model.id, -1):
             with self._writing:  # Scoring only reads, so it goes on while the state is copied.
                 position, state = desk.follower.position, desk.follower.state()
+                self._check_nothing_lost()  # Or other replicas would start from events that the journal lacks.
             try:
-                self.journal.write_snapshot(desk.model.id, position, state)
+                self.journal.write_snapshot(desk.model.id, position, state, frees)
             except OSError as error:
                 raise UserError(f"Cannot write a snapshot: {error}.") from error
+            self._has_unsaved_rows = False
+
+    @property
+    def _horizon(self) -> int:
+        """The time up to which retention lets events go."""
+        return int(max(self.desk.follower.latest - self._retention, -(2**62)))
 
     def _tidy(self) -> None:
         journal, desk = self.journal, self.desk
-        describe_to(journal, desk)
+        with suppress(UnwritableError):
+            describe_to(journal, desk)
         servers = journal.check_in(desk.model.id, desk.follower.position)
         through = upkeep.covered(journal, servers)
-        upkeep.trim(journal, through, int(max(desk.follower.latest - self._retention, -(2**62))), self._stopping)
+        upkeep.trim(journal, through, self._horizon, self._stopping)
         upkeep.drop_snapshots(journal, servers)
         if (started := time.monotonic()) >= self._scrub_at:
             upkeep.scrub(journal, through, self._stopping)
+            self._must_purge = not upkeep.purge(journal, self._stopping)
             self._scrub_at = started + SCRUB_REST * took if (took := time.monotonic() - started) > 0.1 else 0
 
     def _repeat(self, chore: Callable[[], float]) -> None:
@@ -242,9 +307,14 @@ class Engine:
         return TICK_SECONDS
 
     def _tend(self) -> float:
-        is_due = time.monotonic() - self._tended_at >= self._snapshot_seconds or self._unsaved >= SNAPSHOT_EVENTS
-        if is_due and (self.journal_is_up or not self.journal.is_shared):
-            if self.journal.claim(f"snapshot:{self.model.id}", 0.9 * self._snapshot_seconds):
+        if self._must_purge:
+            self._must_purge = not upkeep.purge(self.journal, self._stopping)
+        chore, seconds = "snapshot", self._snapshot_seconds
+        if self._is_full:
+            chore, seconds = "room", min(seconds, FULL_SECONDS)
+        is_due = time.monotonic() - self._tended_at >= seconds or self._unsaved >= SNAPSHOT_EVENTS
+        if is_due and (self.journal_is_up or self._is_full or not self.journal.is_shared):
+            if self.journal.claim(f"{chore}:{self.model.id}", 0.9 * seconds):
                 self.maintain()
             else:  # It is another replica's turn.
                 self._tended_at, self._unsaved = time.monotonic(), 0
@@ -252,12 +322,16 @@ class Engine:
 
     def _follow_others(self) -> float:
         try:
+            self.journal.probe()
             try:
                 with self._writing:
                     self._follow()
             except BehindError:
                 with self._tending:
                     self._replace(self.model)
+            except LostError:
+                with self._tending:
+                    self._start_over()
             self.journal.check_in(self.model.id, self.desk.follower.position)
             self.journal.wait(self.desk.follower.position, TICK_SECONDS)
         except UnavailableError as error:

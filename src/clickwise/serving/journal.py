@@ -1,11 +1,13 @@
 """The contract of a journal: events in one order, and the snapshots that let old ones go."""
 
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from clickwise.errors import UserError
+from clickwise.models.storage import split_arrays
 from clickwise.serving.entries import Entry, decode_entry
 
 FORMAT_VERSION = 1
@@ -16,6 +18,15 @@ READ_ENTRIES = 512
 
 class UnavailableError(UserError):
     """The journal cannot be reached or written just now. What was sent may safely be sent again."""
+
+
+class UnwritableError(UnavailableError):
+    """The journal answers, but takes no more: most often it is full."""
+
+
+def snapshot_bytes(parts: dict[str, Any]) -> int:
+    text, arrays = split_arrays(parts)
+    return len(text) + sum(array.nbytes for array in arrays.values())
 
 
 def position_at(time: int) -> int:
@@ -31,7 +42,8 @@ class Journal(ABC):
     """Safe to share between threads.
 
     Its notes are JSON values: `trimmed` is the last position that retention took, `reach` the time of the latest
-    page that it took, and `scrubbed` the last deletion whose user's entries are gone.
+    page that it took, `scrubbed` the last deletion whose user's entries are gone, and `purged` the last whose
+    bytes are gone too.
     """
 
     name: str
@@ -56,6 +68,10 @@ class Journal(ABC):
     def trim(self, through: int) -> None: ...
 
     @abstractmethod
+    def purge(self, stopping: threading.Event) -> bool:
+        """Get rid of the bytes that removed and trimmed entries left behind. False if it must be tried again."""
+
+    @abstractmethod
     def tombstones(self) -> dict[int, int]:
         """Each deleted user's hash, and the last position before the deletion. They outlive trimming."""
 
@@ -70,7 +86,8 @@ class Journal(ABC):
         """The position of each model's snapshot, by the model's id, with the latest last."""
 
     @abstractmethod
-    def write_snapshot(self, model: str, position: int, parts: dict[str, Any]) -> None: ...
+    def write_snapshot(self, model: str, position: int, parts: dict[str, Any], frees: int = 0) -> None:
+        """Refuse one that would leave events no room, unless the bytes that it `frees` for trimming make up for it."""
 
     @abstractmethod
     def read_snapshot(self, model: str) -> dict[str, Any]: ...
@@ -89,6 +106,13 @@ class Journal(ABC):
         """Whether this server is the one to do a chore, which no other then does for so long."""
         return True
 
+    def probe(self) -> None:  # noqa: B027
+        """Find out whether a journal that stopped answering is back. It may take seconds, so hold no lock."""
+
+    def has_lost(self, position: int) -> bool:
+        """Whether an entry that was once read here is gone, though it was neither trimmed nor scrubbed."""
+        return False
+
     def check_format(self) -> None:
         if (found := self.notes().get("format", FORMAT_VERSION)) != FORMAT_VERSION:
             raise UserError(f"The journal in {self.name} has format {found}, and this release reads {FORMAT_VERSION}.")
@@ -102,7 +126,9 @@ class Journal(ABC):
             after = found[-1][0]
 
 
-def open_journal(data: Path | None, redis: str | None, *, read_only: bool = False) -> Journal:
+def open_journal(
+    data: Path | None, redis: str | None, *, read_only: bool = False, allow_event_loss: bool = False
+) -> Journal:
     """The journal in a data folder or in Redis."""
     if redis is None:
         from clickwise.serving.sqlite_journal import SqliteJournal
@@ -115,4 +141,4 @@ def open_journal(data: Path | None, redis: str | None, *, read_only: bool = Fals
         from clickwise.serving.redis_journal import RedisJournal
     except ModuleNotFoundError as error:
         raise UserError("--redis needs the redis extra: pip install 'clickwise[redis]'.") from error
-    return RedisJournal(redis)
+    return RedisJournal(redis, read_only=read_only, allow_event_loss=allow_event_loss)

@@ -9,7 +9,7 @@ from clickwise.features.text import hash_ids
 from clickwise.model import Model
 from clickwise.progress import logger
 from clickwise.serving.desk import Desk, Market
-from clickwise.serving.entries import Page, now
+from clickwise.serving.entries import Forget, Page, now
 from clickwise.serving.follower import Follower
 from clickwise.serving.intake import iso_time
 from clickwise.serving.journal import FORMAT_VERSION, Journal, UnavailableError, position_at
@@ -22,8 +22,12 @@ class BehindError(UnavailableError):
     """Entries that this server has not folded are gone from the journal."""
 
 
-def follow(desk: Desk, journal: Journal, *, is_live: bool = True) -> int:
-    """Fold the journal to its end, and give the number of entries."""
+class LostError(UnavailableError):
+    """Entries that this server has folded are gone from the journal."""
+
+
+def follow(desk: Desk, journal: Journal, *, is_live: bool = True, deleted: set[int] | None = None) -> int:
+    """Fold the journal to its end, and give the number of entries. Users whom it deletes are added to `deleted`."""
     follower, count = desk.follower, 0
     for positions, entries in journal.batches(follower.position):
         if journal.is_shared:
@@ -34,6 +38,8 @@ def follow(desk: Desk, journal: Journal, *, is_live: bool = True) -> int:
             if isinstance(entry, Page):
                 desk.join_tables(entry)
         follower.fold(entries)
+        if deleted is not None:
+            deleted.update(entry.user for entry in entries if type(entry) is Forget)
         follower.position, count = positions[-1], count + len(entries)
     return count
 

@@ -1,5 +1,6 @@
 """The journal of a single server: SQLite and snapshot folders, in one data folder."""
 
+import errno
 import json
 import os
 import shutil
@@ -7,7 +8,7 @@ import sqlite3
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +16,14 @@ from filelock import FileLock, Timeout
 
 from clickwise.errors import UserError
 from clickwise.models.storage import read_folder, write_folder
+from clickwise.progress import logger
 from clickwise.serving.entries import now
-from clickwise.serving.journal import Journal, UnavailableError, position_at
+from clickwise.serving.journal import Journal, UnavailableError, UnwritableError, position_at, snapshot_bytes
 
 FILE = "journal.sqlite"
+BUSY_MILLISECONDS = 5000
+# What a snapshot leaves free for events: so many bytes, or on a small disk this share of it.
+HEADROOM_BYTES, HEADROOM_SHARE = 64 << 20, 0.05
 SETUP = """
 PRAGMA journal_mode = WAL;
 PRAGMA synchronous = FULL;
@@ -33,22 +38,24 @@ CREATE TABLE IF NOT EXISTS notes (name TEXT PRIMARY KEY, value TEXT NOT NULL);
 class SqliteJournal(Journal):
     def __init__(self, folder: Path, *, read_only: bool = False) -> None:
         self.name, self._shelf = str(folder), folder / "snapshots"
-        self._lock = threading.Lock()
+        self._lock, self._is_exclusive = threading.Lock(), False
         if read_only and not (folder / FILE).is_file():
             raise UserError(f"There is no journal in {folder}. Name the folder that `serve` was given as --data.")
         with ExitStack() as opened:
             try:
-                if not read_only:
+                self._address = f"{(folder / FILE).absolute().as_uri()}?mode={'ro' if read_only else 'rwc'}"
+                if read_only:
+                    self._database = self._connect("")
+                else:
                     self._take_over(folder, opened)
-                address = f"{(folder / FILE).absolute().as_uri()}?mode={'ro' if read_only else 'rwc'}"
-                self._database = sqlite3.connect(address, uri=True, check_same_thread=False)
-                opened.callback(self._database.close)
-                if not read_only:
-                    self._database.executescript(SETUP)
+                    self._open_to_write()
+                opened.callback(lambda: self._database.close())
                 (last,) = self._database.execute("SELECT max(position) FROM entries").fetchone()
             except (OSError, sqlite3.Error) as error:
                 raise UserError(f"Cannot open the journal in {folder}: {error}.") from error
             self.check_format()
+            if not read_only:
+                self._make_shrinkable()
             self._last = max(last or 0, self.notes().get("trimmed", 0), *self.snapshots().values())
             self._opened = opened.pop_all()
 
@@ -63,13 +70,53 @@ class SqliteJournal(Journal):
         for draft in self._shelf.glob(".*-*-*.*"):  # Left by a server that was killed while it wrote.
             shutil.rmtree(draft)
 
+    def _connect(self, setup: str) -> sqlite3.Connection:
+        database = sqlite3.connect(self._address, BUSY_MILLISECONDS / 1000, uri=True, check_same_thread=False)
+        try:
+            database.executescript(setup)
+        except sqlite3.Error:
+            database.close()
+            raise
+        return database
+
+    def _open_to_write(self) -> None:
+        """Sharing the file with readers takes an index on the disk. With no room for that, keep it in memory."""
+        try:
+            self._database, self._is_exclusive = self._connect(SETUP), False
+        except sqlite3.OperationalError:
+            self._database, self._is_exclusive = self._connect(f"PRAGMA locking_mode = EXCLUSIVE; {SETUP}"), True
+
+    def _make_shrinkable(self) -> None:
+        """Have the file give back the pages that trimming frees. Switching that on takes one rewrite of it."""
+        if not self._database.execute("PRAGMA auto_vacuum").fetchone()[0]:
+            try:
+                self._database.executescript("PRAGMA auto_vacuum = FULL; VACUUM;")
+            except sqlite3.OperationalError as error:
+                logger.warning("The journal cannot shrink until a start finds room to rewrite it: %s.", error)
+            with suppress(UnavailableError):
+                self._empty_log()
+
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
         try:
-            with self._lock, self._database:
-                yield self._database
+            with self._lock:
+                if self._is_exclusive:  # Let exports in as soon as there is room.
+                    self._database.close()
+                    self._open_to_write()
+                with self._database:
+                    yield self._database
         except sqlite3.Error as error:
-            raise UnavailableError(f"Cannot use the journal in {self.name}: {error}.") from error
+            kind = UnwritableError if getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_FULL else UnavailableError
+            raise kind(f"Cannot use the journal in {self.name}: {error}.") from error
+
+    def _empty_log(self) -> bool:
+        """Move the write-ahead log into the file. False if a reader needs it: events must not wait for that one."""
+        with self._transaction() as database:
+            database.execute("PRAGMA busy_timeout = 0")
+            try:
+                return not database.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+            finally:
+                database.execute(f"PRAGMA busy_timeout = {BUSY_MILLISECONDS}")
 
     def append(self, bodies: Sequence[bytes], forgotten: Sequence[int] = ()) -> None:
         with self._transaction() as database:
@@ -90,12 +137,15 @@ class SqliteJournal(Journal):
     def remove(self, positions: Sequence[int]) -> None:
         with self._transaction() as database:
             database.executemany("DELETE FROM entries WHERE position = ?", zip(positions))
-        with self._transaction() as database:  # The write-ahead log has copies.
-            database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def trim(self, through: int) -> None:
         with self._transaction() as database:
             database.execute("DELETE FROM entries WHERE position <= ?", (through,))
+        with self._transaction() as database:  # Only then does the file shrink.
+            database.execute("PRAGMA wal_checkpoint(PASSIVE)")
+
+    def purge(self, stopping: threading.Event) -> bool:
+        return self._empty_log()
 
     def tombstones(self) -> dict[int, int]:
         with self._transaction() as database:
@@ -117,15 +167,17 @@ class SqliteJournal(Journal):
         names = [folder.name.split("-", 2) for folder in self._folders()]
         return {model: int(position) for _, position, model in names}
 
-    def write_snapshot(self, model: str, position: int, parts: dict[str, Any]) -> None:
+    def write_snapshot(self, model: str, position: int, parts: dict[str, Any], frees: int = 0) -> None:
+        size, disk = snapshot_bytes(parts), shutil.disk_usage(self._shelf)
+        if size > disk.free - (0 if frees else min(HEADROOM_BYTES, HEADROOM_SHARE * disk.total)):
+            raise UnwritableError(
+                f"The disk of {self.name} has no room for a snapshot of {size / 1e6:,.1f} MB beside the events. "
+                "Free some, or lower --retention."
+            )
         older = self._folders(model)
         when = max([now(), *(int(folder.name.split("-")[0]) + 1 for folder in self._folders())])
         write_folder(self._shelf / f"{when}-{position}-{model}", "snapshot", parts)
-        shelf = os.open(self._shelf, os.O_RDONLY)
-        try:
-            os.fsync(shelf)  # The new name must outlast a power cut before the old one goes.
-        finally:
-            os.close(shelf)
+        _sync_folder(self._shelf)  # The new name must outlast a power cut before the old one goes.
         for folder in older:
             shutil.rmtree(folder)
 
@@ -138,4 +190,17 @@ class SqliteJournal(Journal):
 
     def close(self) -> None:
         with self._lock:
+            self._is_exclusive = False  # Or a late call would open it again.
             self._opened.close()
+
+
+def _sync_folder(folder: Path) -> None:
+    try:
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+    except OSError as error:  # Windows cannot open a folder, and some file systems cannot sync one.
+        if error.errno not in (errno.EACCES, errno.EBADF, errno.EINVAL, errno.ENOTSUP):
+            raise

@@ -4,7 +4,7 @@ import threading
 from itertools import takewhile
 
 from clickwise.features.text import hash_ids
-from clickwise.serving.entries import Entry, Forget, Page
+from clickwise.serving.entries import Entry, Forget, Page, encode_entry
 from clickwise.serving.journal import Journal
 
 # Between batches, so that requests get the interpreter.
@@ -43,6 +43,12 @@ def trim(journal: Journal, through: int, horizon: int, stopping: threading.Event
             return
 
 
+def expired_bytes(journal: Journal, horizon: int) -> int:
+    """How much `trim` would drop, if a snapshot covered it all."""
+    entries = (entry for _, batch in journal.batches() for entry in batch)
+    return sum(len(encode_entry(entry)) for entry in takewhile(lambda entry: entry.time <= horizon, entries))
+
+
 def user_hashes(entries: list[Entry]) -> list[int]:
     """The hash of each entry's user. Only a page has one."""
     return hash_ids([entry.cells("user")[0] if isinstance(entry, Page) else "" for entry in entries]).tolist()
@@ -79,3 +85,13 @@ def scrub(journal: Journal, through: int, stopping: threading.Event) -> None:
         if positions[-1] >= last:
             break
     journal.note(scrubbed=last)
+
+
+def purge(journal: Journal, stopping: threading.Event) -> bool:
+    """Get rid of the bytes of scrubbed entries. False if it must be tried again."""
+    notes = journal.notes()
+    if notes.get("purged", 0) < notes.get("scrubbed", 0):
+        if not journal.purge(stopping):
+            return False
+        journal.note(purged=notes["scrubbed"])
+    return True
