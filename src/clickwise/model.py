@@ -1,9 +1,9 @@
 """A trained model: what `train` gives and `load` reads."""
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,9 +17,13 @@ from clickwise.errors import UserError
 from clickwise.features.fold import State
 from clickwise.features.layout import Layout
 from clickwise.features.timeline import saved_clock
+from clickwise.files import REPORT_FILES, staged
+from clickwise.log.deletions import DELETION, NO_DELETIONS, not_among
+from clickwise.log.outputs import refuse_overwriting
 from clickwise.log.reader import Log, open_log
 from clickwise.log.schema import KEPT_PREFIX, ROW
-from clickwise.log.values import parse_position
+from clickwise.log.strays import is_in_future
+from clickwise.log.values import iso_time, parse_position
 from clickwise.log.writer import write_table
 from clickwise.models.stage import Stage, unpack
 from clickwise.models.storage import read_folder, split_arrays, write_folder
@@ -33,7 +37,7 @@ from clickwise.settings import convert_settings
 if TYPE_CHECKING:
     from clickwise.evaluation.document import Report
 
-Location = str | PathLike[str]
+Location = str | os.PathLike[str]
 
 
 @dataclass(frozen=True, repr=False)
@@ -52,6 +56,8 @@ class Model:
     matching: dict[str, Any] = field(default_factory=dict)  # What ad selection has learned.
     kept: dict[str, np.ndarray] = field(default_factory=dict)  # Recent examples, for `update`.
     report: "Report | None" = None  # Of its training, in the process that trained it.
+    report_files: Mapping[str, bytes] = field(default_factory=dict)  # The same, as `load` found it.
+    deletions: np.ndarray = field(default_factory=NO_DELETIONS.copy)  # Those that it has carried out.
 
     def __repr__(self) -> str:
         return f"<Clickwise model {self.name} {self.id}>"
@@ -64,7 +70,7 @@ class Model:
     def id(self) -> str:
         text, arrays = split_arrays([self.stage.pack(), self.state["scorer"]["beliefs"], self._clock])
         digest = xxhash.xxh3_64(text.encode())
-        for array in arrays.values():
+        for array in (*arrays.values(), self.deletions["user"], self.deletions["number"]):
             digest.update(array.ravel().data)
         return digest.hexdigest()[:12]
 
@@ -120,6 +126,7 @@ class Model:
         """Write the columns to `keep` and `pclick` as Parquet or CSV, and give the number of rows."""
         if "pclick" in keep:
             raise UserError("A column named pclick cannot be kept: that is the name of the output.")
+        refuse_overwriting(output, log, config=self.config.log)
         kept = [pl.col(KEPT_PREFIX + name) for name in dict.fromkeys(keep)]
         with (
             site_at(ray) as site,
@@ -146,16 +153,42 @@ class Model:
 
     def catch_up(self, stream: Stream, log: Any) -> int:
         """Fold the rows of a log that `stream` has not seen, and give their number."""
-        with self.open(log, need=("click",)) as opened:
-            seen = Seen(stream, opened, self.sources)
+        with self.open_to_learn(log) as opened:
+            seen, deletions = Seen(stream, opened, self.sources), self.new_deletions(opened)
+            if seen.timed and seen.cut_off != self.cut_off:  # A stream that has gone on has met the earlier ones.
+                deletions = deletions[deletions["time"] >= seen.cut_off]
+            forget(stream, deletions)
             return sum(len(part.frame) for part in score_log(stream, opened, seen, frozen=False) if not part.in_sample)
+
+    def new_deletions(self, log: Log) -> np.ndarray:
+        """Those that it has yet to carry out. Doing one again would erase the history that the id has had since."""
+        return not_among(log.deletions, self.deletions)
 
     def save(self, path: Location) -> None:
         settings = {"config": msgspec.to_builtins(self.config), "recipe": self.recipe, "sources": self.sources}
         parts = {"settings": settings, "layout": msgspec.to_builtins(self.layout), "weights": self.stage.pack()}
-        write_folder(Path(path), "model", parts | {"state": self.state, "matching": self.matching, "sample": self.kept})
+        parts |= {"state": self.state, "matching": self.matching, "sample": self.kept}
+        write_folder(Path(path), "model", parts | ({"deletions": self.deletions} if len(self.deletions) else {}))
+        for name in REPORT_FILES:  # They are of the model that was there before.
+            Path(path, name).unlink(missing_ok=True)
         if self.report:
             self.report.write(Path(path))
+        for name, content in self.report_files.items():
+            with staged(Path(path, name)) as draft:
+                draft.write_bytes(content)
+
+    def open_to_learn(self, log: Any, **options: Any) -> Log:
+        """As `open`, for a log that moves the cut-off: without stray times, and without the rows of deleted users."""
+        opened = self.open(log, need=("click",), every_row=False, **options)
+        if self.cut_off is not None and is_in_future(self.cut_off):
+            latest = opened.scan().select(pl.col("time").max()).collect().item()
+            if not is_in_future(latest):
+                opened.__exit__()
+                raise UserError(
+                    f"The model's cut-off, {iso_time(self.cut_off)}, is in the future, so it cannot tell which rows "
+                    f"of {opened.name} are new. Its training log had a wrong time or `time_zone`. Train it anew."
+                )
+        return opened
 
     def open(
         self,
@@ -165,12 +198,14 @@ class Model:
         columns: Mapping[str, str] | None = None,
         memory: str | int = DEFAULT_MEMORY,
         need: Sequence[str] = (),
+        every_row: bool = True,
         **options: Any,
     ) -> Log:
         """Read a log as the training log was read. It must have every column that the features come from."""
         settings = msgspec.to_builtins(self.config.log)
         settings["columns"] = settings.get("columns", {}) | dict(columns or {})
         config = convert_settings(settings, type(self.config.log), "The settings")
+        options |= {"every_row": every_row, "cut_off": self.cut_off, "deleted": self.deletions}
         opened = open_log(log, config, need=(*need, *self.layout.fields), memory=memory_bytes(memory) // 2, **options)
         if self.layout.timed and "click" in opened.columns and "time" not in opened.columns and not frozen:
             opened.__exit__()
@@ -185,9 +220,11 @@ class Model:
     ) -> Iterator[Part]:
         stream, frozen, in_sample = self.start(), frozen or "click" not in log.columns, 0
         code = None if position is None else parse_position(position)
+        seen = Seen(stream, log, self.sources)
+        forget(stream, self.new_deletions(log))
         if site:
             site.spread(stream.fold, stream.scorer)
-        for part in score_log(stream, log, Seen(stream, log, self.sources), frozen, code):
+        for part in score_log(stream, log, seen, frozen, code):
             in_sample += part.in_sample * len(part.frame)
             yield part
         if in_sample:
@@ -200,10 +237,17 @@ class Model:
             logger.info("Scored %s rows, %s. The model is unchanged.", f"{log.rows - in_sample:,}", how)
 
 
+def forget(stream: Stream, deletions: np.ndarray) -> None:
+    if len(deletions):
+        stream.forget(np.unique(deletions["user"]))
+
+
 def load(path: Location) -> Model:
     """Read a model folder. A damaged one is refused."""
     parts = read_folder(Path(path), "model")
     settings, layout = parts["settings"], msgspec.convert(parts["layout"], Layout)
     config, stage = msgspec.convert(settings["config"], Config), unpack(parts["weights"])
     state, matching, kept = parts["state"], parts["matching"], parts["sample"]
-    return Model(config, layout, settings["recipe"], stage, state, settings["sources"], matching, kept)
+    model = Model(config, layout, settings["recipe"], stage, state, settings["sources"], matching, kept)
+    files = {name: file.read_bytes() for name in REPORT_FILES if os.access(file := Path(path, name), os.R_OK)}
+    return replace(model, report_files=files, deletions=parts.get("deletions", NO_DELETIONS).view(DELETION))

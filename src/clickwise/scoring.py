@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 from polars.io.plugins import register_io_source
 
+from clickwise.features.cut_off import is_folded
 from clickwise.features.fold import Fold
 from clickwise.features.records import Batch, Folded, Rows
 from clickwise.features.replay import CHUNK_ROWS, encode_frame, peek_frame, replay, slots_at
@@ -28,10 +29,11 @@ class Part(NamedTuple):
 
 
 def _fingerprints(rows: Rows, which: np.ndarray) -> np.ndarray:
-    prints = rows.facts["page"][which]
+    """A page is known by its id, as the server knows it, and without one by its fields."""
+    prints = pages = rows.facts["page"][which]
     for column in rows.ids[which].T:
         prints = mix.py_func(prints, column)
-    return prints
+    return np.where(pages != 0, pages, prints)
 
 
 class Seen:
@@ -53,10 +55,11 @@ class Seen:
     def mask(self, frame: pl.DataFrame) -> np.ndarray:
         if self.timed:
             times = frame["time"].to_numpy()
-            seen, ties = times < self.cut_off, np.flatnonzero(times == self.cut_off)
+            is_held, ties = np.zeros(len(frame), bool), np.flatnonzero(times == self.cut_off)
             if len(ties):
                 prints = _fingerprints(encode_frame(self.fold.encoder, frame[ties]), np.arange(len(ties)))
-                seen[ties] = np.isin(prints, self.latest)
+                is_held[ties] = np.isin(prints, self.latest)
+            seen = is_folded.py_func(times, self.cut_off, is_held)
         else:
             rows, seen = frame[ROW].to_numpy(), np.zeros(len(frame), bool)
             for first, stop in self.ranges:

@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime, timedelta
 
+import polars as pl
 import pytest
 
 from clickwise.errors import UserError
@@ -124,3 +125,26 @@ def test_a_page_may_be_sent_in_any_order_of_its_ads(engine, other, served_log):
     events = events_of(whole_pages(served_log, 300))
     turned = [event | {"ads": event["ads"][::-1]} if "ads" in event else event for event in events]
     assert sorted(replay(engine, events)) == sorted(replay(other, turned))
+
+
+def test_of_the_pages_at_the_cut_off_only_those_that_the_model_holds_are_skipped(model, engine, early_log, served_log):
+    held = early_log.filter(pl.col("time") == pl.col("time").max())
+    rest = whole_pages(served_log, 300)
+    new = held.with_columns(page=pl.lit("new"), user=pl.lit(rest["user"].drop_nulls()[0]))
+    events = events_of(pl.concat([new, rest]))
+    engine.events([events[0] | {"page": held["page"][0]}])
+    assert_same(replay(engine, events), model.predict(pl.concat([held, new, rest]))[len(held) :])
+    assert metrics(engine)["ignored_events_total before_cut_off"] == 1
+
+
+@pytest.mark.parametrize("weight", [1, 4])
+def test_merged_and_weighted_rows_count_in_full(engine, visit, weight):
+    page, click, _ = visit
+    page = page | {"ads": [{"ad": click["ad"], "impressions": 100, "weight": weight}], "user": "new"}
+    (pclick,) = probe(engine, [page])
+    engine.events([page])
+    engine.events([click | {"click": 50}])
+    counted = metrics(engine)
+    assert counted["impressions_total"] == counted["unseen_ids_total user"] == 100 * weight
+    assert (counted["actual_clicks_total"], counted["events_total click"]) == (50 * weight, 1)
+    assert counted["predicted_clicks_total"] == pytest.approx(100 * weight * pclick)

@@ -1,4 +1,5 @@
 import time
+from datetime import UTC, datetime
 
 import polars as pl
 import pytest
@@ -39,12 +40,12 @@ def test_by_default_it_stops_where_label_windows_have_closed(model, events, tmp_
     with Engine(model, data=tmp_path) as engine:
         engine.events(pages[:2])
         with pytest.raises(UserError, match="clicks may yet come"):
-            export(tmp_path / "log", data=tmp_path)
+            export(tmp_path / "log.parquet", data=tmp_path)
         engine.events(pages[2:])
     for silence, expected in ((0, {"0"}), (601, {"0", "2", "11"})):
         monkeypatch.setattr("clickwise.serving.export.now", lambda silence=silence: int(1e6 * (time.time() + silence)))
-        export(tmp_path / "log", data=tmp_path)
-        assert {*pl.read_parquet(tmp_path / "log")["page"]} == expected
+        export(tmp_path / "log.parquet", data=tmp_path)
+        assert {*pl.read_parquet(tmp_path / "log.parquet")["page"]} == expected
 
 
 @pytest.mark.parametrize(
@@ -55,3 +56,23 @@ def test_mistakes_are_named_and_write_nothing(data, tmp_path, options, message):
     with pytest.raises(UserError, match=message):
         export(tmp_path / "log.csv", **{"data": data} | options)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_page_id_that_returns_after_nine_days_is_a_new_page(model, events, tmp_path):
+    first, again = events[0], later(events[0], days=9)
+    click = {"type": "click", "page": first["page"], "ad": first["ads"][0]["ad"], "time": again["time"]}
+    with Engine(model, data=tmp_path) as engine:
+        engine.events([first, later(first, days=8) | {"page": "between"}, again, click, again])
+    export(tmp_path / "log.parquet", data=tmp_path, until=FAR)
+    pages = (
+        pl.read_parquet(tmp_path / "log.parquet").group_by("time", maintain_order=True).agg(pl.sum("click"), pl.len())
+    )
+    assert pages.drop("time").rows() == [(clicks, len(first["ads"])) for clicks in (0, 0, 1)]
+
+
+def test_an_event_ahead_of_the_clock_closes_no_label_window(model, events, tmp_path):
+    now = events[0] | {"time": datetime.now(UTC).isoformat()}
+    with Engine(model, data=tmp_path) as engine:
+        engine.events([later(now, minutes=minutes) | {"page": minutes} for minutes in (-11, -1, 50)])
+    export(tmp_path / "log.parquet", data=tmp_path)
+    assert {*pl.read_parquet(tmp_path / "log.parquet")["page"]} == {"-11"}

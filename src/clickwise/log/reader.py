@@ -7,16 +7,19 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import polars as pl
 
 from clickwise.errors import UserError
-from clickwise.log import schema, sides
+from clickwise.log import deletions, schema, sides
 from clickwise.log.config import LogConfig
 from clickwise.log.convert import DEFAULTS, BadRowError, Converter, settle_outcomes
 from clickwise.log.inputs import BAD_ROWS_SUFFIX, Input
 from clickwise.log.layout import KEY_PREFIX, find_column, find_layout, key_column, no_column, require
 from clickwise.log.pages import OrderCheck
 from clickwise.log.store import Store, whole_pages
+from clickwise.log.strays import first_stray
+from clickwise.log.values import iso_time
 from clickwise.log.writer import write_table
 from clickwise.progress import logger
 from clickwise.scratch import scratch_errors, scratch_folder
@@ -55,6 +58,7 @@ class Log:
     unused: tuple[str, ...]
     layout: dict[str, str]  # the input's own name for each canonical column
     skipped: int = 0
+    deletions: np.ndarray  # DELETION: those that it carries, and those that were known before
 
     def __init__(self, config: LogConfig, memory: int) -> None:
         self.config = config
@@ -78,9 +82,8 @@ class Log:
     def sources(self) -> list[Source]:
         return list(self._sources)
 
-    def _load(self, source: Any, need: Collection[str], extras: dict[str, str], keep_unused: bool) -> None:
+    def _load(self, inputs: list[Input], need: Collection[str], extras: dict[str, str], keep_unused: bool) -> None:
         config = self.config
-        inputs = sides.inputs_of(source, config, self._scratch)
         self.name = inputs[0].name + (f" and {len(inputs) - 1} more" if len(inputs) > 1 else "")
         tables = [sides.read_side_table(table, config, self._scratch) for table in config.tables]
         layouts = [find_layout(found.names, config, found.name) for found in inputs]
@@ -113,14 +116,39 @@ class Log:
             self._store.change(lambda frame: frame.drop(pl.selectors.starts_with(KEY_PREFIX)))
         if not order.in_order:
             self._store.sort_into_pages()
-        self.rows = self._store.rows
         self.columns = tuple(name for name in dict.fromkeys((*schema.ROLES, *config.listed)) if name in names)
+
+    def _leave_out_deleted(self, carried: list[np.ndarray]) -> None:
+        """An export made before a deletion still has the user's rows. `carried` has each source's deletions."""
+        if not len(self.deletions) or "user" not in self.columns:
+            return
+        clock, deleted = "time", self.deletions
+        if "time" not in self.columns:  # Row order is time, and a deletion comes before the file that carries it.
+            clock, places = schema.ROW, [each.copy() for each in carried]
+            for each, source in zip(places, self._sources, strict=True):
+                each["time"] = source.first_row - 1
+            deleted = deletions.merged(places)
+        if len(deleted) and (count := self._store.drop(lambda rows: deletions.is_deleted(rows, clock, deleted))):
+            logger.info("Left out %s rows of users who were deleted afterwards.", f"{count:,}")
+        if not self._store.rows:
+            raise UserError(f"Every row of {self.name} is of a deleted user.")
+
+    def _leave_out_strays(self, cut_off: int | None) -> None:
+        if "time" not in self.columns or (start := first_stray(self.scan(), cut_off)) is None:
+            return
+        row = self.scan().filter(pl.col("time") >= start).select(schema.ROW).head(1).collect().item()
+        source = next(source for source in reversed(self._sources) if source.first_row <= row)
+        where = f"{source.name}, row {row - source.first_row + 1}, at {iso_time(start)}"
+        count = self._store.drop(lambda rows: rows["time"] >= start)
+        if not self._store.rows:
+            raise UserError(f"Every row is dated far past the model's cut-off, from {where}. Check the log's times.")
+        logger.warning("Left out %s rows that are dated far past the rest. The first is %s.", f"{count:,}", where)
 
     def _note_columns(self, inputs: list[Input], layouts: list[dict[str, str]], keep_unused: bool) -> None:
         self.layout, self.unused = {}, ()
         for found, layout in zip(inputs, layouts, strict=True):
             used = {name: own for name, own in layout.items() if not name.startswith(schema.KEPT_PREFIX)}
-            unused = [name for name in found.names if name not in used.values()]
+            unused = [name for name in found.names if name not in (*used.values(), deletions.COLUMN)]
             self.layout = used | self.layout
             self.unused = tuple(dict.fromkeys((*self.unused, *unused)))
             if keep_unused:
@@ -197,18 +225,31 @@ def open_log(
     keep: Sequence[str] = (),
     memory: int = 2 << 30,
     keep_unused: bool = False,
+    every_row: bool = False,
+    cut_off: int | None = None,
+    deleted: np.ndarray = deletions.NO_DELETIONS,
 ) -> Log:
     """Read and check a path, folder, glob, URL or table, or a list of them.
 
     `need` names canonical columns that must be there, `baseline` a column of probabilities, and `keep` columns to
     pass through untouched, as `keep_unused` does for all that have no other use.
     Rows beyond `memory` bytes go to a scratch folder.
+
+    Unless `every_row` is wanted, those that nothing may learn from are left out: rows with stray times, and rows of
+    deleted users. `cut_off` and `deleted` are what a model knows of the logs before this one.
     """
     extras = {schema.KEPT_PREFIX + name: name for name in keep} | ({schema.BASELINE: baseline} if baseline else {})
     log = Log(config, memory)
     try:
         with scratch_errors():
-            log._load(source, need, extras, keep_unused)
+            inputs = sides.inputs_of(source, config, log._scratch)
+            log._load(inputs, need, extras, keep_unused)
+            carried = [deletions.read_deletions(found, memory) for found in inputs]
+            log.deletions = deletions.merged([deleted, *carried])
+            if not every_row:
+                log._leave_out_deleted(carried)
+                log._leave_out_strays(cut_off)
+            log.rows = log._store.rows
     except BaseException as error:
         log.__exit__()
         if isinstance(error, BadRowError) and not config.skip_bad_rows:

@@ -51,6 +51,20 @@ class Store:
     def change(self, function: Callable[[pl.DataFrame], pl.DataFrame]) -> None:
         self._refill(map(function, self._drain()))
 
+    def drop(self, unwanted: Callable[[pl.DataFrame], pl.Series]) -> int:
+        """Leave out some rows, and give their number."""
+        before, self.rows = self.rows, 0
+
+        def rest() -> Iterator[pl.DataFrame]:
+            for frame in frames:
+                if (frame := frame.filter(~unwanted(frame))).height:
+                    self.rows += frame.height
+                    yield frame
+
+        frames = self._drain()
+        self._refill(rest())
+        return before - self.rows
+
     def sort_into_pages(self) -> None:
         span = pages.span_of(self.scan().collect_schema())
         if self.on_disk:

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from clickwise.errors import UserError
@@ -10,6 +11,7 @@ from clickwise.log import schema
 from clickwise.log.config import LogConfig
 from clickwise.log.limits import MAX_FIELD_LENGTH, MAX_TERMS
 
+EPOCH, MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
 BLANKS = " \t\r\n\xa0\u3000"
 DATABASE_NULLS = ("\\N", "NULL")
 # An integer that went through a float on its way to text.
@@ -33,6 +35,10 @@ def parse_position(value: str | int) -> int:
     if not found:
         raise UserError(f"{shown(value)} {NOT_A_POSITION}")
     return int(found[2]) + (schema.SIDEBAR if found[1] else 0)
+
+
+def iso_time(time: int) -> str:
+    return (EPOCH + time * MICROSECOND).isoformat().replace("+00:00", "Z")
 
 
 def parse_time(text: str, config: LogConfig) -> int:

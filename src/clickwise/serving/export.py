@@ -2,29 +2,35 @@
 
 from collections.abc import Sequence
 from contextlib import closing
+from itertools import compress
 from pathlib import Path
-from typing import Any
 
+import numpy as np
 import polars as pl
 
 from clickwise.errors import UserError
+from clickwise.features.records import CLICK, DWELL, EVENT, FACTS, PAGE
 from clickwise.log import schema
 from clickwise.log.config import LogConfig
-from clickwise.log.values import parse_time
+from clickwise.log.deletions import DELETION, deletion_column
+from clickwise.log.outputs import refuse_overwriting
+from clickwise.log.values import iso_time, parse_time
 from clickwise.log.writer import write_table
 from clickwise.model import Location
 from clickwise.progress import logger
 from clickwise.scratch import scratch_errors, scratch_folder
-from clickwise.serving.entries import CELL_END, Click, Dwell, Forget, Page, now
-from clickwise.serving.intake import iso_time
+from clickwise.serving.arrivals import arrivals_of, numbers_of
+from clickwise.serving.entries import CELL_END, Entry, Forget, Page, now
 from clickwise.serving.journal import Journal, arrival_of, open_journal
-from clickwise.serving.pairing import WAIT
+from clickwise.serving.pairing import Pairing
 from clickwise.serving.upkeep import user_hashes
 
 PART_ROWS = 200_000
-AT, USER = "_at", "_user"  # An entry's position, and a user's hash.
-OUTCOME = {"page": pl.String, "ad": pl.String, "time": pl.Int64, "value": pl.Float64}
-HEAD = {AT: pl.Int64, "page": pl.String, "time": pl.Int64, USER: pl.UInt64}
+# An entry's position, a user's hash, and a row's number among those that pairing took.
+AT, USER, ROW = "_at", "_user", "_row"
+HEAD = {AT: pl.Int64, "page": pl.String, "time": pl.Int64, USER: pl.UInt64, "count": pl.Int64}
+DELETED = {USER: pl.UInt64, "number": pl.Int64, "deleted_at": pl.Int64, "latest": pl.Int64, "arrival": pl.Int64}
+EARLIEST, LATEST = -(2**62), 2**62
 DEFAULTS = {"randomized": 0, "weight": 1, "impressions": 1}
 
 
@@ -42,6 +48,7 @@ def export(
     """
     if data is None and redis is None:
         raise UserError("Say where the journal is, with --data or --redis.")
+    refuse_overwriting(output, data=data)
     first, stop = (None if text is None else parse_time(text, LogConfig()) for text in (since, until))
     with (
         closing(open_journal(None if data is None else Path(data), redis, read_only=True)) as journal,
@@ -52,11 +59,11 @@ def export(
         spool.read(journal)
         if not spool.parts:
             raise UserError(f"The journal in {journal.name} has no pages{' in that period' * bool(since or until)}.")
-        pages = spool.pages()
+        pages, deletions = spool.pages_and_deletions(journal.tombstones())
         if stop is None:
             # Windows go on closing while nothing arrives.
             closed = (
-                spool.latest
+                spool.clock
                 + max(now() - spool.last_arrival, 0)
                 - int(journal.notes().get("label_window", 0) * schema.SECOND)
             )
@@ -70,100 +77,121 @@ def export(
         if first is not None and (reach := journal.notes().get("reach", first - 1)) >= first:
             logger.warning("Pages up to %s have been trimmed from the journal.", iso_time(reach))
         rows = spool.rows(pages).rename({"dwell": journal.notes().get("dwell_column", "dwell")}, strict=False)
-        write_table(rows, Path(output))
-        return int(pages["count"].sum())
+        count = int(pages["count"].sum())
+        write_table(rows.with_columns(deletion_column(deletions, count)), Path(output))
+        return count
 
 
 class _Spool:
     """Rows go to scratch files as they are read. What is needed of each page, and the outcomes, stay in memory."""
 
     def __init__(self, folder: Path, first: int | None, stop: int | None) -> None:
-        self.folder, self.latest, self.last_arrival = folder, 0, 0
-        self.period = range(-(2**62) if first is None else first, 2**62 if stop is None else stop)
+        self.folder, self.clock, self.last_arrival = folder, EARLIEST, 0
+        self.period = range(EARLIEST if first is None else first, LATEST if stop is None else stop)
         self.parts: list[Path] = []
         self.heads: list[pl.DataFrame] = []
-        self.outcomes: dict[type, list[pl.DataFrame]] = {
-            kind: [pl.DataFrame(schema=OUTCOME)] for kind in (Click, Dwell)
-        }
-        self.deletions: dict[int, tuple[int, int]] = {}
+        self.pairing, self.outcomes = Pairing(), [np.empty(0, EVENT)]
+        self.forgets: dict[int, tuple[int, int]] = {}
 
     def read(self, journal: Journal) -> None:
-        waiting: list[tuple[int, Page]] = []
+        waiting: list[tuple[int, int, Page]] = []
         rows = 0
         for positions, entries in journal.batches():
             found = list(zip(positions, entries, strict=True))
-            self.latest = max(self.latest, *(entry.time for entry in entries))
             self.last_arrival = arrival_of(positions[-1])
-            self.deletions |= {entry.user: (at, entry.time) for at, entry in found if isinstance(entry, Forget)}
-            for kind, frames in self.outcomes.items():
-                theirs: list[Any] = [entry for entry in entries if type(entry) is kind]
-                records = [(entry.page, entry.ad, entry.time, entry.value) for entry in theirs]
-                frames.append(pl.DataFrame(records, OUTCOME, orient="row"))
-            pages = [(at, entry) for at, entry in found if isinstance(entry, Page)]
-            users = user_hashes([page for _, page in pages])
+            # An event that is dated ahead of its arrival closes no window early.
+            self.clock = max(self.clock, *(min(entry.time, arrival_of(at)) for at, entry in found))
+            self.forgets |= {entry.user: (at, entry.time) for at, entry in found if isinstance(entry, Forget)}
+            pages = self._pair([(at, entry) for at, entry in found if not isinstance(entry, Forget)])
+            users = user_hashes([page for *_, page in pages])
             heads = [
-                (at, page.page, page.time, user, page.count) for (at, page), user in zip(pages, users, strict=True)
+                (at, page.page, page.time, user, page.count) for (at, _, page), user in zip(pages, users, strict=True)
             ]
-            self.heads.append(pl.DataFrame(heads, HEAD | {"count": pl.Int64}, orient="row"))
-            waiting += [(at, page) for at, page in pages if page.time in self.period]
-            if (rows := rows + sum(page.count for _, page in pages)) >= PART_ROWS:
+            self.heads.append(pl.DataFrame(heads, HEAD, orient="row"))
+            waiting += [(at, row, page) for at, row, page in pages if page.time in self.period]
+            if (rows := rows + sum(page.count for *_, page in pages)) >= PART_ROWS:
                 self._write(waiting)
                 waiting, rows = [], 0
         self._write(waiting)
 
-    def _write(self, pages: Sequence[tuple[int, Page]]) -> None:
-        if not pages:
+    def _pair(self, found: Sequence[tuple[int, Entry]]) -> list[tuple[int, int, Page]]:
+        """Join outcomes to rows as the server does. Gives each page that is no repeat, its position and first row."""
+        pages = [(at, entry) for at, entry in found if isinstance(entry, Page)]
+        arrivals, ads = arrivals_of([entry for _, entry in found])
+        facts = np.zeros(len(ads), FACTS)
+        facts["impressions"] = numbers_of([page for _, page in pages], "impressions", 1)
+        events, kept = self.pairing.pair(arrivals, ads, facts)
+        self.outcomes.append(events[events["kind"] != PAGE])
+        is_new = kept[np.cumsum([page.count for _, page in pages], dtype=int) - 1]
+        rows = events["row"][events["kind"] == PAGE].tolist()
+        return [(at, row, page) for (at, page), row in zip(compress(pages, is_new), rows, strict=True)]
+
+    def _write(self, placed: Sequence[tuple[int, int, Page]]) -> None:
+        if not (pages := [page for *_, page in placed]):
             return
-        columns = [pl.Series(AT, [at for at, page in pages for _ in range(page.count)])]
-        for field in dict.fromkeys(field for _, page in pages for field in (*page.shared, *page.texts)):
-            cells = CELL_END.join(page.joined(field) for _, page in pages).split(CELL_END)
+        columns = [
+            pl.Series(AT, [at for at, _, page in placed for _ in range(page.count)]),
+            pl.Series(ROW, [row for _, first, page in placed for row in range(first, first + page.count)]),
+        ]
+        for field in dict.fromkeys(field for page in pages for field in (*page.shared, *page.texts)):
+            cells = CELL_END.join(page.joined(field) for page in pages).split(CELL_END)
             columns.append(pl.Series(field, cells).replace("", None))
-        for field in dict.fromkeys(field for _, page in pages for field in page.numbers):
-            numbers = [number for _, page in pages for number in page.numbers.get(field) or [None] * page.count]
+        for field in dict.fromkeys(field for page in pages for field in page.numbers):
+            numbers = [number for page in pages for number in page.numbers.get(field) or [None] * page.count]
             columns.append(pl.Series(field, numbers, pl.Float64))
-        if any(page.positions for _, page in pages):
-            codes = [code for _, page in pages for code in page.positions or [None] * page.count]
+        if any(page.positions for page in pages):
+            codes = [code for page in pages for code in page.positions or [None] * page.count]
             names = {code: None if code is None else schema.position_name(code) for code in set(codes)}
             columns.append(pl.Series("position", list(map(names.get, codes)), pl.String))
         self.parts.append(self.folder / f"{len(self.parts)}.parquet")
         pl.DataFrame(columns).write_parquet(self.parts[-1], compression="lz4")
 
-    def pages(self) -> pl.DataFrame:
-        """The first copy of each page in the period, but for those of deleted users."""
-        pages = pl.concat(self.heads).unique("page", keep="first", maintain_order=True)
-        deleted = pl.DataFrame(
-            [(user, *when) for user, when in self.deletions.items()],
-            {USER: pl.UInt64, "deleted_at": pl.Int64, "deleted_time": pl.Int64},
-            orient="row",
-        )
+    def pages_and_deletions(self, tombstones: dict[int, int]) -> tuple[pl.DataFrame, np.ndarray]:
+        """The pages in the period, but for those of deleted users; and every deletion, whatever its time."""
+        # The server takes a very old page for new if it is sent again, but a log has it once.
+        heads = pl.concat(self.heads).unique(["page", "time"], keep="first", maintain_order=True)
+        deleted = pl.DataFrame([self._deletion(*each) for each in tombstones.items()], DELETED, orient="row")
         # By time too, for a page that was sent again after its user's deletion.
-        is_deleted = (pl.col(AT) < pl.col("deleted_at")) | (pl.col("time") <= pl.col("deleted_time"))
+        is_resent = pl.col("time") <= pl.min_horizontal("latest", "arrival")
+        is_deleted = (pl.col(AT) <= pl.col("deleted_at")) | is_resent
+        pages = heads.join(deleted, on=USER, how="left", maintain_order="left").filter(~is_deleted.fill_null(False))
+        # Events may be dated far from their arrival. In their time, a deletion comes after the latest before it,
+        # and no later than the next page. Above all, it comes before the pages that the user has had since.
+        times = pl.concat([heads["time"], pl.Series([self.clock + 1])])
+        following = times.gather(heads[AT].search_sorted(deleted["deleted_at"], "right"))
+        time = pl.max_horizontal("latest", pl.min_horizontal("arrival", following - 1))
+        deleted = deleted.with_columns(time=time).join(
+            pages.group_by(USER).agg(back=pl.min("time")), on=USER, how="left"
+        )
+        deletions = deleted.select(USER, "number", pl.min_horizontal("time", pl.col("back") - 1)).sort(USER)
         in_period = pl.col("time").is_between(self.period.start, self.period.stop, closed="left")
-        pages = pages.join(deleted, on=USER, how="left").filter(in_period, ~is_deleted.fill_null(False))
-        return pages.select(AT, "page", "time", "count")
+        return pages.filter(in_period).select(AT, "page", "time", "count"), np.array(deletions.rows(), DELETION)
+
+    def _deletion(self, user: int, before: int) -> tuple[int, int, int, int, int]:
+        """A row of DELETED, from a tombstone and its entry. Once that is trimmed, the entry `before` it stands in."""
+        at, latest = self.forgets.get(user, (0, 0))
+        if at <= before:
+            at, latest = before, EARLIEST
+        return user, before, at, latest, arrival_of(at) or LATEST
 
     def rows(self, pages: pl.DataFrame) -> pl.LazyFrame:
         """The rows of these pages with their outcomes, in the order of the journal."""
-        clicks, dwells = (self._first_outcomes(kind, pages) for kind in (Click, Dwell))
-        outcomes = clicks.rename({"time": "click_time", "value": "click"}).join(
-            dwells.select(AT, "ad", dwell="value"), on=[AT, "ad"], how="left"
-        )
+        events = pl.DataFrame(np.concatenate(self.outcomes))
+        clicks = events.filter(kind=CLICK).select(pl.col("row").alias(ROW), click="value", click_time="time")
+        # By way of text, so that 12.3 does not become 12.30000019.
+        dwell = pl.col("value").cast(pl.String).cast(pl.Float64)
+        dwells = events.filter(kind=DWELL).select(pl.col("row").alias(ROW), dwell=dwell)
+        outcomes, has_dwell = clicks.join(dwells, on=ROW, how="left"), False
         for part in self.parts:
             rows = pl.read_parquet(part)
+            theirs = outcomes.filter(pl.col(ROW).is_between(rows[ROW][0], rows[ROW][-1]))
             span = pl.col(AT).is_between(rows[AT][0], rows[AT][-1])
             rows = rows.join(pages.filter(span).drop("count"), on=AT, maintain_order="left")
-            ad = pl.col("ad").fill_null("") if "ad" in rows.columns else pl.lit("")
-            # An ad that is on a page twice has its clicks on the first.
-            rows = rows.with_columns(_ad=ad).with_columns(
-                _ad=pl.when(pl.struct(AT, "_ad").is_first_distinct()).then("_ad")
-            )
-            rows = rows.join(
-                outcomes.filter(span), left_on=[AT, "_ad"], right_on=[AT, "ad"], how="left", maintain_order="left"
-            )
-            shown = pl.col("impressions").fill_null(1) if "impressions" in rows.columns else 1
-            rows.drop(AT, "_ad").with_columns(
+            rows = rows.join(theirs, on=ROW, how="left", maintain_order="left")
+            has_dwell |= rows["dwell"].is_not_null().any()
+            rows.drop(AT, ROW).with_columns(
                 time=_datetime(pl.col("time")),
-                click=pl.min_horizontal(pl.col("click").fill_null(0), shown).cast(pl.Int32),
+                click=pl.col("click").fill_null(0).cast(pl.Int32),
                 click_time=_datetime(pl.when(pl.col("click") > 0).then(pl.max_horizontal("click_time", "time"))),
             ).write_parquet(part, compression="lz4")
         log = pl.concat(map(pl.scan_parquet, self.parts), how="diagonal_relaxed")
@@ -171,14 +199,8 @@ class _Spool:
         log = log.with_columns(pl.col(name).fill_null(usual) for name, usual in DEFAULTS.items() if name in have)
         log = log.with_columns(pl.col("randomized") > 0) if "randomized" in have else log
         # Without a single dwell, the column would switch on features that nothing feeds.
-        have = [name for name in have if name != "dwell" or dwells.height]
+        have = [name for name in have if name != "dwell" or has_dwell]
         return log.select(*dict.fromkeys((*(role for role in schema.ROLES if role in have), *have)))
-
-    def _first_outcomes(self, kind: type, pages: pl.DataFrame) -> pl.DataFrame:
-        outcomes = pl.concat(self.outcomes[kind])
-        outcomes = outcomes.join(pages.select(AT, "page", shown="time"), on="page", maintain_order="left")
-        in_time = outcomes.filter(pl.col("time") - pl.col("shown") <= WAIT)
-        return in_time.unique([AT, "ad"], keep="first").select(AT, "ad", "time", "value")
 
 
 def _datetime(microseconds: pl.Expr) -> pl.Expr:

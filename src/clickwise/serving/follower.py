@@ -8,13 +8,14 @@ import numpy as np
 
 from clickwise.features.encoder import Encoder
 from clickwise.features.fold import State
-from clickwise.features.records import CLICK, DWELL, EVENT, PAGE, PEEK, Rows
-from clickwise.features.text import hash_joined
+from clickwise.features.records import CLICK, EVENT, PAGE, PEEK, Rows
 from clickwise.log.schema import SECOND
+from clickwise.log.strays import is_in_future
 from clickwise.model import Model
 from clickwise.models.stream import Stream
-from clickwise.serving.entries import CELL_END, Click, Entry, Forget, Page
-from clickwise.serving.pairing import ARRIVAL, Pairing
+from clickwise.serving.arrivals import arrivals_of, numbers_of
+from clickwise.serving.entries import CELL_END, Entry, Forget, Page
+from clickwise.serving.pairing import Pairing
 
 # Scoring waits while a run of entries is folded, so runs are short.
 RUN_ENTRIES = 128
@@ -26,12 +27,12 @@ def encode_pages(encoder: Encoder, pages: Sequence[Page]) -> Rows:
     """The rows of pages that each have an ad, in the order given."""
     layout, counts = encoder.layout, [page.count for page in pages]
     columns = [CELL_END.join([page.joined(field) for page in pages]) for field in encoder.string_fields]
-    numbers = np.array([_numbers(pages, field, np.nan) for field in layout.knots]) if layout.knots else None
+    numbers = np.array([numbers_of(pages, field, np.nan) for field in layout.knots]) if layout.knots else None
     rows = encoder.encode(sum(counts), columns, numbers)
     facts, slot = rows.facts, encoder.slot
     facts["time"] = np.array([page.time for page in pages]).repeat(counts)
     for name, usual in (("impressions", 1), ("weight", 1), ("randomized", 0)):
-        facts[name] = _numbers(pages, name, usual) if any(name in page.numbers for page in pages) else usual
+        facts[name] = numbers_of(pages, name, usual) if any(name in page.numbers for page in pages) else usual
     if not any(page.positions or "placement" in page.texts for page in pages):
         tops = np.array([slot(page.shared.get("placement"), None) for page in pages])
         facts["slot"] = facts["top_slot"] = tops.repeat(counts)
@@ -43,15 +44,6 @@ def encode_pages(encoder: Encoder, pages: Sequence[Page]) -> Rows:
     if layout.has_positions:
         facts["positioned"] = [position is not None for position in positions]
     return rows
-
-
-def _numbers(pages: Sequence[Page], field: str, usual: float) -> np.ndarray:
-    column = np.array([value for page in pages for value in page.numbers.get(field) or [None] * page.count], float)
-    return np.where(np.isnan(column), usual, column)
-
-
-def _hashes(columns: Sequence[str], count: int) -> np.ndarray:
-    return hash_joined(CELL_END.join(columns), count)
 
 
 class Follower:
@@ -72,7 +64,8 @@ class Follower:
 
     def start_counting(self) -> None:
         """Zero what the metrics read."""
-        self.scored, self.predicted, self.unseen = 0, 0.0, dict.fromkeys(UNSEEN, 0)
+        self.scored, self.unseen = 0, dict.fromkeys(UNSEEN, 0.0)
+        self.impressions = self.predicted = self.clicks = 0.0  # A row counts by its impressions and its weight.
         self.present = np.zeros(len(self.layout.fields), np.int64)
         self.pairing.start_counting()
 
@@ -80,7 +73,7 @@ class Follower:
         """Load every kernel that a request or an event needs. Nothing changes."""
         self.score([Page("", max(self.pairing.read("now"), 0), 1, {}, {}, {})])
         rows = self.stream.fold.encoder.no_rows()
-        events, _ = self.pairing.pair(np.empty(0, ARRIVAL), _hashes([], 0), rows.facts)
+        events, _ = self.pairing.pair(*arrivals_of([]), rows.facts)
         self.stream.advance(rows, events)
 
     def score(self, pages: Sequence[Page]) -> np.ndarray:
@@ -120,33 +113,35 @@ class Follower:
         return {"place": place, "stream": self.stream.state(), "pairing": self.pairing.state()}
 
     def _fold_run(self, entries: Sequence[Any]) -> None:
-        arrivals = np.array(
-            [
-                (PAGE, entry.time, 0, 0, entry.count)
-                if type(entry) is Page
-                else (CLICK if type(entry) is Click else DWELL, entry.time, 0, 0, entry.value)
-                for entry in entries
-            ],
-            ARRIVAL,
-        )
-        arrivals["page"] = _hashes([entry.page for entry in entries], len(entries))
-        arrivals["ad"] = _hashes(["" if type(entry) is Page else entry.ad for entry in entries], len(entries))
+        arrivals, ads = arrivals_of(entries)
+        self._leave_the_future(int(arrivals["time"][0]))
         self.latest = max(self.latest, int(arrivals["time"].max()))
         pages, encoder = [entry for entry in entries if type(entry) is Page], self.stream.fold.encoder
         rows = encode_pages(encoder, pages) if pages else encoder.no_rows()
         rows.facts["page"] = arrivals["page"][arrivals["kind"] == PAGE].repeat([page.count for page in pages])
-        ads = _hashes([page.joined("ad") for page in pages], len(rows.facts))
         events, kept = self.pairing.pair(arrivals, ads, rows.facts)
         if not len(events):
             return
         if not kept.all():
             rows = _compress(rows, kept)
+        shown = rows.facts["impressions"].astype(float) * rows.facts["weight"]
         with self._lock:
             folded = self.stream.fold.fold(rows, events)
-            self.predicted += float(self.stream.scorer.fold(folded) @ rows.facts["impressions"])
+            self.predicted += float(self.stream.scorer.fold(folded) @ shown)
+        clicks = events[(events["kind"] == CLICK) & (events["row"] >= folded.base)]
+        weights = self.stream.fold.timeline.held.facts["weight"][clicks["row"] - folded.base]
+        self.clicks += float(clicks["value"].astype(float) @ weights)
+        self.impressions += float(shown.sum())
         for field, (feature, when_new) in UNSEEN.items():
             if (column := self.layout.column(feature)) >= 0:
-                self.unseen[field] += int(np.count_nonzero((folded.batch.x[:, column] > 0) == when_new))
+                self.unseen[field] += float(shown[(folded.batch.x[:, column] > 0) == when_new].sum())
+
+    def _leave_the_future(self, time: int) -> None:
+        """A state whose cut-off is in the future would take no page for new. Its clock goes on from this time."""
+        if self.layout.timed and is_in_future(self.pairing.read("cut_off")):
+            with self._lock:
+                self.stream.fold.timeline.clock["time"] = self.pairing.book["now"] = time
+            self.pairing.book["cut_off"] = 0
 
 
 def _compress(rows: Rows, kept: np.ndarray) -> Rows:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -14,6 +14,8 @@ from clickwise.errors import UserError
 from clickwise.log import schema, values
 from clickwise.log.config import LogConfig
 from clickwise.log.limits import MAX_TERMS
+from clickwise.log.values import EPOCH, MICROSECOND
+from clickwise.log.values import iso_time as iso_time
 from clickwise.serving.entries import CELL_END, Click, Dwell, Entry, Page, now
 from clickwise.serving.wire import (
     MAX_FUTURE,
@@ -26,7 +28,6 @@ from clickwise.serving.wire import (
 )
 from clickwise.settings import suggestion
 
-EPOCH, MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
 SPECIAL_WORDS = (*values.DATABASE_NULLS, "True", "False", "TRUE", "FALSE")
 _BLANK, _WORDS = f"[{values.BLANKS}]", "|".join(map(re.escape, SPECIAL_WORDS))
 # In cells between NULs, finds any that `values.field_text` might change. Most columns have none, and skip it.
@@ -53,10 +54,6 @@ def decode(decoder: Callable[[bytes], Any], body: bytes, known: Sequence[str] = 
         raise UserError(f"{message}.{suggestion(unknown[1], {*known} - {unknown[1]}) if unknown else ''}") from None
     except (ValueError, RecursionError) as error:
         raise MalformedError(f"The body is not JSON in UTF-8, or is nested too deeply: {error}.") from None
-
-
-def iso_time(time: int) -> str:
-    return (EPOCH + time * MICROSECOND).isoformat().replace("+00:00", "Z")
 
 
 class Intake:

@@ -79,9 +79,9 @@ class Metrics(Collector):
         ignored = {"repeat": read("repeats"), "late": read("late"), "before_cut_off": read("before_cut_off")}
         yield _counter("ignored_events", "Events that were journalled and changed nothing.", "reason", ignored)
         yield _total("waiting_events", "Clicks and dwells that came with no known page, and waited.", read("early"))
-        yield _total("impressions", "Ads shown.", read("impressions"))
+        yield _total("impressions", "Ads shown, with merged and weighted rows in full.", follower.impressions)
         yield _total("predicted_clicks", "The sum of pClick over ads shown, each at its position.", follower.predicted)
-        yield _total("actual_clicks", "Clicks on ads shown.", read("clicks"))
+        yield _total("actual_clicks", "Clicks on ads shown.", follower.clicks)
         unseen = {field: follower.unseen[field] for field in UNSEEN if layout.column(UNSEEN[field][0]) >= 0}
         yield _counter("unseen_ids", "Ads shown whose id had little or no history.", "field", unseen)
         yield _gauge("learning_paused", "1 while pages come and clicks do not.", timeline.read("paused"))
@@ -90,13 +90,17 @@ class Metrics(Collector):
     def _health(self) -> Iterator[Metric]:
         engine, now = self._engine, time.time()
         model, desk, journal = engine.model, engine.desk, engine.journal
+
+        def age(moment: int) -> float:
+            return max(now - moment / SECOND, 0)  # An event may be a little ahead of the clock.
+
         info = GaugeMetricFamily("clickwise_model_info", "The model in use.", labels=["model", "name"])
         info.add_metric([model.id, model.name], 1)
         yield info
         if model.cut_off is not None:
-            yield _gauge("model_age_seconds", "Time since the model's cut-off.", now - model.cut_off / SECOND)
+            yield _gauge("model_age_seconds", "Time since the model's cut-off.", age(model.cut_off))
         if latest := max(desk.follower.latest, desk.follower.pairing.read("cut_off") * model.layout.timed):
-            yield _gauge("state_age_seconds", "Time since the latest event that was folded.", now - latest / SECOND)
+            yield _gauge("state_age_seconds", "Time since the latest event that was folded.", age(latest))
         yield _gauge("journal_up", "0 while the journal cannot be used.", engine.journal_is_up)
         lag = (now - engine.synced_at) * journal.is_shared
         yield _gauge("journal_lag_seconds", "Time since this replica had last read the journal to its end.", lag)

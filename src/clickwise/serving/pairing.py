@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from clickwise.features.cut_off import is_folded
 from clickwise.features.fold import Fold, State
 from clickwise.features.records import CLICK, DWELL, EVENT, PAGE
 from clickwise.features.timeline import NEVER
@@ -107,10 +108,11 @@ def _pair(books: Any, seen: Any, impressions: Any, arrivals: Any, ads: Any, fact
             continue
         first, stop = stop, stop + int(arrival.value)
         page = seen[find(seen, arrival.page)]
-        if book.timed and arrival.time <= book.cut_off:
+        is_known = page.key == arrival.page and book.now - page.stamp <= PAGE_MEMORY
+        if book.timed and is_folded(arrival.time, book.cut_off, is_known):
             book.before_cut_off += 1
             continue
-        if page.key == arrival.page and book.now - page.stamp <= PAGE_MEMORY:
+        if is_known:
             book.repeats += 1
             continue
         time = arrival.time if book.timed else max(book.now, 0) + SECOND
@@ -152,15 +154,17 @@ def _adopt(books: Any, seen: Any, impressions: Any, facts: Any, ads: Any, owed: 
 
 
 class Pairing:
-    """Follows one fold. Pages up to the time of the fold's clock are held to be in it already."""
+    """Follows one fold, whose clock is the cut-off. Without a fold, it takes pages of any time."""
 
-    def __init__(self, fold: Fold, state: State | None = None) -> None:
+    def __init__(self, fold: Fold | None = None, state: State | None = None) -> None:
         self.seen = Table(SEEN, lambda entries, now: now - entries["stamp"] <= PAGE_MEMORY)
         self.impressions = Table(IMPRESSION, lambda entries, now: now - entries["stamp"] <= WAIT)
         self.book = np.zeros(1, BOOK) if state is None else state["book"].view(BOOK).copy()
         if state is None:
-            self.book["now"], self.book["timed"] = NEVER, fold.layout.timed
-            self.adopt(fold)
+            self.book["now"] = self.book["cut_off"] = NEVER
+            self.book["timed"] = fold is None or fold.layout.timed
+            if fold is not None:
+                self.adopt(fold)
         else:
             self.seen.restore(state["seen"])
             self.impressions.restore(state["impressions"])

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from clickwise.log import schema
+from clickwise.log import schema, strays
 from clickwise.log.config import STRING_ROLES, LogConfig
 
 MAX_BODY_BYTES = 4 << 20
@@ -16,7 +16,7 @@ MAX_OBJECTS = 100_000  # Events and ads together, in one body.
 MAX_EXCLUDED = 10_000
 # A value at the top level counts once for each ad.
 MAX_SHARED_CHARACTERS = 16_000_000
-MAX_FUTURE = 3_600 * schema.SECOND
+MAX_FUTURE = strays.MAX_FUTURE
 
 Kind = Literal["text", "multi", "number"]
 Id = str | int | float

@@ -6,11 +6,14 @@ from itertools import chain
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from clickwise.config import DEFAULT_MEMORY, memory_bytes
+from clickwise.features.records import KEY_FIELDS, SHOWN
 from clickwise.log.leaks import refuse_leaks, refuse_ordered_labels
+from clickwise.log.reader import Log
 from clickwise.matching.learn import learn_matching
-from clickwise.model import Model
+from clickwise.model import Model, forget
 from clickwise.models.calibrator import SLOPE
 from clickwise.models.stream import Scorer
 from clickwise.progress import logger
@@ -33,14 +36,15 @@ def update(
     """A new model that has also learned the rows of `log` after the cut-off of `model`. Earlier rows are skipped."""
     config, budget = model.config, memory_bytes(memory)
     with (
-        model.open(log, need=("click",), columns=columns, memory=memory) as opened,
+        model.open_to_learn(log, columns=columns, memory=memory) as opened,
         scratch_folder() as scratch,
     ):
+        model = _without_deleted(replace(model, report=None), opened)
         stream = model.start()
         frames = Seen(stream, opened, model.sources).frames(opened, seen=False)
         if (first := next(frames, None)) is None:
-            logger.warning("Skipped all %s rows, which the model already holds. It is unchanged.", f"{opened.rows:,}")
-            return replace(model, report=None)
+            logger.warning("Skipped all %s rows, which the model already holds.", f"{opened.rows:,}")
+            return model
         refuse_one_class(opened)
         refuse_leaks(opened)
         refuse_ordered_labels(opened)
@@ -59,4 +63,20 @@ def update(
         digests = [] if model.layout.timed else [source.digest for source in opened.sources()]
         matching = learn_matching(opened, model.matching)
     sources = list(dict.fromkeys((*model.sources, *digests)))
-    return replace(model, stage=stage, state=state, sources=sources, matching=matching, kept=keep(data), report=None)
+    return replace(
+        model, stage=stage, state=state, sources=sources, matching=matching, kept=keep(data), report_files={}
+    )
+
+
+def _without_deleted(model: Model, log: Log) -> Model:
+    """The model without the users whom the log deletes, in its state and in its sample."""
+    if not len(deletions := model.new_deletions(log)):
+        return replace(model, deletions=log.deletions)
+    logger.info("Forgetting %s deleted users.", f"{len(deletions):,}")
+    forget(stream := model.start(), deletions)
+    kept = model.kept
+    if kept:
+        stays = ~np.isin(kept["keys"][:, KEY_FIELDS.index("user")], deletions["user"])
+        # A loaded model has its records as bytes.
+        kept = {name: array[stays] for name, array in (kept | {"shown": kept["shown"].view(SHOWN)}).items()}
+    return replace(model, state=stream.state(), kept=kept, deletions=log.deletions)
