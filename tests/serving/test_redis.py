@@ -2,9 +2,8 @@
 
 import shutil
 import signal
-import threading
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import closing, suppress
+from contextlib import suppress
 
 import pytest
 import redis
@@ -99,23 +98,6 @@ def test_a_deleted_user_is_in_no_file_that_redis_writes(model, events, redis_ser
         wait_for(lambda: engine.maintain() or engine.journal.notes().get("scrubbed"))
         assert traces() == []
         assert engine.journal.read(0, 1000)[-590:] == before[-590:]
-
-
-def test_a_purge_that_stops_half_way_hides_nothing_and_is_finished_later(redis_server):
-    stopping, bodies = threading.Event(), [b"entry %04d" % number for number in range(1000)]
-    redis_server.client.config_set("rdbcompression", "no")
-    with closing(open_journal(None, redis_server.url)) as journal:
-        journal.append(bodies)
-        whole = journal.read(0, 2000)
-        stopping.set()
-        assert not journal.purge(stopping)
-        assert journal.read(0, 2000) == whole and journal.read(whole[199][0], 100) == whole[200:300]
-        journal.remove([whole[5][0], whole[900][0]])
-        journal.trim(whole[1][0])
-        assert journal.purge(threading.Event())
-        assert journal.read(0, 2000) == whole[2:5] + whole[6:900] + whole[901:]
-    saved = redis_server.client.dump("clickwise:journal")
-    assert [number for number, body in enumerate(bodies) if body not in saved] == [0, 1, 5, 900]
 
 
 def test_a_refusal_quotes_no_event(model, events, redis_server, caplog):

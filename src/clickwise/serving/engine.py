@@ -308,7 +308,9 @@ class Engine:
 
     def _tend(self) -> float:
         if self._must_purge:
-            self._must_purge = not upkeep.purge(self.journal, self._stopping)
+            with self._tending:
+                self._must_purge = False  # After an error, it waits for the next upkeep.
+                self._must_purge = not upkeep.purge(self.journal, self._stopping)
         chore, seconds = "snapshot", self._snapshot_seconds
         if self._is_full:
             chore, seconds = "room", min(seconds, FULL_SECONDS)

@@ -1,8 +1,6 @@
 """The journal of a single server: SQLite and snapshot folders, in one data folder."""
 
-import errno
 import json
-import os
 import shutil
 import sqlite3
 import threading
@@ -15,6 +13,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from clickwise.errors import UserError
+from clickwise.files import DRAFT
 from clickwise.models.storage import read_folder, write_folder
 from clickwise.progress import logger
 from clickwise.serving.entries import now
@@ -24,12 +23,14 @@ FILE = "journal.sqlite"
 BUSY_MILLISECONDS = 5000
 # What a snapshot leaves free for events: so many bytes, or on a small disk this share of it.
 HEADROOM_BYTES, HEADROOM_SHARE = 64 << 20, 0.05
-SETUP = """
+MOVE_ENTRIES, PAUSE_SECONDS = 1024, 0.001
+COLUMNS = "(position INTEGER PRIMARY KEY, body BLOB NOT NULL)"
+SETUP = f"""
 PRAGMA journal_mode = WAL;
 PRAGMA synchronous = FULL;
 PRAGMA secure_delete = ON;
 PRAGMA journal_size_limit = 16000000;
-CREATE TABLE IF NOT EXISTS entries (position INTEGER PRIMARY KEY, body BLOB NOT NULL);
+CREATE TABLE IF NOT EXISTS entries {COLUMNS};
 CREATE TABLE IF NOT EXISTS tombstones (user TEXT PRIMARY KEY, position INTEGER NOT NULL);
 CREATE TABLE IF NOT EXISTS notes (name TEXT PRIMARY KEY, value TEXT NOT NULL);
 """
@@ -38,7 +39,7 @@ CREATE TABLE IF NOT EXISTS notes (name TEXT PRIMARY KEY, value TEXT NOT NULL);
 class SqliteJournal(Journal):
     def __init__(self, folder: Path, *, read_only: bool = False) -> None:
         self.name, self._shelf = str(folder), folder / "snapshots"
-        self._lock, self._is_exclusive = threading.Lock(), False
+        self._lock, self._is_exclusive, self._is_rebuilt = threading.Lock(), False, False
         if read_only and not (folder / FILE).is_file():
             raise UserError(f"There is no journal in {folder}. Name the folder that `serve` was given as --data.")
         with ExitStack() as opened:
@@ -67,7 +68,7 @@ class SqliteJournal(Journal):
             raise UserError(f"Another server is using {folder}. Stop it, or give this one its own --data.") from None
         (folder / FILE).touch(mode=0o600)
         self._shelf.mkdir(mode=0o700, exist_ok=True)
-        for draft in self._shelf.glob(".*-*-*.*"):  # Left by a server that was killed while it wrote.
+        for draft in {*self._shelf.glob(f"{DRAFT}*"), *self._shelf.glob(".*-*-*.*")}:  # Left by a killed server.
             shutil.rmtree(draft)
 
     def _connect(self, setup: str) -> sqlite3.Connection:
@@ -127,25 +128,62 @@ class SqliteJournal(Journal):
             self._last = first + len(bodies) - 1
 
     def read(self, after: int, limit: int) -> list[tuple[int, bytes]]:
+        found: list[tuple[int, bytes]] = []
         with self._transaction() as database:
-            query = "SELECT position, body FROM entries WHERE position > ? ORDER BY position LIMIT ?"
-            return database.execute(query, (after, limit)).fetchall()
+            for table in _parts(database):
+                query = f"SELECT position, body FROM {table} WHERE position > ? ORDER BY position LIMIT ?"
+                found += database.execute(query, (after, limit - len(found)))
+        return found
 
     def wait(self, after: int, seconds: float) -> None:
         time.sleep(seconds)
 
     def remove(self, positions: Sequence[int]) -> None:
+        self._delete("position = ?", positions)
+
+    def _delete(self, condition: str, values: Sequence[int]) -> None:
         with self._transaction() as database:
-            database.executemany("DELETE FROM entries WHERE position = ?", zip(positions))
+            for table in _parts(database):
+                database.executemany(f"DELETE FROM {table} WHERE {condition}", zip(values))
+            self._is_rebuilt = False
 
     def trim(self, through: int) -> None:
-        with self._transaction() as database:
-            database.execute("DELETE FROM entries WHERE position <= ?", (through,))
+        self._delete("position <= ?", [through])
         with self._transaction() as database:  # Only then does the file shrink.
             database.execute("PRAGMA wal_checkpoint(PASSIVE)")
 
     def purge(self, stopping: threading.Event) -> bool:
-        return self._empty_log()
+        """`secure_delete` blanks a row, but not the copies that it left when SQLite moved it between pages.
+
+        It does blank a page that is freed. So move all the rows to a new table, a few at a time.
+        """
+        if not self._is_rebuilt:
+            if not self._empty_log():  # It would grow by the whole journal.
+                return False
+            with self._transaction() as database:
+                passes = len(_parts(database))  # A head that is there already may hold such copies itself.
+            for _ in range(passes):
+                while not self._move():
+                    if stopping.wait(PAUSE_SECONDS):
+                        return False
+            self._is_rebuilt = True
+        if not self._empty_log():
+            return False
+        self._is_rebuilt = False
+        return True
+
+    def _move(self) -> bool:
+        """One step of a rebuild. The last gives the new table the old one's name, and returns True."""
+        with self._transaction() as database:
+            database.execute("BEGIN")
+            database.execute(f"CREATE TABLE IF NOT EXISTS head {COLUMNS}")
+            database.execute("INSERT INTO head SELECT * FROM entries ORDER BY position LIMIT ?", (MOVE_ENTRIES,))
+            database.execute("DELETE FROM entries WHERE position <= (SELECT max(position) FROM head)")
+            if database.execute("SELECT 1 FROM entries LIMIT 1").fetchone():
+                return False
+            database.execute("DROP TABLE entries")
+            database.execute("ALTER TABLE head RENAME TO entries")
+            return True
 
     def tombstones(self) -> dict[int, int]:
         with self._transaction() as database:
@@ -177,8 +215,7 @@ class SqliteJournal(Journal):
         older = self._folders(model)
         when = max([now(), *(int(folder.name.split("-")[0]) + 1 for folder in self._folders())])
         write_folder(self._shelf / f"{when}-{position}-{model}", "snapshot", parts)
-        _sync_folder(self._shelf)  # The new name must outlast a power cut before the old one goes.
-        for folder in older:
+        for folder in older:  # The new one is on the disk by now, name and all.
             shutil.rmtree(folder)
 
     def read_snapshot(self, model: str) -> dict[str, Any]:
@@ -194,13 +231,8 @@ class SqliteJournal(Journal):
             self._opened.close()
 
 
-def _sync_folder(folder: Path) -> None:
-    try:
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
-    except OSError as error:  # Windows cannot open a folder, and some file systems cannot sync one.
-        if error.errno not in (errno.EACCES, errno.EBADF, errno.EINVAL, errno.ENOTSUP):
-            raise
+def _parts(database: sqlite3.Connection) -> list[str]:
+    """Begin a transaction, and give the tables of entries in order. There is a `head` only during a purge."""
+    database.execute("BEGIN")
+    has_head = database.execute("SELECT 1 FROM sqlite_master WHERE name = 'head'").fetchone()
+    return ["head", "entries"] if has_head else ["entries"]
