@@ -10,10 +10,12 @@ from clickwise.config import DEFAULT_MEMORY, memory_bytes
 from clickwise.errors import UserError
 from clickwise.evaluation.release import check
 from clickwise.evaluation.report import Report, build_report
+from clickwise.features.discounts import Discounts, find_discounts
 from clickwise.kernels.scalar import uniforms
-from clickwise.ledger import Ledger, free_name, scored, top_position
+from clickwise.ledger import Ledger, credited, discount_notes, free_name, scored, top_position
 from clickwise.log.schema import OPENS_PAGE, ROW
 from clickwise.model import Model
+from clickwise.scoring import Seen
 
 # What a measured row costs while the report is made, and how many are measured however small the budget.
 ROW_BYTES, FEWEST_ROWS = 250, 100_000
@@ -60,18 +62,26 @@ def evaluate(
 ) -> Assessment:
     """Only rows that no model here has seen are measured. `baseline_column` holds a production score."""
 
-    def unseen(model: Model, baseline: str | None) -> tuple[Sample, str, int]:
+    def unseen(model: Model, baseline: str | None) -> tuple[Sample, Discounts, str, int]:
         options = {"frozen": frozen, "columns": columns, "memory": memory, "need": ("click",), "baseline": baseline}
         with model.open(log, **options) as opened:  # type: ignore[arg-type]
-            ledger, sample = Ledger(model.layout), Sample(max(memory_bytes(memory) // 2 // ROW_BYTES, FEWEST_ROWS))
+            discounts = find_discounts(
+                model.layout,
+                Seen(model.start(), opened, model.sources).frames(opened, seen=False),
+                model.state["features"],
+            )
+            ledger, sample = (
+                Ledger(model.layout, discounts),
+                Sample(max(memory_bytes(memory) // 2 // ROW_BYTES, FEWEST_ROWS)),
+            )
             for part in model.score(opened, frozen):
                 if not part.in_sample:
                     sample.add(part.frame, ledger.facts(part.frame, part.batch).with_columns(pclick=part.pclick))
             if not sample.offered:
                 raise UserError(f"Every row of {opened.name} comes before the cut-off of {model.id}. Give a later log.")
-            return sample, opened.name, opened.rows
+            return sample, discounts, opened.name, opened.rows
 
-    sample, name, rows = unseen(model, baseline_column)
+    sample, discounts, name, rows = unseen(model, baseline_column)
     facts, measurable, names = sample.rows(), sample.offered, {"pclick": model.name}
     drawn = sample.share < 1
     if against:
@@ -81,7 +91,7 @@ def evaluate(
         facts, names["other"] = facts.join(other, on=ROW, maintain_order="left"), f"{against.name} (against)"
     scores = {name: facts[column].to_numpy() for column, name in names.items()}
     production = baseline_column and free_name(baseline_column, scores)
-    both = scored(facts.drop(ROW, *names), scores, production)
+    both = scored(credited(facts.drop(ROW, *names)), scores, production)
     notes = [
         "Scores come from the stored state." if frozen else "The model kept learning from clicks, as in production."
     ]
@@ -90,6 +100,7 @@ def evaluate(
         notes.append(f"{rows - measurable:,} of {rows:,} rows come before a model's cut-off, and are left out.")
     if drawn:
         notes.append(f"Random pages are measured: {len(facts):,} of {measurable:,} rows. More --memory takes more.")
+    notes += discount_notes(discounts)
     title, top = f"{model.name} on {name}", top_position(model.layout)
     report = build_report(both, title=title, baseline=names.get("other", production), top_position=top, notes=notes)
     return Assessment(report, check(both, model.name, names["other"]) if against else [])

@@ -6,22 +6,27 @@ import numpy as np
 import polars as pl
 
 from clickwise.evaluation.scored import Scored
+from clickwise.features.discounts import Discounts
 from clickwise.features.layout import NO_POSITION, Layout
 from clickwise.features.records import Batch
 from clickwise.log.schema import BASELINE, position_name
 
 CARRIED = ("position", "placement", "experiment", "price", BASELINE)
+# A report measures discounted rows in full, unless that would change its clicks or impressions by more than this.
+NEGLIGIBLE_DISCOUNT = 0.01
 
 
 class Ledger:
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: Layout, discounts: Discounts) -> None:
+        self.credit = discounts.credit
         self.layout, self.is_top = layout, layout.top_slots == np.arange(len(layout.slots))
 
     def facts(self, frame: pl.DataFrame, batch: Batch) -> pl.DataFrame:
-        """The rows of `Scored`, and the production score if the frame has one."""
+        """The rows of `Scored` with each one's `credit`, and the production score if the frame has one."""
         layout, weight = self.layout, frame["weight"] if "weight" in frame.columns else 1
         shown = frame["impressions"] if "impressions" in frame.columns else pl.Series(np.ones(len(frame), np.float32))
         columns = {"click": frame["click"] * weight, "impressions": shown * weight}
+        columns["credit"] = frame.select(self.credit).to_series()
         columns |= {"user": pl.Series(batch.keys[:, 0].copy()), "page": pl.Series(batch.shown["page"].copy())}
         columns |= {name: frame[name] for name in (*CARRIED, *["time"] * layout.timed) if name in frame.columns}
         if layout.has_positions and "position" in frame.columns:
@@ -30,6 +35,20 @@ class Ledger:
             if (column := layout.column(feature)) >= 0:
                 columns[name] = pl.Series((batch.x[:, column] > 0) == when_new)
         return pl.DataFrame(columns)
+
+
+def credited(facts: pl.DataFrame) -> pl.DataFrame:
+    """The facts to measure by, so that no robot decides which model is better."""
+    weighed = facts.with_columns(pl.col("click", "impressions") * pl.col("credit"))
+    totals = [
+        rows.select(pl.col("click", "impressions").cast(pl.Float64).sum()).to_numpy() for rows in (weighed, facts)
+    ]
+    return (weighed if (totals[0] < (1 - NEGLIGIBLE_DISCOUNT) * totals[1]).any() else facts).drop("credit")
+
+
+def discount_notes(discounts: Discounts) -> list[str]:
+    rule = f"The figures discount it too, where it is over {NEGLIGIBLE_DISCOUNT:.0%} of the measured traffic."
+    return [f"Discounted {discounts}. {rule}"] * bool(len(discounts.rows))
 
 
 def scored(facts: pl.DataFrame, scores: dict[str, np.ndarray], baseline: str | None) -> Scored:

@@ -25,6 +25,7 @@ from clickwise.log.schema import KEPT_PREFIX, ROW
 from clickwise.log.strays import is_in_future
 from clickwise.log.values import iso_time, parse_position
 from clickwise.log.writer import write_table
+from clickwise.models.migrations import migrate_model
 from clickwise.models.stage import Stage, unpack
 from clickwise.models.storage import read_folder, split_arrays, write_folder
 from clickwise.models.stream import Stream
@@ -244,7 +245,7 @@ def forget(stream: Stream, deletions: np.ndarray) -> None:
 
 def load(path: Location) -> Model:
     """Read a model folder. A damaged one is refused."""
-    parts = read_folder(Path(path), "model")
+    parts = migrate_model(read_folder(Path(path), "model"))
     settings, layout = parts["settings"], msgspec.convert(parts["layout"], Layout)
     config, stage = msgspec.convert(settings["config"], Config), unpack(parts["weights"])
     state, matching, kept = parts["state"], parts["matching"], parts["sample"]

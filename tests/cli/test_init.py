@@ -67,6 +67,13 @@ def test_health(run):
         assert fact in said
 
 
+def test_health_says_how_much_a_robot_is_discounted(run):
+    users = [f"u{number % 300}" for number in range(900)] + ["robot"] * 100
+    clicks = [number % 9 == 0 for number in range(900)] + [True] * 100
+    pl.DataFrame({"user": users, "ad": [*range(900), *[7] * 100], "click": clicks}).write_csv("log.csv")
+    assert "Discounted 10.00% of impressions and 50.00% of clicks, in 100 rows" in run("init", "log.csv")
+
+
 def test_a_log_that_needs_a_setting(run, tmp_path):
     (tmp_path / "log.csv").write_text("click;query\n1;café\n0;thé\n", encoding="cp1252")
     with pytest.raises(UserError, match=r"not UTF-8.*--config"):
@@ -75,6 +82,12 @@ def test_a_log_that_needs_a_setting(run, tmp_path):
     (tmp_path / "first.toml").write_text('[log]\nencoding = "cp1252"\n')
     run("init", "log.csv", "--config", "first.toml")
     assert proposed(tmp_path)["encoding"] == "cp1252"
+
+
+def test_settings_are_not_overwritten_by_way_of_a_missing_folder(run, tmp_path):
+    (tmp_path / "log.csv").write_text("ad,click\na,1\nb,0\n")
+    with pytest.raises(UserError, match="exists"):
+        run("init", "log.csv", "-o", "absent/../log.csv")
 
 
 def test_settings_are_never_overwritten(run, tmp_path):

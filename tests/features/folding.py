@@ -2,15 +2,18 @@
 
 import numpy as np
 import polars as pl
+from msgspec.structs import replace
 
 from clickwise.features.config import FeatureConfig
 from clickwise.features.design import design
 from clickwise.features.fold import Fold
+from clickwise.features.limits import Limits
 from clickwise.features.replay import replay
 from clickwise.kernels.scalar import FEATURE_UNIT
 from clickwise.log.config import LogConfig
 from clickwise.log.reader import open_log
 
+NO_LIMITS = Limits(row=1e9, clicks=1e9, user_impressions=1e9, user_clicks=1e9, pair_impressions=1e9, pair_clicks=1e9)
 START = 1_770_000_000
 
 
@@ -32,9 +35,9 @@ def random_log(rows=1500, seed=0):
 
 
 def folded(frame, feature_set="standard", log_config=None, **settings):
-    """A frame of the features, and the fold. The log must be in time order."""
-    with open_log(frame, log_config or LogConfig()) as log:
-        fold = Fold(design(log, FeatureConfig(**settings), feature_set))
+    """A frame of the features, and the fold. The log must be in time order. No user is discounted."""
+    with open_log(frame, log_config or LogConfig(), every_row=True) as log:
+        fold = Fold(replace(design(log, FeatureConfig(**settings), feature_set), limits=NO_LIMITS))
         x = np.concatenate([part.batch.x for _, part in replay(fold, log.chunks(100))])
     names = fold.layout.features
     return pl.DataFrame(x[:, : len(names)] / FEATURE_UNIT, schema=names), fold

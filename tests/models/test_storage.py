@@ -15,7 +15,7 @@ def copy(model_path, tmp_path):
 
 def test_a_model_is_json_and_safetensors_with_finite_weights(model_path):
     assert {file.suffix for file in model_path.iterdir()} == {".json", ".safetensors", ".html"}
-    assert json.loads((model_path / "manifest.json").read_text())["format"] == 1
+    assert json.loads((model_path / "manifest.json").read_text())["format"] == 2
     parts = [part.arguments() for part in clickwise.load(model_path).stage.walk()]
     assert all(np.isfinite(value).all() for part in parts for value in part.values() if isinstance(value, np.ndarray))
 
@@ -36,8 +36,8 @@ def test_damage_to_any_file_is_refused_by_name(copy, damage):
 
 
 def test_a_later_format_is_refused(copy):
-    (copy / "manifest.json").write_text((copy / "manifest.json").read_text().replace('"format": 1', '"format": 2'))
-    with pytest.raises(UserError, match="format 2"):
+    (copy / "manifest.json").write_text((copy / "manifest.json").read_text().replace('"format": 2', '"format": 3'))
+    with pytest.raises(UserError, match="format 3"):
         clickwise.load(copy)
 
 

@@ -105,6 +105,11 @@ def test_rows_after_a_deletion_start_a_history_that_later_updates_keep(model, ex
     assert again.id == newer.id and kept_rows(again, user) == len(visit["ads"])
 
 
+def test_a_trained_model_keeps_the_new_history_too(exports, visit, user):
+    trained = clickwise.train([exports.before, exports.back], model="gru")
+    assert kept_rows(clickwise.update(trained, exports.back), user) == len(visit["ads"])
+
+
 def test_a_restart_that_catches_up_again_keeps_the_new_history(model, exports, visit, tmp_path):
     for _ in range(2):
         assert knows(model, visit, data=tmp_path, catch_up=[exports.before, exports.back])

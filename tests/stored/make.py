@@ -35,14 +35,14 @@ MODELS = {
 }
 
 
-def served(model, events, folder, **journal):
+def served(model, events, copy_journal, **journal):
     """A snapshot, then more events and a deletion, as a server that was killed leaves them."""
     with Engine(model, **journal) as engine:
         engine.events(events[:150])
         engine.maintain()
         engine.events(events[150:])
         engine.forget(next(event["user"] for event in reversed(events) if event.get("user")))
-        folder()
+        copy_journal()
         return probe(engine, events)
 
 

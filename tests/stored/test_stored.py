@@ -3,14 +3,17 @@
 import json
 import shutil
 import tarfile
+from dataclasses import replace
 from pathlib import Path
 
+import msgspec
 import polars as pl
 import pytest
 
 import clickwise
 from clickwise.serving import Engine
 from clickwise.serving.export import export
+from tests.features.folding import NO_LIMITS
 from tests.serving.conftest import Redis
 from tests.serving.traffic import FAR, assert_same, events_of, probe
 from tests.stored.make import MODELS
@@ -39,7 +42,10 @@ def test_a_model_scores_as_it_did_also_once_it_is_saved_again(stored, later, sco
     for model in map(clickwise.load, (stored / name, tmp_path / "again")):
         assert model.id == scores[name]["id"]  # Snapshots go by it.
         assert_same(model.predict(later, frozen=True), scores[name]["frozen"])
-        assert_same(model.predict(later), scores[name]["learning"])
+        # The traffic guard is newer than format 1, and what it discounts is learned differently.
+        unguarded = replace(model, layout=msgspec.structs.replace(model.layout, limits=NO_LIMITS))
+        assert_same(unguarded.predict(later), scores[name]["learning"])
+        assert model.predict(later) == pytest.approx(scores[name]["learning"], abs=1e-5 if model.layout.timed else 0.1)
 
 
 @pytest.mark.parametrize("name", ["auto", "gru+gbdt", "timeless"])

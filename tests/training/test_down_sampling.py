@@ -40,7 +40,8 @@ def test_learners_lose_rows_and_counters_do_not(thinned, small_log):
     ours, theirs = (split_arrays([each.state])[1] for each in (spool, other_spool))
     assert ours and all(ours[name].tobytes() == theirs[name].tobytes() for name in theirs)
     clicks, impressions = data.thinned(data.negative_rate)[0].sum(axis=0)
-    assert clicks == small_log["click"].sum()
+    # All the clicks that the traffic guard leaves.
+    assert clicks == data.labels.sum(axis=0)[0] == pytest.approx(small_log["click"].sum(), rel=0.02)
     assert (impressions - clicks) / (len(small_log) - clicks) == pytest.approx(RATE, rel=0.05)
     recipe = plan_of("gru").recipe
     assert not np.allclose(trainer.fit(recipe, data).scores.logit, other_trainer.fit(recipe, other_data).scores.logit)

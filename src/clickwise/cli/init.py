@@ -33,11 +33,12 @@ def init(
     import shlex
 
     from clickwise.config import make_config
+    from clickwise.features.discounts import discounts_of
     from clickwise.log.propose import propose
 
     stated = make_config(config, columns=role_columns(column), skip_bad_rows=skip_bad_rows)
     try:
-        print(propose(logs, output, stated.log))
+        print(propose(logs, output, stated.log, lambda log: discounts_of(log, stated.features.label_window)))
     except UserError as error:
         if config is None and "[log" in str(error):
             raise UserError(f"{error} `init` takes such settings from a TOML file: give --config FILE.") from error

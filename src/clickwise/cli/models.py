@@ -50,12 +50,8 @@ def train(
       clickwise train log.parquet -o model
       clickwise train 'logs/*.csv.gz' -o model --column user=visitor --features tab
     """
-    from clickwise.config import make_config
-    from clickwise.log.outputs import refuse_model_overwriting
     from clickwise.training import pipeline
 
-    stated = make_config(config, columns=options.role_columns(column), features=features, numeric=numeric)
-    refuse_model_overwriting(output, logs, config, config=stated.log)
     trained = pipeline.train(
         logs,
         model=model,
@@ -95,12 +91,10 @@ def predict(
       clickwise predict model candidates.csv -o scores.csv --position ML-1 --keep page,ad
     """
     from clickwise.config import split_names
-    from clickwise.log.outputs import refuse_overwriting
     from clickwise.model import load
 
-    loaded, columns = load(model), options.role_columns(column)
-    refuse_overwriting(output, logs, config=loaded.config.log)
-    rows = loaded.write_predictions(
+    columns = options.role_columns(column)
+    rows = load(model).write_predictions(
         logs, output, keep=split_names(keep), position=position, frozen=frozen, columns=columns, memory=memory, ray=ray
     )
     print(f"Wrote {rows:,} rows to {output}.")

@@ -1,15 +1,13 @@
 """What a worker holds: the counters, user history and recurrent states of one hash range of ids."""
 
 from copy import deepcopy
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from clickwise.cluster.counters import Notes, count_share, share_of
-from clickwise.features.counters import Counters
 from clickwise.features.encoder import Encoder
-from clickwise.features.fold import State
-from clickwise.features.history import History
+from clickwise.features.fold import State, keyed_parts
 from clickwise.features.layout import Layout
 from clickwise.features.records import SCORE, Batch
 from clickwise.kernels.jit import kernel
@@ -51,30 +49,30 @@ class Share:
 
     def __init__(self, layout: Layout, index: int, count: int) -> None:
         self.layout, self.index, self.count = layout, index, count
-        self.counters, self.history = Counters(layout), History(layout)
+        self.parts: dict[str, Any] = keyed_parts(layout)
         self.no_rows = Encoder(layout).no_rows()
 
     def ready(self) -> None:
         """It answers once Ray has started it."""
 
     def restore(self, part: str, state: State) -> None:
-        getattr(self, part).restore(deepcopy(state))
+        self.parts[part].restore(deepcopy(state))
 
     def state(self, part: str, now: int) -> State:
-        return getattr(self, part).table.state(now)
+        return self.parts[part].table.state(now)
 
-    def count_keys(self, ids: np.ndarray, steps: np.ndarray) -> tuple[Cells, Notes]:
+    def count_keys(self, part: str, ids: np.ndarray, steps: np.ndarray) -> tuple[Cells, Notes]:
         x, steps = self._blank(steps), steps.copy()
-        self.counters.reserve(steps)
-        notes = count_share(self.counters, ids.copy(), steps, x, self.index, self.count)
+        self.parts[part].reserve(steps)
+        notes = count_share(self.parts[part], ids.copy(), steps, x, self.index, self.count)
         return Cells.of(x), notes
 
-    def follow_users(self, ids: np.ndarray, steps: np.ndarray) -> Cells:
+    def follow_users(self, part: str, ids: np.ndarray, steps: np.ndarray) -> Cells:
         x, users = self._blank(steps), ids[:, self.layout.fields.index("user")]
         steps = steps.compress((share_of.py_func(users, self.count) == self.index)[steps["row"]])
         if len(steps):
-            self.history.reserve(steps)
-            self.history.run(self.no_rows._replace(ids=ids.copy()), steps, x)
+            self.parts[part].reserve(steps)
+            self.parts[part].run(self.no_rows._replace(ids=ids.copy()), steps, x)
         return Cells.of(x)
 
     def take_stage(self, stage: Packed, states: list[State]) -> None:

@@ -28,10 +28,8 @@ def split_state(state: State, shares: int) -> list[State]:
 
 
 class SpreadPart:
-    name: str
-
-    def __init__(self, part: Any, shares: Sequence[Any], now: int) -> None:
-        self.part, self.shares = part, shares
+    def __init__(self, name: str, part: Any, shares: Sequence[Any], now: int) -> None:
+        self.name, self.part, self.shares = name, part, shares
         state = part.state(now)
         pieces = zip(shares, split_state(state, len(shares)), strict=True)
         ray.get([share.restore.remote(self.name, piece) for share, piece in pieces])
@@ -52,12 +50,10 @@ class SpreadPart:
         wanted = np.bincount(places) > 0
         steps["row"] = (np.cumsum(wanted) - 1)[places]
         arguments = ray.put(rows.ids.take(first + np.flatnonzero(wanted), axis=0)), ray.put(steps)
-        return ray.get([getattr(share, method).remote(*arguments) for share in self.shares])
+        return ray.get([getattr(share, method).remote(self.name, *arguments) for share in self.shares])
 
 
 class SpreadCounters(SpreadPart):
-    name = "counters"
-
     def run(self, rows: Rows, steps: np.ndarray, x: np.ndarray) -> None:
         steps = steps.compress((steps["kind"] == SCORE) | (steps["kind"] == LEARN))
         if answers := self._ask_all("count_keys", rows, steps):
@@ -67,8 +63,6 @@ class SpreadCounters(SpreadPart):
 
 
 class SpreadHistory(SpreadPart):
-    name = "history"
-
     def run(self, rows: Rows, steps: np.ndarray, x: np.ndarray) -> None:
         for cells in self._ask_all("follow_users", rows, steps.compress(steps["kind"] != LEARN)):
             cells.write(x)
@@ -102,7 +96,7 @@ def spread_fold(fold: Fold, shares: Sequence[Any]) -> None:
     parts: dict[str, Any] = fold.parts
     for name, part in parts.items():
         if stand_in := {Counters: SpreadCounters, History: SpreadHistory}.get(type(part)):
-            parts[name] = stand_in(part, shares, fold.timeline.now)
+            parts[name] = stand_in(name, part, shares, fold.timeline.now)
 
 
 def spread_scorer(scorer: Scorer, shares: Sequence[Any], now: int) -> None:

@@ -11,8 +11,8 @@ from clickwise.features.keyed import BLOCK, fetch_keys, key_specs, write
 from clickwise.features.layout import EFFECTS, Layout
 from clickwise.features.records import LEARN, SCORE, SHOW, Rows
 from clickwise.kernels.jit import inlined, kernel
-from clickwise.kernels.scalar import FEATURE_UNIT, decay, f32, u64
-from clickwise.kernels.table import Table, find
+from clickwise.kernels.scalar import FEATURE_UNIT, decay, f32, mix, u64
+from clickwise.kernels.table import OWNER, Table, find
 
 HALF_LIFE = 7 * 86_400
 # In decayed rows: a key is forgotten under the first, and the mean leans on zero as much as on the second.
@@ -74,6 +74,13 @@ class Company:
 
     def reserve(self, steps: np.ndarray) -> None:
         self.table.reserve(int(np.count_nonzero((steps["kind"] == SHOW) | (steps["kind"] == LEARN))), steps["now"][0])
+
+    def forget(self, users: np.ndarray) -> None:
+        """An ad may have the same id as a user."""
+        salts = self.specs["salt"][self.tables[2], None]
+        self.table.forget(
+            users, (mix.py_func(mix.py_func(salts, users), users) & ~OWNER) | (users & OWNER) | u64(2**32)
+        )
 
     def run(self, rows: Rows, steps: np.ndarray, keenness: np.ndarray, x: np.ndarray) -> None:
         """`keenness` is the user's effect at each LEARN step. `x` must hold the effects already."""

@@ -88,11 +88,12 @@ def learn_key(entry: Any, spec: Any, group: Any, step: Any) -> None:
     if entry.impressions > f32(MOST):
         long, recent = long * f32(0.99), recent * f32(0.99)
     entry.stamp = step.now
-    entry.impressions = entry.impressions * long + step.impressions
-    entry.clicks = entry.clicks * long + step.clicks
-    entry.expected = entry.expected * long + expected
-    entry.recent_clicks = entry.recent_clicks * recent + step.clicks
-    entry.recent_expected = entry.recent_expected * recent + expected
+    # A row that is undone has decayed meanwhile.
+    entry.impressions = max(entry.impressions * long + step.impressions, f32(0))
+    entry.clicks = max(entry.clicks * long + step.clicks, f32(0))
+    entry.expected = max(entry.expected * long + expected, f32(0))
+    entry.recent_clicks = max(entry.recent_clicks * recent + step.clicks, f32(0))
+    entry.recent_expected = max(entry.recent_expected * recent + expected, f32(0))
 
 
 @kernel
@@ -125,9 +126,11 @@ def _alive(entries: np.ndarray, now: int) -> np.ndarray:
 
 
 class Counters:
-    def __init__(self, layout: Layout) -> None:
-        names = ["*".join(key) for key in layout.counters]
-        keys = [(name, key, LONG_HALF_LIFE) for name, key in zip(names, layout.counters, strict=True)]
+    """Its keys are all users' own, or none is."""
+
+    def __init__(self, layout: Layout, counted: list[tuple[str, ...]]) -> None:
+        names, self.of_users = ["*".join(key) for key in counted], counted[0][0] == "user"
+        keys = [(name, key, LONG_HALF_LIFE) for name, key in zip(names, counted, strict=True)]
         self.specs = key_specs(keys, layout.fields)
         self.columns = layout.column_grid(names, COUNTER_STATISTICS)
         self.groups = np.zeros(len(keys), GROUP)
@@ -142,7 +145,8 @@ class Counters:
         table.used += _run(table.entries, self.groups, self.specs, self.columns, self.keys, rows.ids, steps, x)
 
     def forget(self, users: np.ndarray) -> None:
-        self.table.forget(users)
+        if self.of_users:
+            self.table.forget(users)
 
     def state(self, now: int) -> dict[str, np.ndarray]:
         return self.table.state(now) | {"groups": self.groups.copy()}

@@ -1,4 +1,4 @@
-"""Choosing a log's features: each role that is present switches its own on. No label is read here."""
+"""Choosing a log's features: each role that is present switches its own on."""
 
 import math
 
@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from clickwise.errors import UserError
 from clickwise.features.config import FeatureConfig, FeatureSet
 from clickwise.features.content import term_rarity
+from clickwise.features.discounts import Discounts, discounts_of
 from clickwise.features.encoder import Encoder
 from clickwise.features.layout import (
     CASCADE,
@@ -43,8 +44,9 @@ SHORT_HISTORY = ("times_seen", "propensity")
 PAIR_HISTORY = tuple(name for name in HISTORY_STATISTICS if name != "times_clicked")
 
 
-def design(log: Log, config: FeatureConfig, feature_set: FeatureSet) -> Layout:
+def design(log: Log, config: FeatureConfig, feature_set: FeatureSet, discounts: Discounts | None = None) -> Layout:
     """The layout of one feature set: ours, the LR alone, or that of Ling 2017 or Zhang 2014."""
+    discounts = discounts or discounts_of(log, config.label_window)
     listed, present = log.config, log.columns
     special = {*listed.multi, *listed.numeric, *TEXT_ROLES}
     plain = [
@@ -52,9 +54,11 @@ def design(log: Log, config: FeatureConfig, feature_set: FeatureSet) -> Layout:
     ]
     text = tuple(field for field in TEXT_ROLES if field in present)
     wanted = list(dict.fromkeys((*plain, *listed.multi, *text, *listed.numeric)))
-    sample = collect_sample(spread(log.scan(), SAMPLE_ROWS / log.rows).select(wanted or present[:1]))
+    share = SAMPLE_ROWS / (log.rows - len(discounts.refused))
+    sample = collect_sample(spread(discounts.without_refused(log.scan()), share).select(wanted or present[:1]))
     knots = {field: _knots(sample[field]) for field in listed.numeric}
     layout = Layout(has_clock(log), config.label_window, tuple(plain), listed.multi, text, knots, _slots(log))
+    layout = replace(layout, limits=discounts.limits)
     for field in (field for cross in config.crosses for field in cross if field not in layout.fields):
         raise UserError(f"features.crosses names '{field}', which is no role or listed feature of {log.name}.")
     layout = _with_text_statistics(layout, sample)

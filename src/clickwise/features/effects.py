@@ -52,7 +52,7 @@ def _apply(weights: Any, priors: Any, column: int, groups: Any, active: Any, var
         return
     p = f32(sigmoid(score))
     # A merged row with far more clicks than expected is as sure as its clicks make it.
-    curvature = max(step.impressions * p * (f32(1) - p), step.clicks - f32(1))
+    curvature = max(step.impressions * p * (f32(1) - p), step.clicks - f32(1), f32(0))
     surprise = step.clicks - p * step.impressions
     for index in range(len(active)):
         feature, variance = active[index], variances[index]
@@ -107,7 +107,7 @@ class Effects(HashedWeights):
 
     def forget(self, users: np.ndarray) -> None:
         super().forget(users)
-        self.company.table.forget(users)
+        self.company.forget(users)
 
     def state(self, now: int) -> dict[str, np.ndarray]:
         return super().state(now) | self.company.table.state(now) | {"priors": self.priors.copy()}

@@ -10,6 +10,7 @@ from clickwise.features.counters import Counters
 from clickwise.features.effects import Effects
 from clickwise.features.encoder import Encoder
 from clickwise.features.ftrl import Ftrl
+from clickwise.features.guard import Guard
 from clickwise.features.history import History
 from clickwise.features.layout import EFFECTS, Layout
 from clickwise.features.records import EVENT, KEY_FIELDS, SCORE, Batch, Folded, Rows
@@ -42,21 +43,27 @@ def _identify(
                 tokens[out, token] = mix(2 * field + (term < 0), value) >> u64(32) if value != u64(0) else u64(0)
 
 
+def keyed_parts(layout: Layout) -> dict[str, Counters | History]:
+    parts: dict[str, Counters | History] = {}
+    # A user and an ad may have the same id, so what users own has tables of its own.
+    for name, of_users in (("counters", False), ("user_counters", True)):
+        if keys := [key for key in layout.counters if (key[0] == "user") == of_users]:
+            parts[name] = Counters(layout, keys)
+    return parts | ({"history": History(layout)} if layout.histories else {})
+
+
 class Fold:
     """`peek` scores pages and changes nothing; `fold` takes events of any number, and carries its state on."""
 
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
         self.encoder = Encoder(layout)
-        self.timeline = Timeline(self.encoder.no_rows(), len(layout.slots), layout.label_window)
+        self.timeline = Timeline(self.encoder.no_rows(), len(layout.slots), layout.label_window, Guard(layout))
         self.content = Content(layout)
         self.parts: dict[str, Counters | History | Ftrl | Effects] = {
             learner.name: (Effects if learner.name == EFFECTS else Ftrl)(layout, learner) for learner in layout.learners
         }
-        if layout.counters:
-            self.parts["counters"] = Counters(layout)
-        if layout.histories:
-            self.parts["history"] = History(layout)
+        self.parts |= keyed_parts(layout)
         # Clicks and dwells that the last log knew of, and that had not happened by its last page.
         self.owed = np.empty(0, EVENT)
         fields = layout.fields
@@ -82,7 +89,7 @@ class Fold:
     def forget(self, users: np.ndarray) -> None:
         """Drop what is known of these users. Their open rows are learned as anonymous."""
         if "user" in self.layout.fields:
-            for part in self.parts.values():
+            for part in (*self.parts.values(), self.timeline.guard):
                 part.forget(users)
             held = self.timeline.held.ids[: self.timeline.size, self.layout.fields.index("user")]
             held[np.isin(held, users)] = 0

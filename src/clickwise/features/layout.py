@@ -6,6 +6,7 @@ from functools import cached_property
 import msgspec
 import numpy as np
 
+from clickwise.features.limits import Limits
 from clickwise.kernels.simd import padded
 
 # In the order that the kernels write them.
@@ -70,6 +71,7 @@ class Layout(msgspec.Struct, frozen=True, dict=True):
     # Inputs to embeddings: whole fields, and so many terms of others.
     token_fields: tuple[str, ...] = ()
     token_terms: dict[str, int] = {}
+    limits: Limits = Limits()
 
     @cached_property
     def split_fields(self) -> tuple[str, ...]:
@@ -97,6 +99,13 @@ class Layout(msgspec.Struct, frozen=True, dict=True):
     @property
     def has_positions(self) -> bool:
         return any(position != NO_POSITION for _, position in self.slots)
+
+    @cached_property
+    def learner_features(self) -> dict[str, str]:
+        """Each learner's score and the parts of it, with that learner. A user's column may have a learner's name."""
+        names = {f"{each.name}.{group.family}": each.name for each in self.learners for group in each.groups}
+        names |= {each.name: each.name for each in self.learners}
+        return {name: names[name] for name in self.features if name in names}
 
     @property
     def dwell_columns(self) -> list[int]:

@@ -20,7 +20,7 @@ STEP = np.dtype(
         ("now", "i4"),  # The clock, in seconds.
         ("prior", "f4"),  # The slot's usual click rate.
         ("overall", "f4"),  # That of all slots.
-        ("impressions", "f4"),  # 0 in a LEARN that corrects an earlier one.
+        ("impressions", "f4"),  # 0 in a LEARN that corrects an earlier one, and negative in one that undoes it.
         ("clicks", "f4"),
         ("dwell", "f4"),
     ]
@@ -49,6 +49,8 @@ FACTS = np.dtype(
         ("due", "i8"),
         ("prior", "f4"),
         ("clicks", "f4"),
+        ("credit", "f4"),  # The share of its weight that the traffic guard leaves it.
+        ("earlier", "u4"),  # The last row of the same user and ad that was learned before it.
     ]
 )
 

@@ -72,9 +72,11 @@ class Table:
                 pieces = [(*piece, np.ones(len(piece[0]), bool)) for piece in living]
             self._rebuild(pieces, room, STRIDE)
 
-    def forget(self, owners: np.ndarray) -> None:
-        """Expire every entry that belongs to one of these ids."""
-        theirs = np.isin(self.entries["key"] & OWNER, owners & OWNER)
+    def forget(self, owners: np.ndarray, spared: Any = ()) -> None:
+        """Expire every entry that belongs to one of these ids, but for those whose keys are `spared`."""
+        theirs = np.isin(self.entries["key"] & OWNER, owners & OWNER) & ~np.isin(
+            self.entries["key"], np.array(spared, u64)
+        )
         self.payload[theirs] = 0
         blank: np.ndarray = np.zeros(np.count_nonzero(theirs), self.entries.dtype)
         blank["key"], blank["stamp"] = self.entries["key"][theirs], -(2**30)

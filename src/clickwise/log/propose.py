@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -37,15 +38,22 @@ class _Proposal:
     objection: str = ""
 
 
-def propose(source: Any, output: Path, config: LogConfig | None = None) -> str:
-    """Write settings for `source` to `output`, and return a summary. `config` holds what the user has stated."""
+def propose(
+    source: Any, output: Path, config: LogConfig | None = None, discounts: Callable[[Log], Any] | None = None
+) -> str:
+    """Write settings for `source` to `output`, and return a summary. `config` holds what the user has stated.
+
+    `discounts` says what the traffic guard would discount.
+    """
     config = config or LogConfig()
-    if output.exists():
+    if output.resolve().exists():
         advice = f"Name another with -o. To start from its settings, give --config {output} too."
         raise UserError(f"{output} exists, and is left as it is. {advice}")
     with open_log(source, config, keep_unused=True) as log:
         proposals = _proposals(log)
         settings, health = _settings(log, proposals), _health(log)
+        if discounts and "click" in log.columns:
+            health.append(("Discounted", str(discounts(log))))
     with staged(output) as draft:
         draft.write_text(settings, encoding="utf-8")
     by_objection = {"": list(config.listed)}

@@ -16,6 +16,7 @@ from clickwise.log.config import LogConfig
 from clickwise.log.convert import DEFAULTS, BadRowError, Converter, settle_outcomes
 from clickwise.log.inputs import BAD_ROWS_SUFFIX, Input
 from clickwise.log.layout import KEY_PREFIX, find_column, find_layout, key_column, no_column, require
+from clickwise.log.outputs import refuse_overwriting
 from clickwise.log.pages import OrderCheck
 from clickwise.log.store import Store, whole_pages
 from clickwise.log.strays import first_stray
@@ -195,6 +196,7 @@ class Log:
 
     def _write_aside(self, bad_rows: Store, name: str) -> None:
         path = Path(self.config.bad_rows_folder) / (Path(name).name.replace(" ", "-") + BAD_ROWS_SUFFIX)
+        refuse_overwriting(path, [source.name for source in self._sources])
         write_table(bad_rows.scan(), path)
         self.skipped = bad_rows.rows
         logger.warning("Skipped %d bad rows of %s. They are in %s.", self.skipped, self.name, path)

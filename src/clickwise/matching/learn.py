@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from clickwise.features.config import FeatureConfig
+from clickwise.features.discounts import Discounts, discounts_of
 from clickwise.log.reader import Log
 from clickwise.log.store import collect_sample, spread
 from clickwise.matching.expansion import count_pairs
@@ -16,13 +18,15 @@ FEWEST_ROWS, MOST_ROWS = 60_000, 1_000_000
 PRIOR_IMPRESSIONS = 20
 
 
-def learn_matching(log: Log, previous: dict[str, Any] | None = None) -> dict[str, Any]:
+def learn_matching(
+    log: Log, previous: dict[str, Any] | None = None, discounts: Discounts | None = None
+) -> dict[str, Any]:
     """A nest of arrays for `Catalogue`, which goes on from `previous`. A log without text adds nothing."""
     previous = previous or {}
     texts = [name for name in AD_TEXT if name in log.columns]
     if not texts or not {"query", "click"} <= {*log.columns}:
         return previous
-    rows = _sample(log, texts)
+    rows = _sample(log, texts, discounts or discounts_of(log, FeatureConfig().label_window))
     clicks, impressions = rows["click"].to_numpy(writable=True), rows["impressions"].to_numpy(writable=True)
     if not 0 < clicks.sum() < impressions.sum():
         return previous
@@ -38,21 +42,21 @@ def learn_matching(log: Log, previous: dict[str, Any] | None = None) -> dict[str
     }
 
 
-def _sample(log: Log, texts: list[str]) -> pl.DataFrame:
+def _sample(log: Log, texts: list[str], discounts: Discounts) -> pl.DataFrame:
     """Rows in time order, whose clicks and impressions are weighted to stand for all rows."""
 
     def given(name: str) -> pl.Expr:
         return pl.col(name).fill_null(1) if name in log.columns else pl.lit(1)
 
-    is_clicked = pl.col("click") > 0
-    clicked = log.scan().select(is_clicked.sum()).collect(engine="streaming").item()
-    budget = min(max(log.rows / 8, FEWEST_ROWS), MOST_ROWS)
-    of_clicked = min(max(budget / 2, budget - (log.rows - clicked)) / max(clicked, 1), 1)
-    of_others = min((budget - of_clicked * clicked) / max(log.rows - clicked, 1), 1)
+    is_clicked, rows = pl.col("click") > 0, discounts.without_refused(log.scan())
+    clicked, count = rows.select(is_clicked.sum(), pl.len()).collect(engine="streaming").row(0)
+    budget = min(max(count / 8, FEWEST_ROWS), MOST_ROWS)
+    of_clicked = min(max(budget / 2, budget - (count - clicked)) / max(clicked, 1), 1)
+    of_others = min((budget - of_clicked * clicked) / max(count - clicked, 1), 1)
     chance = pl.when(is_clicked).then(of_clicked).otherwise(of_others)
-    weight = given("weight").cast(pl.Float64) / chance
+    weight = given("weight").cast(pl.Float64) * discounts.credit / chance
     return collect_sample(
-        spread(log.scan(), chance)
+        spread(rows, chance)
         .filter(pl.col("query").is_not_null(), pl.any_horizontal(pl.col(texts).is_not_null()))
         .select(
             "query",

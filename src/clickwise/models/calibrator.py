@@ -38,7 +38,7 @@ def _learn(beliefs: Any, logit: float, step: Any, unit: float) -> None:
         spread += belief.variance * value * value
     impressions, clicks = step.impressions / unit, step.clicks / unit
     # A merged row with far more clicks than expected is as sure as its clicks make it.
-    curvature = max(impressions * p * (1 - p), clicks - 1)
+    curvature = max(impressions * p * (1 - p), clicks - 1, 0.0)
     damping = 1 / (1 + curvature * spread)
     for index, value in terms:
         belief = beliefs[index]

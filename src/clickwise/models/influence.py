@@ -27,8 +27,7 @@ def families(layout: Layout) -> dict[str, list[int]]:
 
 def learner_parts(layout: Layout) -> dict[str, str]:
     """The features that are terms of a learner's score, each with that learner."""
-    learners = {learner.name for learner in layout.learners}
-    return {name: owner for name in layout.features if (owner := name.split(".")[0]) in learners and owner != name}
+    return {name: learner for name, learner in layout.learner_features.items() if name != learner}
 
 
 def logits_with(stage: Stage, batch: Batch, groups: list[list[int]], values: np.ndarray) -> np.ndarray:

@@ -26,7 +26,7 @@ from clickwise.files import (
 )
 from clickwise.kernels.threads import together
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 ARRAY = "$array"
 # New content, complete, whose files are being moved up into the folder. Until they all are, readers look here first.
 INCOMING = f"{HIDDEN}incoming"
@@ -104,17 +104,20 @@ def _is_empty(folder: Path) -> bool:
     return all(name == "lost+found" or name.startswith(HIDDEN) for name in os.listdir(folder))
 
 
-def read_folder(path: Path, kind: str, parts: tuple[str, ...] | None = None) -> dict[str, Any]:
+class Parts(dict[str, Any]):
+    format: int = FORMAT_VERSION  # That they were written in.
+
+
+def read_folder(path: Path, kind: str, parts: tuple[str, ...] | None = None) -> Parts:
     with folder_lock(path, shared=True):
         return _read_parts(path, kind, parts)
 
 
-def _read_parts(path: Path, kind: str, parts: tuple[str, ...] | None) -> dict[str, Any]:
+def _read_parts(path: Path, kind: str, parts: tuple[str, ...] | None) -> Parts:
     manifest = _manifest(path, kind)
-    if manifest.get("format") != FORMAT_VERSION:
-        found = manifest.get("format")
+    if (found := manifest.get("format", 0)) not in range(1, FORMAT_VERSION + 1):
         raise UserError(
-            f"The {kind} in {path} has format {found}, and this release reads {FORMAT_VERSION}. Upgrade it."
+            f"The {kind} in {path} has format {found}, and this release reads up to {FORMAT_VERSION}. Upgrade it."
         )
 
     def verified(name: str) -> Path:
@@ -133,11 +136,13 @@ def _read_parts(path: Path, kind: str, parts: tuple[str, ...] | None) -> dict[st
 
     names = parts or manifest["parts"]
     try:
-        return dict(zip(names, together([partial(read, name) for name in names]), strict=True))
+        read_parts = Parts(zip(names, together([partial(read, name) for name in names]), strict=True))
     except OSError as error:
         raise UserError(f"Cannot read the {kind} in {path}: {error.strerror or error}.") from error
     except KeyError as error:
         raise UserError(f"The {kind} in {path} is damaged: {MANIFEST} leaves out a file.") from error
+    read_parts.format = found
+    return read_parts
 
 
 def split_arrays(part: Any) -> tuple[str, dict[str, np.ndarray]]:

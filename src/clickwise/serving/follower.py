@@ -68,6 +68,7 @@ class Follower:
         self.impressions = self.predicted = self.clicks = 0.0  # A row counts by its impressions and its weight.
         self.present = np.zeros(len(self.layout.fields), np.int64)
         self.pairing.start_counting()
+        self.stream.fold.timeline.guard.tally[["impressions", "clicks"]] = 0
 
     def warm(self) -> None:
         """Load every kernel that a request or an event needs. Nothing changes."""

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from clickwise.errors import UserError
-from clickwise.models.storage import split_arrays
+from clickwise.models.storage import Parts, split_arrays
 from clickwise.serving.entries import Entry, decode_entry
 
 FORMAT_VERSION = 1
@@ -90,7 +90,7 @@ class Journal(ABC):
         """Refuse one that would leave events no room, unless the bytes that it `frees` for trimming make up for it."""
 
     @abstractmethod
-    def read_snapshot(self, model: str) -> dict[str, Any]: ...
+    def read_snapshot(self, model: str) -> Parts: ...
 
     @abstractmethod
     def drop_snapshot(self, model: str) -> None: ...

@@ -84,6 +84,8 @@ class Metrics(Collector):
         yield _total("actual_clicks", "Clicks on ads shown.", follower.clicks)
         unseen = {field: follower.unseen[field] for field in UNSEEN if layout.column(UNSEEN[field][0]) >= 0}
         yield _counter("unseen_ids", "Ads shown whose id had little or no history.", "field", unseen)
+        discounted = {kind: float(timeline.guard.tally[kind][0]) for kind in ("impressions", "clicks")}
+        yield _counter("discounted", "Traffic that the guard kept from the shared state.", "type", discounted)
         yield _gauge("learning_paused", "1 while pages come and clicks do not.", timeline.read("paused"))
         yield _total("unlearned_rows", "Rows never learned, for their clicks were lost.", timeline.read("skipped"))
 

@@ -7,6 +7,7 @@ import numpy as np
 from clickwise.errors import UserError
 from clickwise.features.text import hash_ids
 from clickwise.model import Model
+from clickwise.models.migrations import migrate_snapshot
 from clickwise.progress import logger
 from clickwise.serving.desk import Desk, Market
 from clickwise.serving.entries import Forget, Page, now
@@ -73,7 +74,7 @@ def recover(model: Model, journal: Journal, market: Market, catch_up: Any = None
     follower.warm()
     if model.cut_off is not None and model.cut_off > now() + MAX_FUTURE:
         logger.warning(
-            "The model's cut-off, %s, is in the future, and pages before it teach it nothing. Check `time_zone`.",
+            "The model's cut-off, %s, is in the future, so `update` will refuse it. Train it anew.",
             iso_time(model.cut_off),
         )
     return desk, has_caught_up
@@ -96,7 +97,7 @@ def _from_snapshot(model: Model, journal: Journal, notes: dict[str, Any]) -> Fol
     if journal.snapshots().get(model.id, -1) < notes.get("trimmed", 0):
         return None
     try:
-        return Follower(model, journal.read_snapshot(model.id))
+        return Follower(model, migrate_snapshot(journal.read_snapshot(model.id), model.layout))
     except UnavailableError:
         raise
     except UserError as error:

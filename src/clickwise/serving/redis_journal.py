@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from clickwise.models.storage import read_folder, write_folder
+from clickwise.models.storage import Parts, read_folder, write_folder
 from clickwise.scratch import scratch_folder
 from clickwise.serving.journal import SEQUENCE_BITS, Journal, UnavailableError, UnwritableError, snapshot_bytes
 from clickwise.serving.redis_link import RedisLink
@@ -204,7 +204,7 @@ class RedisJournal(Journal):
                     count += 1
         return count
 
-    def read_snapshot(self, model: str) -> dict[str, Any]:
+    def read_snapshot(self, model: str) -> Parts:
         key = self._key(f"snapshot:{model}")
         with scratch_folder() as scratch, self._reaching() as client:
             while True:

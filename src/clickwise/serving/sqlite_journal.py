@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 
 from clickwise.errors import UserError
 from clickwise.files import DRAFT
-from clickwise.models.storage import read_folder, write_folder
+from clickwise.models.storage import Parts, read_folder, write_folder
 from clickwise.progress import logger
 from clickwise.serving.entries import now
 from clickwise.serving.journal import Journal, UnavailableError, UnwritableError, position_at, snapshot_bytes
@@ -218,7 +218,7 @@ class SqliteJournal(Journal):
         for folder in older:  # The new one is on the disk by now, name and all.
             shutil.rmtree(folder)
 
-    def read_snapshot(self, model: str) -> dict[str, Any]:
+    def read_snapshot(self, model: str) -> Parts:
         return read_folder(self._folders(model)[-1], "snapshot")
 
     def drop_snapshot(self, model: str) -> None:

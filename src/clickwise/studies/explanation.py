@@ -16,7 +16,7 @@ from clickwise.features.layout import Layout
 from clickwise.features.records import IN_TURN, Batch
 from clickwise.features.replay import CHUNK_ROWS
 from clickwise.log.schema import OPENS_PAGE, ROW, position_name
-from clickwise.model import Location, Model, load
+from clickwise.model import Location, Model, forget, load
 from clickwise.models.influence import (
     ABOVE,
     EMBEDDINGS,
@@ -109,6 +109,7 @@ def explain(
             raise UserError(f"{opened.name} has no row {row}. Its rows are 0 to {opened.rows - 1}.")
         seen, page = Seen(stream, opened, model.sources), deque(_up_to(opened.chunks(CHUNK_ROWS), row), maxlen=1)[0]
         place, in_sample = int(page[ROW].index_of(row) or 0), bool(seen.mask(page)[0])
+        forget(stream, model.new_deletions(opened))
         fields, history = _fields(page.row(place, named=True), layout), list[Batch]()
         still = frozen or in_sample or "click" not in opened.columns
         frames = iter([page]) if still else _up_to(seen.frames(opened, False), row)

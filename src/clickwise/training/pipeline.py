@@ -11,7 +11,8 @@ import msgspec
 
 from clickwise.config import DEFAULT_MEMORY, ConfigSource, make_config
 from clickwise.evaluation.report import Report, build_report
-from clickwise.ledger import free_name, scored, top_position
+from clickwise.ledger import discount_notes, free_name, scored, top_position
+from clickwise.log.outputs import refuse_model_overwriting
 from clickwise.matching.learn import learn_matching
 from clickwise.model import Location, Model
 from clickwise.models.influence import importance
@@ -67,6 +68,7 @@ def train(
     plan = plan_of(settings.model)
     if output is not None:
         check_replaceable(Path(output), "model")
+        refuse_model_overwriting(output, log, config, config=settings.log)
     with ExitStack() as stack:
         site = stack.enter_context(site_at(ray))
         bench = stack.enter_context(open_workbench(log, settings, test_from, baseline_column, memory))
@@ -94,10 +96,11 @@ def _train(
     scorer, kept = scorer_for(stage, first_calibrator(fitted, spool, plan.calibrated)), keep(data)
     del data, fitted, lr  # The examples make room for the state.
     with progress("Putting the model together"):
-        matching = learn_matching(bench.log)
+        matching = learn_matching(bench.log, None, bench.discounts)
         state = final_state(spool, scorer, plan.calibrated)
     sources = [] if spool.layout.timed else [source.digest for source in bench.log.sources()]
-    return Model(settings, spool.layout, msgspec.to_builtins(recipe), stage, state, sources, matching, kept, report)
+    parts = settings, spool.layout, msgspec.to_builtins(recipe), stage, state, sources, matching, kept, report
+    return Model(*parts, deletions=bench.log.deletions)
 
 
 def fit_stages(plan: Plan, trainer: Trainer, data: Examples) -> Stages:
@@ -125,6 +128,7 @@ def _report(
             f"It was fitted on the first {fit:,} rows, chosen on the next {chosen:,}, and measured on the last "
             f"{len(facts):,}. The saved model has trained on over all of them.",
             "A feature's importance is the mean change in log odds when its values are shuffled.",
+            *discount_notes(bench.discounts),
         ]
         logger.info(notes[0])
         return build_report(

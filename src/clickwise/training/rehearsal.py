@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from clickwise.features.fold import State
+from clickwise.ledger import credited
 from clickwise.models.calibrator import SLOPE, Calibrator
 from clickwise.models.stage import Stage
 from clickwise.models.stream import Scorer
@@ -41,7 +42,7 @@ def rehearse(spool: Spool, scorers: Sequence[Scorer], first: int) -> tuple[pl.Da
             found.append(scorer.fold(chunk.folded)[skipped:].copy())
         if skipped < len(chunk.facts) or not facts:
             facts.append(chunk.facts[skipped:])
-    return pl.concat(facts), [np.concatenate(found) for found in scores]
+    return credited(pl.concat(facts)), [np.concatenate(found) for found in scores]
 
 
 def scorer_for(stage: Stage, calibrator: Calibrator) -> Scorer:

@@ -34,11 +34,13 @@ def _drawn(batch: Batch, share: float, seed: int) -> np.ndarray:
 def gather(spool: Spool, spans: Spans, memory: int, seed: int, negative_rate: float, kept: Any = None) -> Examples:
     """The spool's rows, or as many as fit in `memory`, after those that an earlier model `kept`."""
     layout = spool.layout
-    room = min(spool.rows, max(memory // row_bytes(layout), FEWEST_ROWS))
-    share = 1 if room == spool.rows else 0.97 * room / spool.rows
+    room = min(spool.credited, max(memory // row_bytes(layout), FEWEST_ROWS))
+    share, offered = 1 if room == spool.credited else 0.97 * room / spool.credited, 0
     batch, labels, places, size = None, np.empty((0, 2), np.float32), np.empty(0, np.int64), 0
     for chunk in spool:
-        part, rows = chunk.folded.batch, np.arange(len(chunk.facts))
+        part, credits = chunk.folded.batch, chunk.facts["credit"].to_numpy()
+        rows = np.flatnonzero(credits)
+        part, offered = part if len(rows) == len(credits) else part.take(rows), offered + len(rows)
         if batch is None:
             size = len(kept["labels"]) if kept else 0
             batch = Batch(*(np.empty((size + room, *array.shape[1:]), array.dtype) for array in part))
@@ -46,21 +48,21 @@ def gather(spool: Spool, spans: Spans, memory: int, seed: int, negative_rate: fl
             for name, array in (batch._asdict() | {"labels": labels}).items() if kept else ():
                 array[:size] = kept[name].view(array.dtype)
         if share < 1:  # Where the draw is lumpy, each chunk still keeps to its part of the room.
-            allowed = len(labels) - room + room * (chunk.first + len(rows)) // spool.rows - size
-            rows = _drawn(part, share, seed + SAMPLE)[:allowed]
-            rows = rows if 2 * len(rows) > share * len(part.x) else np.arange(int(share * len(part.x)))[:allowed]
-            part = part.take(rows)
+            allowed = len(labels) - room + room * offered // spool.credited - size
+            drawn = _drawn(part, share, seed + SAMPLE)[:allowed]
+            drawn = drawn if 2 * len(drawn) > share * len(rows) else np.arange(int(share * len(rows)))[:allowed]
+            part, rows = part.take(drawn), rows[drawn]
         stop = size + len(rows)
         for array, new in zip(batch, part, strict=True):
             array[size:stop] = new
         labels[size:stop], places[size:stop] = (
-            chunk.facts.select("click", "impressions").to_numpy()[rows],
+            chunk.facts.select("click", "impressions").to_numpy()[rows] * credits[rows, None],
             chunk.first + rows,
         )
         size = stop
     assert batch is not None
     batch, labels, places = Batch(*(array[:size] for array in batch)), labels[:size], places[:size]
-    if mean := labels[places >= 0, 1].mean(dtype=np.float64):
+    if spool.credited and (mean := labels[places >= 0, 1].mean(dtype=np.float64)):
         labels[places >= 0] /= np.float32(mean)
     hidden = np.flatnonzero(uniforms(owners(batch), seed + HIDE_DWELL) < SHARE_WITHOUT_DWELL)
     batch.x[hidden[:, None], layout.dwell_columns] = 0

@@ -12,6 +12,7 @@ import polars as pl
 import xxhash
 
 from clickwise.errors import UserError
+from clickwise.features.discounts import Discounts
 from clickwise.features.fold import Fold, State
 from clickwise.features.layout import Layout
 from clickwise.features.records import LEARN, Batch, Folded
@@ -41,8 +42,8 @@ def learning_only(folded: Folded) -> Folded:
     return folded._replace(steps=folded.steps.compress(folded.steps["kind"] == LEARN))
 
 
-def total_weight(frame: pl.DataFrame) -> float:
-    return float(column(frame, "weight", 1).sum(dtype=np.float64))
+def total_weight(frame: pl.DataFrame, facts: pl.DataFrame) -> float:
+    return float((column(frame, "weight", 1) * facts["credit"].to_numpy()).sum(dtype=np.float64))
 
 
 def retire(fold: Fold) -> State:
@@ -56,28 +57,38 @@ def retire(fold: Fold) -> State:
 
 
 class Spool:
-    """It uses the fold up. `folder` is where it is on disk, or None."""
+    """It uses the fold up. `folder` is where it is on disk, or None. `credited` rows are those not refused."""
 
     folder: Path | None = None
 
-    def __init__(self, fold: Fold, frames: Iterator[pl.DataFrame], rows: int, memory: int, scratch: Path) -> None:
+    def __init__(
+        self, fold: Fold, frames: Iterator[pl.DataFrame], rows: int, discounts: Discounts, memory: int, scratch: Path
+    ) -> None:
         self.layout, self.rows = fold.layout, 0
         self._chunks: list[Chunk] = []
         self._digests: list[str] = []
-        ledger, weights = Ledger(fold.layout), 0.0
+        ledger, weights = Ledger(fold.layout, discounts), 0.0
         with progress("Computing features", rows) as advance, scratch_errors():
             if rows * row_bytes(fold.layout) > memory:
                 self.folder = Path(tempfile.mkdtemp(dir=scratch))
             for frame, folded in ahead(replay(fold, frames)):
-                self._add(Chunk(self.rows, learning_only(folded), ledger.facts(frame, folded.batch)))
-                self.rows, weights = self.rows + len(frame), weights + total_weight(frame)
+                self._add(Chunk(self.rows, learning_only(folded), facts := ledger.facts(frame, folded.batch)))
+                self.rows, weights = self.rows + len(frame), weights + total_weight(frame, facts)
                 advance(len(frame))
-        self.priors, self.usual_weight = fold.timeline.priors(), weights / self.rows if weights else 1.0
+        self.credited = self.rows - len(discounts.refused)
+        self.priors, self.usual_weight = fold.timeline.priors(), weights / self.credited if weights else 1.0
         if self.folder is None:
             self._state: State | None = fold.state()
             fold.parts.clear()
         else:  # The state is as large as the tables were, and is not needed until the model is put together.
-            summary = [msgspec.to_builtins(self.layout), self.rows, self.priors, self.usual_weight, self._digests]
+            summary = [
+                msgspec.to_builtins(self.layout),
+                self.rows,
+                self.credited,
+                self.priors,
+                self.usual_weight,
+                self._digests,
+            ]
             write_folder(self.folder / KIND, KIND, {"summary": summary, "state": retire(fold)})
             self._state = None
 
@@ -87,7 +98,7 @@ class Spool:
         spool = cls.__new__(cls)
         spool.folder, spool._state = folder, None
         summary = read_folder(folder / KIND, KIND)["summary"]
-        layout, spool.rows, spool.priors, spool.usual_weight, spool._digests = summary
+        layout, spool.rows, spool.credited, spool.priors, spool.usual_weight, spool._digests = summary
         spool.layout = msgspec.convert(layout, Layout)
         for _ in spool:
             pass

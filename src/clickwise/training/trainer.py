@@ -141,9 +141,8 @@ def has_sequences(data: Examples, key: str) -> bool:
 
 
 def tree_columns(data: Examples, sees_lr: bool) -> np.ndarray:
-    learners = () if sees_lr else [learner.name for learner in data.layout.learners]
-    names = data.layout.features
-    return np.array([index for index, name in enumerate(names) if name.split(".")[0] not in learners], np.int64)
+    hidden = {} if sees_lr else data.layout.learner_features
+    return np.array([index for index, name in enumerate(data.layout.features) if name not in hidden], np.int64)
 
 
 def stack_weights(parts: list[Fitted], data: Examples) -> tuple[list[float], float]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -9,6 +10,7 @@ import msgspec
 import numpy as np
 
 from clickwise.config import DEFAULT_MEMORY, memory_bytes
+from clickwise.features.discounts import find_discounts
 from clickwise.features.records import KEY_FIELDS, SHOWN
 from clickwise.log.leaks import refuse_leaks, refuse_ordered_labels
 from clickwise.log.reader import Log
@@ -41,14 +43,17 @@ def update(
     ):
         model = _without_deleted(replace(model, report=None), opened)
         stream = model.start()
-        frames = Seen(stream, opened, model.sources).frames(opened, seen=False)
+        unseen = partial(Seen(stream, opened, model.sources).frames, opened, seen=False)
+        frames = unseen()
         if (first := next(frames, None)) is None:
             logger.warning("Skipped all %s rows, which the model already holds.", f"{opened.rows:,}")
             return model
         refuse_one_class(opened)
         refuse_leaks(opened)
         refuse_ordered_labels(opened)
-        spool = Spool(stream.fold, chain([first], frames), opened.rows, budget // 4, scratch)
+        discounts = find_discounts(model.layout, unseen(), model.state["features"])
+        discounts.announce()
+        spool = Spool(stream.fold, chain([first], frames), opened.rows, discounts, budget // 4, scratch)
         skipped = f"{opened.rows - spool.rows:,}"
         logger.info("Learning %s new rows. Skipped %s that the model already holds.", f"{spool.rows:,}", skipped)
         data = gather(spool, Spans(0, 0), budget // 3, config.seed, config.negative_rate, model.kept)
@@ -61,7 +66,8 @@ def update(
         scorer.calibrator.let_learn(SLOPE, False)
         state = final_state(spool, scorer, plan_of(model.name).calibrated)
         digests = [] if model.layout.timed else [source.digest for source in opened.sources()]
-        matching = learn_matching(opened, model.matching)
+        # It reads the skipped rows too, which `discounts` does not cover.
+        matching = learn_matching(opened, model.matching, discounts if spool.rows == opened.rows else None)
     sources = list(dict.fromkeys((*model.sources, *digests)))
     return replace(
         model, stage=stage, state=state, sources=sources, matching=matching, kept=keep(data), report_files={}

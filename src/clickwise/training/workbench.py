@@ -8,12 +8,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from clickwise.config import Config, memory_bytes
 from clickwise.errors import UserError
 from clickwise.features.config import FeatureSet
 from clickwise.features.design import design
+from clickwise.features.discounts import Discounts, discounts_of
 from clickwise.features.fold import Fold
 from clickwise.features.replay import CHUNK_ROWS
 from clickwise.log.leaks import refuse_leaks, refuse_ordered_labels
@@ -39,8 +41,10 @@ class Workbench:
         refuse_one_class(log)
         refuse_leaks(log)
         refuse_ordered_labels(log)
-        self.spans = split(log, None if test_from is None else parse_time(str(test_from), config.log))
+        self.discounts = discounts_of(log, config.features.label_window)
+        self.spans = split(log, self.discounts, None if test_from is None else parse_time(str(test_from), config.log))
         logger.info("Read %s rows of %s, with: %s.", f"{log.rows:,}", log.name, ", ".join(log.columns))
+        self.discounts.announce()
         if log.unused:
             more = len(log.unused) - MOST_NAMED
             logger.info(
@@ -56,7 +60,7 @@ class Workbench:
         spool = self._reusable_spool(compute, key) if key else compute()
         room = 0 if features == "linear" else self.memory // 3  # The LR has learned in the fold, and needs few rows.
         data = gather(spool, self.spans, room, self.config.seed, self.config.negative_rate)
-        if room and len(data.labels) < spool.rows:
+        if room and len(data.labels) < spool.credited:
             logger.info(
                 "Networks and trees learn from a sample of %s rows, which is what --memory allows. "
                 "Counters, user state, the LR and the calibrator learn from all.",
@@ -65,8 +69,8 @@ class Workbench:
         return spool, data
 
     def _spool(self, features: FeatureSet, site: Site) -> Spool:
-        site.spread(fold := Fold(design(self.log, self.config.features, features)))
-        return Spool(fold, self.log.chunks(CHUNK_ROWS), self.log.rows, self.memory // 4, self.scratch)
+        site.spread(fold := Fold(design(self.log, self.config.features, features, self.discounts)))
+        return Spool(fold, self.log.chunks(CHUNK_ROWS), self.log.rows, self.discounts, self.memory // 4, self.scratch)
 
     def _reusable_spool(self, compute: Callable[[], Spool], key: str) -> Spool:
         salvage(place := self.scratch / f"{key}{REUSABLE}")
@@ -104,8 +108,8 @@ def refuse_one_class(log: Log) -> None:
         )
 
 
-def split(log: Log, test_from: int | None) -> Spans:
-    """Three spans of whole pages, none empty."""
+def split(log: Log, discounts: Discounts, test_from: int | None) -> Spans:
+    """Three spans of whole pages, none empty. Their shares are of the rows that the traffic guard has not refused."""
     place = pl.col("_place")
     starts = log.scan().select(OPENS_PAGE).with_row_index("_place").filter(OPENS_PAGE).select(place)
     first = starts.head(3).collect(engine="streaming").to_series()
@@ -117,7 +121,7 @@ def split(log: Log, test_from: int | None) -> Spans:
         found = starts.filter(place < stop).select(pl.when(place >= row).then(place).min().fill_null(place.max()))
         return found.collect(engine="streaming").item()
 
-    report = int(log.rows * (1 - LATE_SHARE))
+    report = discounts.place_of(int((log.rows - len(discounts.refused)) * (1 - LATE_SHARE)))
     if test_from is not None:
         if "time" not in log.columns:
             raise UserError(f"--test-from needs a time column, and {log.name} has none.")
@@ -126,4 +130,6 @@ def split(log: Log, test_from: int | None) -> Spans:
             side = "after" if report == log.rows else "before"
             raise UserError(f"--test-from leaves too few rows of {log.name} {side} it.")
     last = page_from(max(report, first[2]), log.rows)
-    return Spans(page_from(max(int(report * (1 - LATE_SHARE / (1 - LATE_SHARE))), first[1]), last), last)
+    before = report - int(np.searchsorted(discounts.refused, report))
+    choose = discounts.place_of(int(before * (1 - LATE_SHARE / (1 - LATE_SHARE))))
+    return Spans(page_from(max(choose, first[1]), last), last)
