@@ -9,9 +9,9 @@ from pathlib import Path
 import polars as pl
 
 from clickwise.config import Config, make_config
-from clickwise.log import schema
-from clickwise.log.config import LogConfig
-from clickwise.log.reader import open_log
+from clickwise.io.reader import open_log
+from clickwise.schema import roles
+from clickwise.schema.config import LogConfig
 from clickwise.simulate import Scenario, simulate
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -67,7 +67,7 @@ def file_case(name: str, files: list[Path], settings: Path | None) -> Case:
 def _readable(frame: pl.DataFrame) -> Iterator[pl.Expr]:
     yield pl.selectors.by_name("time", "click_time", require_all=False).cast(pl.Datetime("us", "UTC"))
     if "position" in frame.columns:
-        names = {code: schema.position_name(code) for code in frame["position"].drop_nulls().unique()}
+        names = {code: roles.position_name(code) for code in frame["position"].drop_nulls().unique()}
         yield pl.col("position").replace_strict(names, return_dtype=pl.String)
 
 

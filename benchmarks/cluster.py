@@ -13,9 +13,9 @@ from itertools import pairwise
 from pathlib import Path
 
 import polars as pl
+from tests.cluster import namespace
 
 import clickwise
-from tests.cluster import namespace
 
 # The line of the log that starts each step.
 STEPS = {"Read ": "design", "Computing features": "features", "Training ": "fit", "Measuring": "report and state"}

@@ -8,16 +8,16 @@ from msgspec.structs import replace
 
 from benchmarks.cases import simulated
 from benchmarks.timing import alternate, show_race
+from clickwise.events.replay import CHUNK_ROWS, replay
 from clickwise.features.config import FeatureConfig
 from clickwise.features.counters import LONG_HALF_LIFE, RECENT_HALF_LIFE
 from clickwise.features.design import design
-from clickwise.features.fold import Fold
 from clickwise.features.layout import Layout
-from clickwise.features.replay import CHUNK_ROWS, replay
+from clickwise.features.pipeline import Fold
+from clickwise.io.reader import Log, open_log
 from clickwise.kernels.scalar import FEATURE_UNIT
-from clickwise.log.config import LogConfig
-from clickwise.log.reader import Log, open_log
-from clickwise.log.schema import SECOND
+from clickwise.schema.config import LogConfig
+from clickwise.schema.roles import SECOND
 
 KEYS = (("user",), ("ad",), ("campaign",), ("advertiser",), ("query",), ("keyword",), ("query", "ad"), ("user", "ad"))
 # Each statistic's column and half-life.

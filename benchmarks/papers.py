@@ -8,7 +8,7 @@ from typing import Any
 from clickwise.evaluation.resampling import Estimate
 from clickwise.evaluation.sections import show
 from clickwise.studies import compare
-from clickwise.studies.programme import STUDIES
+from clickwise.studies.registry import STUDIES
 
 ROOT = Path(__file__).parents[1]
 # Each log's files, and its options. The test span is its second file.

@@ -10,12 +10,12 @@ from torch import nn
 from benchmarks.cases import simulated
 from benchmarks.timing import alternate, show_race
 from clickwise.config import make_config
-from clickwise.models.network import Network
-from clickwise.training.descent import LONGEST
+from clickwise.models.network.stage import Network
 from clickwise.training.examples import Examples, losses, owners
 from clickwise.training.recipes import MODELS
+from clickwise.training.sgd import LONGEST
 from clickwise.training.trainer import Trainer
-from clickwise.training.workbench import open_workbench
+from clickwise.training.training_set import open_training_set
 
 EPOCHS = 2
 # Users in a batch, and the rate that suits it.
@@ -100,8 +100,8 @@ class Peer:
 
 def race(log: pl.DataFrame, name: str, repeats: int) -> None:
     plan, config = MODELS[name], make_config({"network": {"epochs": EPOCHS, "optimizer": "adam", "rate": 0.002}})
-    with open_workbench(log, config, None, None, "8GB") as bench:
-        data = bench.fold(plan.features)[1]
+    with open_training_set(log, config, None, None, "8GB") as training_set:
+        data = training_set.fold(plan.features)[1]
     fitted = Trainer(config).fit(plan.recipe, data)
     peers = {f"PyTorch, {users} users a batch": Peer(fitted.stage, data, users) for users in BATCHES}
     contenders = {"clickwise": lambda: Trainer(config).fit(plan.recipe, data)}

@@ -14,11 +14,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from clickwise.log.config import LogConfig
-from clickwise.log.reader import open_log
-from clickwise.matching.auction import run_auction
-from clickwise.matching.catalogue import Catalogue
-from clickwise.matching.learn import learn_matching
+from clickwise.auction.gsp import run_auction
+from clickwise.io.reader import open_log
+from clickwise.retrieval.catalogue import Catalogue
+from clickwise.retrieval.learn import learn_matching
+from clickwise.schema.config import LogConfig
 
 WORDS, QUERIES, TARGET_MS = 100_000, 2000, 2
 random = np.random.default_rng(0)

@@ -8,7 +8,7 @@ import lightgbm
 import numpy as np
 
 from benchmarks.timing import alternate, show_race
-from clickwise.training.growth import flatten
+from clickwise.training.gbdt import flatten
 
 FEATURES = 50
 # The serving peer's trees, and those that we grow by default: how many, and their leaves.

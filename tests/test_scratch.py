@@ -5,11 +5,11 @@ import tempfile
 import pytest
 
 from clickwise.errors import UserError
-from clickwise.scratch import REUSABLE, salvage, scratch_folder
+from clickwise.system.scratch import REUSABLE, salvage, scratch_folder
 
 KILLED = """
 import os, sys
-from clickwise.scratch import scratch_folder
+from clickwise.system.scratch import scratch_folder
 with scratch_folder() as folder:
     (folder / sys.argv[1]).mkdir()
     (folder / sys.argv[1] / "work").write_text("done")

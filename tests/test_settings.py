@@ -3,8 +3,8 @@ import pytest
 
 from clickwise.config import make_config
 from clickwise.errors import UserError
-from clickwise.log.config import LogConfig
-from clickwise.settings import convert_settings, read_settings
+from clickwise.schema.config import LogConfig
+from clickwise.system.settings import convert_settings, read_settings
 
 
 class Settings(msgspec.Struct, forbid_unknown_fields=True):

@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING, Any
 from clickwise.errors import UserError
 
 if TYPE_CHECKING:
-    from clickwise.model import Model, load
+    from clickwise.api.model import Model, load
+    from clickwise.api.train import train
+    from clickwise.api.update import update
     from clickwise.studies import analyze, compare, explain, tune
-    from clickwise.training.pipeline import train
-    from clickwise.training.update import update
 
 __all__ = ["Model", "UserError", "analyze", "compare", "explain", "load", "train", "tune", "update"]
 
 # Imported when first used, so that the command line starts at once.
-_HOMES = {"Model": "model", "load": "model", "train": "training.pipeline", "update": "training.update"}
+_HOMES = {"Model": "api.model", "load": "api.model", "train": "api.train", "update": "api.update"}
 _HOMES |= dict.fromkeys(("analyze", "compare", "explain", "tune"), "studies")
 
 

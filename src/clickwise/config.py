@@ -10,9 +10,9 @@ import msgspec
 
 from clickwise.errors import UserError
 from clickwise.features.config import FeatureConfig
-from clickwise.log.config import LogConfig
 from clickwise.models.config import StatedNetwork, TreeConfig
-from clickwise.settings import convert_settings, read_settings
+from clickwise.schema.config import LogConfig
+from clickwise.system.settings import convert_settings, read_settings
 
 DEFAULT_MEMORY = "2GB"
 

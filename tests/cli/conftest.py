@@ -10,7 +10,7 @@ def run(monkeypatch, capsys, caplog, tmp_path):
     """All that a command says, once its exit status is as expected. It runs in an empty folder."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("signal.signal", lambda *_: None)
-    monkeypatch.setattr("clickwise.progress.logger.handlers", [])
+    monkeypatch.setattr("clickwise.system.progress.logger.handlers", [])
     caplog.set_level("INFO", "clickwise")
 
     def invoke(*arguments, status=0):

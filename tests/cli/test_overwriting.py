@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 import clickwise
-from clickwise.log.config import ClickLog, SideTable
+from clickwise.schema.config import ClickLog, SideTable
 
 
 def contents():

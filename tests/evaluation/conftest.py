@@ -3,7 +3,7 @@ import polars as pl
 import pytest
 
 from clickwise.evaluation.scored import Scored
-from clickwise.log.schema import DAY, SIDEBAR
+from clickwise.schema.roles import DAY, SIDEBAR
 
 
 @pytest.fixture

@@ -6,8 +6,8 @@ import pytest
 
 from clickwise.errors import UserError
 from clickwise.evaluation.analyze import analyze
-from clickwise.log.config import LogConfig
-from clickwise.log.reader import open_log
+from clickwise.io.reader import open_log
+from clickwise.schema.config import LogConfig
 from clickwise.simulate import Scenario, simulate
 
 OFF = {"dwell_effect": 0, "quick_back_effect": 0, "topic_effect": 0}

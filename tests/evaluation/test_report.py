@@ -14,7 +14,7 @@ from clickwise.evaluation.report import build_report
 from clickwise.evaluation.resampling import Estimate
 from clickwise.evaluation.scored import Scored
 from clickwise.evaluation.sections import Chart, Section, Series, Table
-from clickwise.log.schema import SIDEBAR
+from clickwise.schema.roles import SIDEBAR
 
 
 def written(folder, scored, baseline="poor", title="Test", **options):

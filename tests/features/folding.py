@@ -4,14 +4,14 @@ import numpy as np
 import polars as pl
 from msgspec.structs import replace
 
+from clickwise.events.allowances import Limits
+from clickwise.events.replay import replay
 from clickwise.features.config import FeatureConfig
 from clickwise.features.design import design
-from clickwise.features.fold import Fold
-from clickwise.features.limits import Limits
-from clickwise.features.replay import replay
+from clickwise.features.pipeline import Fold
+from clickwise.io.reader import open_log
 from clickwise.kernels.scalar import FEATURE_UNIT
-from clickwise.log.config import LogConfig
-from clickwise.log.reader import open_log
+from clickwise.schema.config import LogConfig
 
 NO_LIMITS = Limits(row=1e9, clicks=1e9, user_impressions=1e9, user_clicks=1e9, pair_impressions=1e9, pair_clicks=1e9)
 START = 1_770_000_000

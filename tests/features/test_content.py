@@ -4,8 +4,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from clickwise.features.text import hash_ids, normalise
-from clickwise.log.config import LogConfig
+from clickwise.events.text import hash_ids, normalise
+from clickwise.schema.config import LogConfig
 from tests.features.folding import folded
 
 

@@ -5,8 +5,8 @@ import polars as pl
 import pytest
 from scipy.special import expit, logit
 
-from clickwise.features import effects
-from clickwise.log.config import LogConfig
+from clickwise.features import bayesian_lr as effects
+from clickwise.schema.config import LogConfig
 from tests.features.folding import START, folded, happenings, random_log
 
 LOG = random_log().drop("dwell")

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import clickwise
-from clickwise.scoring import Seen, score_log
+from clickwise.api.scoring import Seen, score_log
 from tests.features.folding import START, folded
 
 GAPS = st.sampled_from([0, 0, 1, 30, 599, 600, 601, 7200, 90_000])

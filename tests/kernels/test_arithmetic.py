@@ -7,7 +7,7 @@ from clickwise.kernels.jit import fingerprint, kernel
 from clickwise.kernels.matrix import multiply
 from clickwise.kernels.scalar import decay, fixed, log2, mix, uniforms
 from clickwise.kernels.simd import LANES, load, store
-from clickwise.models.forward import tanh
+from clickwise.models.network.forward import tanh
 
 
 @kernel

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from clickwise.features.records import LEARN, SHOWN, STEP, Batch, Folded
+from clickwise.events.records import LEARN, Batch, Context, Folded, Step
 from clickwise.models.calibrator import Calibrator
 
 ROWS = 200_000
@@ -12,7 +12,7 @@ LOGITS, SLOTS, LUCK = RANDOM.normal(-2, 1, ROWS).astype("f4"), RANDOM.integers(2
 
 def calibrated(truth, calibrator):
     """Each row is learned just after it is scored, and a day has 20,000 rows."""
-    shown, steps, rows = np.zeros(ROWS, SHOWN), np.zeros(ROWS, STEP), np.arange(ROWS)
+    shown, steps, rows = np.zeros(ROWS, Context), np.zeros(ROWS, Step), np.arange(ROWS)
     shown["slot"] = steps["slot"] = SLOTS
     steps["kind"], steps["row"], steps["scored"], steps["now"] = LEARN, rows, rows + 1, rows * 4.32
     steps["impressions"], steps["clicks"] = 1, truth > LUCK

@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 from scipy.special import expit, logit
 
-from clickwise.features.records import IN_TURN, KEY_FIELDS, SHOWN, SIDE_BY_SIDE, Batch
+from clickwise.events.records import IN_TURN, KEY_FIELDS, SIDE_BY_SIDE, Batch, Context
 from clickwise.kernels.scalar import FEATURE_UNIT
-from clickwise.models.network import PARALLEL_ROWS, Network
-from clickwise.models.sequences import link, workspace
-from clickwise.models.wiring import Shape, wire
-from clickwise.training.backward import descend, learning
+from clickwise.models.network.backward import descend, learning
+from clickwise.models.network.parameters import Shape, wire
+from clickwise.models.network.sequences import link, workspace
+from clickwise.models.network.stage import PARALLEL_ROWS, Network
 from clickwise.training.examples import losses
-from clickwise.training.initial import freedoms
+from clickwise.training.init import freedoms
 
 FEATURES, SLOTS = 16, 3
 ACTIVATIONS = {"relu": lambda x: np.maximum(x, 0), "tanh": np.tanh, "sigmoid": expit, "rnn": np.tanh}
@@ -36,7 +36,7 @@ def random_network(shape):
 
 def random_batch(sizes, order, users=4):
     random, page = np.random.default_rng(1), np.repeat(np.arange(len(sizes)), sizes)
-    shown = np.zeros(len(page), SHOWN)
+    shown = np.zeros(len(page), Context)
     shown["page"], shown["slot"], shown["order"] = page, random.integers(SLOTS, size=len(page)), order
     keys = np.repeat(random.integers(users, size=(len(sizes), len(KEY_FIELDS)), dtype="u8"), sizes, axis=0)
     x = random.integers(-FEATURE_UNIT, FEATURE_UNIT, (len(page), FEATURES), "i2")
@@ -45,7 +45,7 @@ def random_batch(sizes, order, users=4):
 
 def plain_row(network, w, embeddings, batch, row, state):
     """The row's logit, and each layer's output."""
-    head, shape, slot = network.net.head[0], network.shape, batch.shown["slot"][row]
+    head, shape, slot = network.net.head[0], network.shape, batch.context["slot"][row]
     value = x = batch.x[row] / FEATURE_UNIT - 0.2
     outputs = []
     for depth, (layer, (kind, _)) in enumerate(zip(network.net.layers, shape.layers, strict=True)):
@@ -73,8 +73,8 @@ def plain_row(network, w, embeddings, batch, row, state):
 
 def plain_logits(network, weights, embeddings, batch):
     states, logits = {}, []
-    for rows in np.split(np.arange(len(batch.x)), np.flatnonzero(np.diff(batch.shown["page"])) + 1):
-        user, in_turn = batch.keys[rows[0], 0], batch.shown["order"][rows[0]] == IN_TURN
+    for rows in np.split(np.arange(len(batch.x)), np.flatnonzero(np.diff(batch.context["page"])) + 1):
+        user, in_turn = batch.keys[rows[0], 0], batch.context["order"][rows[0]] == IN_TURN
         state, outputs = states.get(user) if user else None, []
         for row in rows:
             score, output = plain_row(network, weights, embeddings, batch, row, state)

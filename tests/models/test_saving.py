@@ -11,15 +11,15 @@ import numpy as np
 import pytest
 
 import clickwise
-from clickwise.files import staged
-from clickwise.models.storage import read_folder, write_folder
+from clickwise.state.storage import read_folder, write_folder
+from clickwise.system.files import staged
 
 OLD = {"a": np.zeros(3), "gone": np.zeros(3)}
 NEW = {"a": np.ones(3), "added": np.ones(3)}
 # For each folder and count that it is sent, a fork saves NEW, and is killed before that many changes to the disk.
 KILLER = """
 import itertools, os, sys, pathlib, numpy as np
-from clickwise.models.storage import write_folder
+from clickwise.state.storage import write_folder
 for line in sys.stdin:
     last, folder = line.rstrip().split(" ", 1)
     if not os.fork():

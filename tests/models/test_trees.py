@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from clickwise.models.config import TreeConfig
-from clickwise.training.growth import flatten, parameters
+from clickwise.training.gbdt import flatten, parameters
 
 COLUMNS = np.array([1, 4, 5, 9, 15])
 

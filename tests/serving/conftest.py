@@ -4,8 +4,8 @@ import subprocess
 import pytest
 import redis
 
+from clickwise.api.update import update
 from clickwise.serving import Engine
-from clickwise.training.update import update
 from tests.serving.traffic import Server, events_of, free_port, wait_for, whole_pages
 
 

@@ -17,7 +17,7 @@ from pathlib import Path
 
 import pytest
 
-from clickwise.serving.wire import MAX_BODY_BYTES
+from clickwise.serving.schemas import MAX_BODY_BYTES
 from tests.serving import traffic
 from tests.serving.traffic import Server, wait_for
 
@@ -200,7 +200,7 @@ def test_stalled_connections_are_dropped_and_idle_ones_are_kept(server, connect)
 
 
 def test_an_idle_connection_is_closed_after_75_seconds():
-    from clickwise.serving.connections import Connections
+    from clickwise.serving.http.connections import Connections
 
     class Idle:
         is_dropped = False
@@ -262,7 +262,7 @@ def test_a_frozen_redis_delays_no_score_and_every_post_gets_a_503(model_path, re
 
 @pytest.mark.parametrize(("size", "taken"), [(1, 1000), (MAX_BODY_BYTES, 16)])
 def test_a_queue_of_work_that_hangs_is_bounded_and_recovers(size, taken):
-    from clickwise.serving.workers import Workers
+    from clickwise.serving.http.workers import Workers
 
     async def crowd():
         workers, thaw = Workers("journal", 2, 0.3), threading.Event()

@@ -12,7 +12,7 @@ import pytest
 from clickwise.errors import UserError
 from clickwise.serving import Engine
 from clickwise.serving.export import export
-from clickwise.serving.journal import UnavailableError
+from clickwise.serving.journal.contract import UnavailableError
 from tests.serving.traffic import FAR, events_of, later, probe, wait_for, whole_pages
 
 

@@ -8,7 +8,7 @@ import pytest
 
 import clickwise
 from clickwise.errors import UserError
-from clickwise.features.text import hash_ids
+from clickwise.events.text import hash_ids
 from clickwise.serving import Engine
 from clickwise.serving.export import export
 from tests.serving.traffic import FAR, events_of, later, probe, whole_pages

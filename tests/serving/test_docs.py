@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from clickwise.serving.metrics import Metrics
+from clickwise.serving.http.metrics import Metrics
 from tests.serving.traffic import clean_environment
 
 DOCS = Path(__file__).parents[2] / "docs"

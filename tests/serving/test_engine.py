@@ -1,4 +1,4 @@
-"""Swaps, restarts, deletions and the journal's upkeep, on both kinds of journal."""
+"""Swaps, restarts, deletions and the journal's retention, on both kinds of journal."""
 
 import shutil
 import sqlite3
@@ -11,13 +11,13 @@ import polars as pl
 import pytest
 
 import clickwise
+from clickwise.api.update import update
 from clickwise.errors import UserError
-from clickwise.models.storage import split_arrays
 from clickwise.serving import Engine
-from clickwise.serving.entries import Page
 from clickwise.serving.export import export
+from clickwise.serving.journal.entries import Page
 from clickwise.simulate import Scenario, simulate
-from clickwise.training.update import update
+from clickwise.state.storage import split_arrays
 from tests.serving.traffic import FAR, assert_same, batches_of, events_of, probe, replay, wait_for, whole_pages
 
 
@@ -92,7 +92,7 @@ def test_trimming_spares_what_a_replica_has_not_read(model, later_log, redis_ser
             ahead.maintain()
             assert len(held(ahead)) == len(events)
         wait_for(lambda: ahead.maintain() or len(held(ahead)) < len(events))
-        wait_for(lambda: slow.desk.follower.position == ahead.desk.follower.position)
+        wait_for(lambda: slow.handler.online_model.position == ahead.handler.online_model.position)
         assert probe(slow, events) == probe(ahead, events)
 
 
@@ -105,7 +105,7 @@ def test_the_journal_and_the_tables_level_off_over_90_days(tmp_path):
         for number in range(2, 15):
             engine.events(events_of(log.filter(week == number)))
             engine.maintain()
-            state = engine.desk.follower.state()
+            state = engine.handler.online_model.state()
             for learner in engine.model.layout.learners:  # Their hashed weights fill a table of fixed size.
                 del state["stream"]["features"][learner.name]
             tables.append(sum(array.nbytes for array in split_arrays(state)[1].values()))

@@ -7,7 +7,7 @@ import pytest
 
 from clickwise.errors import UserError
 from clickwise.serving import Engine
-from clickwise.serving.metrics import Metrics
+from clickwise.serving.http.metrics import Metrics
 from tests.serving.traffic import assert_same, batches_of, events_of, later, probe, read_metrics, replay, whole_pages
 
 

@@ -6,8 +6,8 @@ import subprocess
 
 import pytest
 
-from clickwise.serving.guards import Guards, RefusedError
-from clickwise.serving.wire import MAX_ADS, MAX_BODY_BYTES, MAX_EVENTS
+from clickwise.serving.http.guards import Guards, RefusedError
+from clickwise.serving.schemas import MAX_ADS, MAX_BODY_BYTES, MAX_EVENTS
 from tests.serving.traffic import ADMIN, Server, clean_environment, command
 
 JSON = {"Content-Type": "application/json"}

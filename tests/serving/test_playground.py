@@ -5,7 +5,7 @@ import pytest
 
 import clickwise
 from clickwise.serving import Engine
-from clickwise.serving.playground import LONGEST_DWELL, MOST_VISITS, Search, Visit, play
+from clickwise.serving.http.playground import LONGEST_DWELL, MAX_VISITS, Search, Visit, play
 
 MARKUP = '<img src=x onerror="window.ran=1"><script>window.ran=1</script>'
 
@@ -108,7 +108,7 @@ def test_text_stays_text_behind_a_token(start_server, model_path, catalogue, vis
     search(page, "???")
     assert page.locator("#heading").inner_text().startswith("No ads")
 
-    too_long = {"query": "boots", "visits": [{"query": "boots"}] * (MOST_VISITS + 1)}
+    too_long = {"query": "boots", "visits": [{"query": "boots"}] * (MAX_VISITS + 1)}
     refusal = server.http.post("/try/search", json=too_long, headers={"Authorization": "Bearer for-clients"})
     assert refusal.status_code == 422 and "visits" in refusal.json()["error"]
 
@@ -120,18 +120,18 @@ def test_a_server_without_ads_says_what_to_do(start_server, model_path, visit):
 
 
 def test_the_longest_game_is_repeatable_and_journals_nothing(model, catalogue, query, monkeypatch):
-    for module in ("playground", "intake"):  # As with a model that was trained a moment ago.
+    for module in ("http.playground", "parser"):  # As with a model that was trained a moment ago.
         monkeypatch.setattr(f"clickwise.serving.{module}.now", lambda: model.cut_off)
     with Engine(model, ads=catalogue, randomize=1) as engine:
-        position, first = engine.desk.follower.position, play(engine.desk, Search(query))
-        game = Search(query, (Visit(query, first["ads"][0]["ad"], LONGEST_DWELL),) * MOST_VISITS)
-        assert play(engine.desk, game)["ads"] == play(engine.desk, game)["ads"] != first["ads"]
-        assert (engine.desk.follower.position, engine.desk.follower.scored) == (position, 0)
+        position, first = engine.handler.online_model.position, play(engine.handler, Search(query))
+        game = Search(query, (Visit(query, first["ads"][0]["ad"], LONGEST_DWELL),) * MAX_VISITS)
+        assert play(engine.handler, game)["ads"] == play(engine.handler, game)["ads"] != first["ads"]
+        assert (engine.handler.online_model.position, engine.handler.online_model.scored) == (position, 0)
         assert not first["randomized"] and engine.auction({"query": query})["randomized"]
 
 
 def test_a_model_without_time_can_be_played(early_log, catalogue, query):
     with Engine(clickwise.train(early_log.drop("time"), model="lr"), ads=catalogue) as engine:
-        first = play(engine.desk, Search(query))["ads"][0]
-        later = play(engine.desk, Search(query, (Visit(query, first["ad"], 120),)))["explain"]
+        first = play(engine.handler, Search(query))["ads"][0]
+        later = play(engine.handler, Search(query, (Visit(query, first["ad"], 120),)))["explain"]
         assert next(ad["pclick"] for ad in later if ad["ad"] == first["ad"]) != first["pclick"]

@@ -11,7 +11,7 @@ import redis
 from clickwise.errors import UserError
 from clickwise.serving import Engine
 from clickwise.serving.export import export
-from clickwise.serving.journal import UnavailableError, open_journal
+from clickwise.serving.journal.contract import UnavailableError, open_journal
 from tests.serving.traffic import FAR, batches_of, events_of, later, probe, wait_for, whole_pages
 
 ADA = {"user": "ada@example.com", "query": "a private matter"}
@@ -167,7 +167,7 @@ def test_replicas_agree_after_redis_loses_events(model, events, redis_server, tm
             shutil.copytree(redis_server.folder, tmp_path, dirs_exist_ok=True)
         one.events(events[100:900])
         one.forget(user)
-        wait_for(lambda: other.desk.follower.position == one.desk.follower.position)
+        wait_for(lambda: other.handler.online_model.position == one.handler.online_model.position)
         redis_server.kill()
         shutil.rmtree(redis_server.folder)
         shutil.copytree(tmp_path, redis_server.folder)
@@ -177,5 +177,5 @@ def test_replicas_agree_after_redis_loses_events(model, events, redis_server, tm
         assert other.events(events[900:1000]) == expected.events(events[900:1000])
         with Engine(model, redis=url) as new:
             assert len(new.journal.tombstones()) == 1
-            wait_for(lambda: one.desk.follower.position == other.desk.follower.position)
+            wait_for(lambda: one.handler.online_model.position == other.handler.online_model.position)
             assert all(probe(engine, events[:1000]) == probe(expected, events[:1000]) for engine in (one, other, new))

@@ -13,12 +13,12 @@ from hypothesis import strategies as st
 
 import clickwise
 from clickwise.errors import UserError
-from clickwise.log.config import LogConfig
-from clickwise.log.values import field_text
+from clickwise.schema.config import LogConfig
+from clickwise.schema.values import field_text
 from clickwise.serving import Engine
 from clickwise.serving.export import export
-from clickwise.serving.intake import Intake
-from clickwise.serving.wire import field_kinds
+from clickwise.serving.parser import RequestParser
+from clickwise.serving.schemas import field_kinds
 from tests.serving.traffic import FAR, assert_same, events_of, probe, replay, wait_for, whole_pages
 
 AD_FIELDS = ("ad", "campaign", "advertiser", "keyword", "title", "bid")
@@ -30,7 +30,7 @@ def ads(served_log):
 
 
 @pytest.fixture(scope="module")
-def market(model, ads):
+def auction_settings(model, ads):
     with Engine(model, ads=ads) as engine:
         yield engine
 
@@ -46,39 +46,42 @@ def test_candidates_get_the_top_position_scores_of_predict(engine, model, served
     assert_same(scores, model.predict(served_log, frozen=True, position="ML-1")[: len(scores)])
 
 
-def test_requests_scored_together_get_their_own_replies(market, events):
+def test_requests_scored_together_get_their_own_replies(auction_settings, events):
     pages = [json.dumps(event | {"type": None}).replace('"type": null, ', "") for event in events if "ads" in event]
     requests = [("predict", body.encode()) for body in (*pages[:20], "{", '{"ads": []}', *pages[20:30])]
-    together, alone = market.desk.answer(requests), [market.desk.answer([request])[0] for request in requests]
+    together, alone = (
+        auction_settings.handler.answer(requests),
+        [auction_settings.handler.answer([request])[0] for request in requests],
+    )
     assert list(map(str, together)) == list(map(str, alone))
     assert [isinstance(reply, UserError) for reply in together] == [at == 20 for at in range(32)]
 
 
-def test_an_auction_ranks_and_prices_by_predicts_scores_in_any_order(market, asked):
+def test_an_auction_ranks_and_prices_by_predicts_scores_in_any_order(auction_settings, asked):
     request = asked | {"page": "p", "slots": ["ML-1", "ML-2", "SB-1"], "one_per_advertiser": False}
-    pclicks = market.predict(asked)["pclick"]
+    pclicks = auction_settings.predict(asked)["pclick"]
     best = sorted(((ad["bid"] * p, ad["ad"], p) for ad, p in zip(asked["ads"], pclicks, strict=True)), reverse=True)
-    page = market.auction(request)
+    page = auction_settings.auction(request)
     assert [(ad["ad"], ad["pclick"], ad["position"], ad["price"]) for ad in page["ads"]] == [
         (ad, p, slot, pytest.approx(rival[0] / p, abs=1e-6))
         for (_, ad, p), rival, slot in zip(best, best[1:], request["slots"], strict=False)
     ]
     for seed in range(20):
-        assert market.auction(request | {"ads": random.Random(seed).sample(asked["ads"], 20)}) == page
+        assert auction_settings.auction(request | {"ads": random.Random(seed).sample(asked["ads"], 20)}) == page
 
 
-def test_missing_fields_come_from_the_catalogue(market, engine, asked):
+def test_missing_fields_come_from_the_catalogue(auction_settings, engine, asked):
     bare = asked | {"page": "p", "ads": [{"ad": ad["ad"]} for ad in asked["ads"]]}
-    assert market.auction(bare) == engine.auction(asked | {"page": "p"})
-    assert market.predict(bare) == engine.predict(asked) != engine.predict(bare)
+    assert auction_settings.auction(bare) == engine.auction(asked | {"page": "p"})
+    assert auction_settings.predict(bare) == engine.predict(asked) != engine.predict(bare)
 
 
 @pytest.mark.parametrize("source", ["sent", "selected"])
 @pytest.mark.parametrize("owner", ["ad", "campaign", "advertiser"])
-def test_a_request_excludes_ads_and_is_told_so(market, asked, source, owner):
+def test_a_request_excludes_ads_and_is_told_so(auction_settings, asked, source, owner):
     request = asked if source == "sent" else {"query": asked["ads"][0]["keyword"]}
-    winner = market.auction(request)["ads"][0]
-    page = market.auction(request | {"exclude": {f"{owner}s": [winner[owner]]}, "explain": True})
+    winner = auction_settings.auction(request)["ads"][0]
+    page = auction_settings.auction(request | {"exclude": {f"{owner}s": [winner[owner]]}, "explain": True})
     assert winner[owner] not in [ad[owner] for ad in page["ads"]]
     reasons = {entry["ad"]: entry["reason"] for entry in page["explain"]}
     assert reasons[winner["ad"]] == f"excluded: by its {owner} id"
@@ -86,9 +89,9 @@ def test_a_request_excludes_ads_and_is_told_so(market, asked, source, owner):
 
 
 @pytest.mark.parametrize("change", [{"ads": []}, {"threshold": 1e6}, {"slots": []}, {"ads": None, "query": "zzzz"}])
-def test_a_page_may_be_empty(market, asked, change):
-    page = market.auction(asked | change | {"explain": True})
-    assert page["ads"] == [] and market.events([page]) == {"accepted": 1}
+def test_a_page_may_be_empty(auction_settings, asked, change):
+    page = auction_settings.auction(asked | change | {"explain": True})
+    assert page["ads"] == [] and auction_settings.events([page]) == {"accepted": 1}
 
 
 def test_an_auctions_reply_is_an_event_and_is_exported_whole(model, ads, asked, tmp_path):
@@ -116,14 +119,14 @@ def test_the_catalogue_reloads_and_a_bad_file_leaves_the_last_good_one(model, tm
         path.write_text("ad,keyword,bid\n7,red boots,1\n")
         wait_for(lambda: shown() == ["7"])
         path.write_text("ad,keyword,bid\n8,red boots,much\n")
-        wait_for(lambda: engine.desk.has_stale_files)
+        wait_for(lambda: engine.handler.has_stale_files)
         assert shown() == ["7"]
 
 
 AWKWARD = st.sampled_from(["", " ", "\0", "NULL", "\\N", "True", "7", ".0", "-", "a", "\u3000", "é", "|", "n/a", "0"])
 VALUE = st.lists(AWKWARD, max_size=3).map("".join) | st.sampled_from([None, 7, 7.0, 7.5, True, 2**53 + 1])
 CONFIG = LogConfig(multi=("tags",), unknown={"device": ("n/a", 0)})
-INTAKE = Intake(CONFIG, field_kinds(CONFIG))
+INTAKE = RequestParser(CONFIG, field_kinds(CONFIG))
 
 
 @settings(max_examples=400)

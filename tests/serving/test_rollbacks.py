@@ -4,9 +4,9 @@ import shutil
 
 import pytest
 
+from clickwise.api.update import update
 from clickwise.errors import UserError
 from clickwise.serving import Engine
-from clickwise.training.update import update
 from tests.serving.traffic import whole_pages
 
 

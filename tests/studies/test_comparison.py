@@ -7,7 +7,7 @@ import pytest
 import clickwise
 from clickwise.errors import UserError
 from clickwise.studies import compare
-from clickwise.studies.programme import STUDIES, programme
+from clickwise.studies.registry import STUDIES, programme
 from clickwise.training.recipes import MODELS
 
 QUICK = {"network": {"epochs": 2}, "trees": {"rounds": 5}}

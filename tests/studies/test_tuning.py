@@ -10,7 +10,7 @@ from clickwise.errors import UserError
 from clickwise.studies import tune, tuning
 from clickwise.studies.space import suggest
 from clickwise.training.recipes import plan_of
-from clickwise.training.workbench import open_workbench
+from clickwise.training.training_set import open_training_set
 
 # Far too timid a network, which any trial should beat.
 POOR = {"model": "zhang-nn", "network": {"epochs": 1, "l2": 10.0}}
@@ -18,8 +18,8 @@ POOR = {"model": "zhang-nn", "network": {"epochs": 1, "l2": 10.0}}
 
 @pytest.fixture(scope="module")
 def data(early_log):
-    with open_workbench(early_log, make_config(), None, None, "1GB") as bench:
-        return bench.fold("zhang")[1]
+    with open_training_set(early_log, make_config(), None, None, "1GB") as training_set:
+        return training_set.fold("zhang")[1]
 
 
 def test_it_mends_poor_settings_and_writes_what_it_measured(early_log, tmp_path):
@@ -44,7 +44,7 @@ def test_the_held_out_rows_never_steer_the_search_and_can_overrule_it(early_log)
 
 
 def test_folds_learn_from_the_past_alone(data):
-    pages, folds = data.batch.shown["page"], tuning.time_folds(data)
+    pages, folds = data.batch.context["page"], tuning.time_folds(data)
     for fold in folds:
         assert pages[fold.fit].max() < pages[fold.choose].min()
         assert not (fold.choose & ~data.fit & ~data.choose).any()

@@ -5,7 +5,7 @@ import pytest
 import clickwise
 from clickwise.evaluation.metrics import measure
 from clickwise.models.ensembles import Boost, Stack
-from clickwise.models.network import Network
+from clickwise.models.network.stage import Network
 
 
 def numeric_log(chance, rows):

@@ -5,19 +5,19 @@ import pytest
 from scipy.special import expit
 
 from clickwise.config import make_config
-from clickwise.models.storage import split_arrays
 from clickwise.models.trees import Trees
+from clickwise.state.storage import split_arrays
 from clickwise.training.recipes import plan_of
 from clickwise.training.trainer import Trainer
-from clickwise.training.workbench import open_workbench
+from clickwise.training.training_set import open_training_set
 
 RATE = 0.2
 
 
 def folded(log, rate):
     config = make_config({"negative_rate": rate, "network": {"epochs": 4, "rate": 0.005}, "trees": {"rounds": 40}})
-    with open_workbench(log, config, None, None, "1GB") as bench:
-        return Trainer(config), *bench.fold("standard")
+    with open_training_set(log, config, None, None, "1GB") as training_set:
+        return Trainer(config), *training_set.fold("standard")
 
 
 @pytest.fixture(scope="module")
@@ -35,9 +35,9 @@ def test_it_is_corrected_once_before_the_calibrator_could_hide_it(thinned, name)
 
 
 def test_learners_lose_rows_and_counters_do_not(thinned, small_log):
-    (trainer, spool, data), (other_trainer, other_spool, other_data) = thinned, folded(small_log, 1)
+    (trainer, cache, data), (other_trainer, other_spool, other_data) = thinned, folded(small_log, 1)
     assert np.array_equal(data.batch.x, other_data.batch.x)
-    ours, theirs = (split_arrays([each.state])[1] for each in (spool, other_spool))
+    ours, theirs = (split_arrays([each.state])[1] for each in (cache, other_spool))
     assert ours and all(ours[name].tobytes() == theirs[name].tobytes() for name in theirs)
     clicks, impressions = data.thinned(data.negative_rate)[0].sum(axis=0)
     # All the clicks that the traffic guard leaves.

@@ -7,12 +7,12 @@ import polars as pl
 import pytest
 
 import clickwise
-from clickwise import assess
+from clickwise.api import evaluate as assess
 from clickwise.config import Config
 from clickwise.errors import UserError
-from clickwise.kernels import table
+from clickwise.state import table
 from clickwise.training import sampling
-from clickwise.training.workbench import open_workbench
+from clickwise.training.training_set import open_training_set
 
 SMALL = "2MB"
 
@@ -40,10 +40,10 @@ def test_predictions_on_disk_keep_the_input_order(model, later_log, scratch, tmp
 
 
 def test_a_sample_fits_the_budget_and_spans_the_log(small_log, monkeypatch):
-    monkeypatch.setattr(sampling, "FEWEST_ROWS", 10_000)
-    with open_workbench(small_log, Config(), None, None, SMALL) as bench:
-        spool, data = bench.fold("standard")
-    assert spool.folder
+    monkeypatch.setattr(sampling, "MIN_ROWS", 10_000)
+    with open_training_set(small_log, Config(), None, None, SMALL) as training_set:
+        cache, data = training_set.fold("standard")
+    assert cache.folder
     assert 8000 < len(data.labels) <= 10_000
     assert data.fit.mean() == pytest.approx(0.75, abs=0.08)
     assert data.choose.any()
@@ -51,7 +51,7 @@ def test_a_sample_fits_the_budget_and_spans_the_log(small_log, monkeypatch):
 
 
 def test_a_model_from_a_sample_is_calibrated(early_log, later_log, monkeypatch, caplog):
-    monkeypatch.setattr(sampling, "FEWEST_ROWS", 10_000)
+    monkeypatch.setattr(sampling, "MIN_ROWS", 10_000)
     with caplog.at_level("INFO", "clickwise"):
         model = clickwise.train(early_log, model="gru+gbdt", memory=SMALL)
     assert "learn from a sample" in caplog.text
@@ -59,7 +59,7 @@ def test_a_model_from_a_sample_is_calibrated(early_log, later_log, monkeypatch, 
 
 
 def test_evaluation_measures_the_same_whole_pages_for_two_models(model, later_log, monkeypatch, tmp_path):
-    monkeypatch.setattr(assess, "FEWEST_ROWS", 5000)
+    monkeypatch.setattr(assess, "MIN_ROWS", 5000)
     report, objections = assess.evaluate(model, later_log, against=model, memory=SMALL)
     report.write(tmp_path)
     assert "Random pages are measured" in (tmp_path / "report.html").read_text()
@@ -69,8 +69,8 @@ def test_evaluation_measures_the_same_whole_pages_for_two_models(model, later_lo
 
 
 def test_a_damaged_scratch_file_is_noticed(early_log):
-    with open_workbench(early_log, Config(), None, None, SMALL) as bench:
-        spool, _ = bench.fold("standard")
-        (spool.folder / "0").write_bytes((spool.folder / "0").read_bytes()[:-1])
+    with open_training_set(early_log, Config(), None, None, SMALL) as training_set:
+        cache, _ = training_set.fold("standard")
+        (cache.folder / "0").write_bytes((cache.folder / "0").read_bytes()[:-1])
         with pytest.raises(UserError, match="damaged"):
-            list(spool)
+            list(cache)

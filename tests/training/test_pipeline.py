@@ -7,11 +7,11 @@ import pytest
 
 import clickwise
 from clickwise.config import make_config
-from clickwise.models.network import Network
+from clickwise.models.network.stage import Network
 from clickwise.training.examples import losses
 from clickwise.training.recipes import Lr, Net, network_settings
 from clickwise.training.trainer import Trainer
-from clickwise.training.workbench import open_workbench
+from clickwise.training.training_set import open_training_set
 
 
 def figures(model, log):
@@ -70,9 +70,9 @@ def test_a_client_that_sends_no_dwell_is_still_calibrated(model, later_log):
 
 def test_the_saved_state_belongs_to_the_final_weights(early_log):
     model = clickwise.train(early_log, model="gru")
-    with open_workbench(early_log, model.config, None, None, "1GB") as bench:
+    with open_training_set(early_log, model.config, None, None, "1GB") as training_set:
         network = model.stage.fresh()
-        for chunk in bench.fold("standard")[0]:
+        for chunk in training_set.fold("standard")[0]:
             network.score(chunk.folded.batch, True)
     saved, again = model.state["scorer"]["networks"][0], network.states.state(model.start().fold.timeline.now)
     by_key = [state["payload"][np.argsort(state["entries"]["key"])] for state in (saved, again)]
@@ -81,11 +81,11 @@ def test_the_saved_state_belongs_to_the_final_weights(early_log):
 
 def test_a_later_stage_sees_scores_as_poor_as_unseen_rows_get(early_log):
     config = make_config({"network": {"epochs": 60, "l2": 0, "dense": [128]}})
-    with open_workbench(early_log[:8000], config, None, None, "1GB") as bench:
-        data, trainer = bench.fold("standard")[1], Trainer(config)
-    own, honest = trainer.fit(Net("none"), data).scores, trainer.honest_scores(Net("none"), data, None, False)
+    with open_training_set(early_log[:8000], config, None, None, "1GB") as training_set:
+        data, trainer = training_set.fold("standard")[1], Trainer(config)
+    own, out_of_fold = trainer.fit(Net("none"), data).scores, trainer.out_of_fold_scores(Net("none"), data, None, False)
     online = trainer.fit(Lr(), data).scores  # It scores each row before it learns it.
-    in_sample, given, unseen = (losses(data.labels, each.logit)[data.fit].mean() for each in (own, honest, online))
+    in_sample, given, unseen = (losses(data.labels, each.logit)[data.fit].mean() for each in (own, out_of_fold, online))
     assert in_sample < 0.8 * unseen and given > unseen
 
 

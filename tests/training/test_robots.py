@@ -8,12 +8,12 @@ import polars as pl
 import pytest
 
 import clickwise
+from clickwise.events.discounts import discounts_of
 from clickwise.features.config import FeatureConfig
-from clickwise.features.discounts import discounts_of
-from clickwise.log.config import LogConfig
-from clickwise.log.reader import open_log
+from clickwise.io.reader import open_log
+from clickwise.schema.config import LogConfig
 from clickwise.serving import Engine
-from clickwise.serving.metrics import Metrics
+from clickwise.serving.http.metrics import Metrics
 from tests.serving.traffic import events_of, read_metrics
 from tests.training.robots import ANONYMOUS, NAMED, NOON, Site, fresh_ids
 

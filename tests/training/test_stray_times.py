@@ -7,7 +7,7 @@ import pytest
 
 import clickwise
 from clickwise.serving import Engine
-from clickwise.serving.metrics import Metrics
+from clickwise.serving.http.metrics import Metrics
 from tests.serving.traffic import events_of, probe, read_metrics, whole_pages
 
 CENTURY = timedelta(days=36_500)
@@ -34,7 +34,9 @@ def test_a_stray_row_changes_no_model_and_no_other_score(model, day, span):
     assert clickwise.update(model, dirty).id == clickwise.update(model, day).id
     assert (model.predict(dirty)[1:] == model.predict(day)).all()
     with Engine(model, catch_up=dirty) as engine, Engine(model, catch_up=day) as clean:
-        assert engine.desk.follower.pairing.read("cut_off") == clean.desk.follower.pairing.read("cut_off")
+        assert engine.handler.online_model.label_join.read("cut_off") == clean.handler.online_model.label_join.read(
+            "cut_off"
+        )
     with pytest.raises(clickwise.UserError, match="far past the model's cut-off"):
         clickwise.update(model, dirty.head(1))
 

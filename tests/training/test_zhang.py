@@ -5,13 +5,13 @@ import pytest
 
 import clickwise
 from clickwise.config import Config
-from clickwise.features.records import IN_TURN, KEY_FIELDS, SHOWN, Batch
+from clickwise.events.records import IN_TURN, KEY_FIELDS, Batch, Context
 from clickwise.kernels.scalar import FEATURE_UNIT
-from clickwise.models.network import Network
-from clickwise.models.sequences import link, workspace
-from clickwise.models.wiring import BIAS, Shape, wire
-from clickwise.training.backward import descend, learning
-from clickwise.training.initial import freedoms
+from clickwise.models.network.backward import descend, learning
+from clickwise.models.network.parameters import BIAS, Shape, wire
+from clickwise.models.network.sequences import link, workspace
+from clickwise.models.network.stage import Network
+from clickwise.training.init import freedoms
 from clickwise.training.recipes import MODELS, network_settings
 
 INPUTS, HIDDEN, STEPS, RATE = 16, 13, 3, 0.05
@@ -61,7 +61,7 @@ def test_one_update_follows_the_equations(counted, l2):
         matrix[:] = random.uniform(-0.4, 0.4, matrix.shape)
     before = {name: matrix.copy() for name, matrix in matrices(network).items()}
     x, clicks = (random.random((STEPS, INPUTS)) * FEATURE_UNIT).astype(np.int16), np.array([1, 0, 1])
-    shown = np.array([(page, page, 0, IN_TURN) for page in range(STEPS)], SHOWN)
+    shown = np.array([(page, page, 0, IN_TURN) for page in range(STEPS)], Context)
     batch = Batch(x, shown, np.ones((STEPS, len(KEY_FIELDS)), np.uint64), np.empty((STEPS, 0), np.uint32))
     updates = [paper_update(before, x[: t + 1] / FEATURE_UNIT, clicks[t]) for t in range(STEPS)]
     logits = network.fresh().score(batch, True).logit

@@ -12,7 +12,7 @@ import typer
 
 from clickwise.cli import init, models, serve, simulated, studies
 from clickwise.errors import UserError
-from clickwise.progress import logger
+from clickwise.system.progress import logger
 
 app = typer.Typer(
     help="""Calibrated click prediction for sponsored search.

@@ -33,8 +33,8 @@ def init(
     import shlex
 
     from clickwise.config import make_config
-    from clickwise.features.discounts import discounts_of
-    from clickwise.log.propose import propose
+    from clickwise.events.discounts import discounts_of
+    from clickwise.io.propose import propose
 
     stated = make_config(config, columns=role_columns(column), skip_bad_rows=skip_bad_rows)
     try:

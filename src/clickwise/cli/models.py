@@ -50,7 +50,7 @@ def train(
       clickwise train log.parquet -o model
       clickwise train 'logs/*.csv.gz' -o model --column user=visitor --features tab
     """
-    from clickwise.training import pipeline
+    from clickwise.api import train as pipeline
 
     trained = pipeline.train(
         logs,
@@ -90,8 +90,8 @@ def predict(
       clickwise predict model later.parquet -o scores.parquet
       clickwise predict model candidates.csv -o scores.csv --position ML-1 --keep page,ad
     """
+    from clickwise.api.model import load
     from clickwise.config import split_names
-    from clickwise.model import load
 
     columns = options.role_columns(column)
     rows = load(model).write_predictions(
@@ -122,9 +122,9 @@ def evaluate(
     """
     if check and not against:
         raise UserError("--check needs a model to compare with: add --against MODEL.")
-    from clickwise import assess
-    from clickwise.log.outputs import refuse_report_overwriting
-    from clickwise.model import load
+    from clickwise.api import evaluate as assess
+    from clickwise.api.model import load
+    from clickwise.io.outputs import refuse_report_overwriting
 
     loaded, rival = load(model), load(against) if against else None
     for each in (loaded, rival):
@@ -160,10 +160,10 @@ def update(
     Example:
       clickwise update model yesterday.parquet -o new
     """
-    from clickwise.log.outputs import refuse_model_overwriting
-    from clickwise.model import load
-    from clickwise.models.storage import check_replaceable
-    from clickwise.training import update
+    from clickwise.api import update
+    from clickwise.api.model import load
+    from clickwise.io.outputs import refuse_model_overwriting
+    from clickwise.state.storage import check_replaceable
 
     check_replaceable(output, "model")
     loaded = load(model)

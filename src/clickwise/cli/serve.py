@@ -52,7 +52,8 @@ def serve(
       clickwise serve model --catch-up yesterday.parquet --data /var/lib/clickwise
       CLICKWISE_TOKEN=... clickwise serve model --host 0.0.0.0 --redis redis://cache:6379/0
     """
-    from clickwise.serving import Engine, server
+    from clickwise.serving import Engine
+    from clickwise.serving.http import server
 
     def start() -> Engine:
         return Engine(

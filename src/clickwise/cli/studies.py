@@ -40,9 +40,9 @@ def compare(
       clickwise compare log.parquet -o report --models zhang-lr,zhang-nn,zhang-rnn --studies state,unfolding
     """
     from clickwise.config import make_config
-    from clickwise.files import check_writable
-    from clickwise.log.outputs import refuse_report_overwriting
+    from clickwise.io.outputs import refuse_report_overwriting
     from clickwise.studies import comparison
+    from clickwise.system.files import check_writable
 
     check_writable(output)
     columns = options.role_columns(column)
@@ -85,9 +85,9 @@ def analyze(
       clickwise analyze log.parquet -o analysis
     """
     from clickwise.config import make_config
-    from clickwise.files import check_writable
-    from clickwise.log.outputs import refuse_report_overwriting
+    from clickwise.io.outputs import refuse_report_overwriting
     from clickwise.studies import order
+    from clickwise.system.files import check_writable
 
     check_writable(output)
     columns = options.role_columns(column)
@@ -124,8 +124,8 @@ def tune(
     """
     if os.path.exists(os.path.realpath(output)):
         raise UserError(f"{output} exists, and is left as it is. Name another with -o.")
-    from clickwise.files import check_writable
     from clickwise.studies import tuning
+    from clickwise.system.files import check_writable
 
     check_writable(output.parent)
     found = tuning.tune(

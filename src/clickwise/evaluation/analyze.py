@@ -13,13 +13,13 @@ from clickwise.evaluation.resampling import Estimate, Resampler
 from clickwise.evaluation.sections import Cell, Chart, Section, Series, Table, show
 from clickwise.evaluation.sequences import Contrast, Readings, click_rate
 from clickwise.evaluation.slices import by_value
-from clickwise.log.reader import Log
-from clickwise.log.schema import DAY, OPENS_PAGE, QUICK_BACK_SECONDS, ROW, position_name
+from clickwise.io.reader import Log
+from clickwise.schema.roles import DAY, OPENS_PAGE, QUICK_BACK_SECONDS, ROW, position_name
 
-MOST_ROWS = 3_000_000
+MAX_ROWS = 3_000_000
 DWELL_EDGES = [0, 10, QUICK_BACK_SECONDS, 40, 60, 120, 300]
 HALF_DAY_EDGES = [0, 1, 2, 4, 6, 10, 16, 30]
-MOST_TOPICS = 8
+MAX_TOPICS = 8
 PERIODS = 28
 METHOD = (
     "Heavy clickers, good ads and good positions raise click rates before an event as much as after it. So each test "
@@ -45,7 +45,7 @@ class Question:
 
 
 def analyze(
-    log: Log, *, title: str = "Does order matter in this log?", seed: int = 0, most_rows: int = MOST_ROWS
+    log: Log, *, title: str = "Does order matter in this log?", seed: int = 0, most_rows: int = MAX_ROWS
 ) -> Report:
     """A log of over `most_rows` rows is cut to about that many by a seeded sample of users."""
     rows, total = _sample(log, seed, most_rows)
@@ -192,7 +192,7 @@ def _topics(rows: pl.DataFrame, resampler: Resampler) -> Study:
     readings = sequences.first_and_later(sequences.meetings(rows, "topic"))
     met = readings.forwards
     parts = [("(all topics)", met)]
-    parts += [(part.name, met.filter(part.rows)) for part in by_value("topic", met["topic"], str, MOST_TOPICS)]
+    parts += [(part.name, met.filter(part.rows)) for part in by_value("topic", met["topic"], str, MAX_TOPICS)]
     series = [
         Series(name, [topic for topic, _ in parts], [click_rate(resampler, part.filter(x=later)) for _, part in parts])
         for name, later in (("First query", False), ("Later queries", True))

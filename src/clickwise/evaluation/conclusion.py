@@ -5,7 +5,7 @@ from clickwise.evaluation.release import CALIBRATION_TOLERANCE, is_miscalibrated
 from clickwise.evaluation.sections import show
 
 STANDINGS = {1: "better than", 0: "not clearly different from", -1: "worse than"}
-MOST_NAMED = 4
+MAX_NAMED = 4
 
 
 def verdict(figures: Figures) -> str:
@@ -71,4 +71,4 @@ def _standing(name: str, model: Measured) -> str:
 
 
 def _some(names: list[str]) -> str:
-    return ", ".join(names[:MOST_NAMED]) + (f" and {len(names) - MOST_NAMED} more" if names[MOST_NAMED:] else "")
+    return ", ".join(names[:MAX_NAMED]) + (f" and {len(names) - MAX_NAMED} more" if names[MAX_NAMED:] else "")

@@ -9,7 +9,7 @@ import msgspec
 
 from clickwise.evaluation.drawing import WIDTH, draw
 from clickwise.evaluation.sections import Section, Table
-from clickwise.files import REPORT_FILES, staged
+from clickwise.system.files import REPORT_FILES, staged
 
 FORMAT_VERSION = 1
 

@@ -7,7 +7,7 @@ import polars as pl
 from clickwise.evaluation.resampling import Estimate, Resampler
 from clickwise.evaluation.scored import Scored
 
-MOST_EXPERIMENTS = 50
+MAX_EXPERIMENTS = 50
 
 
 class Arm(msgspec.Struct, frozen=True):
@@ -44,7 +44,7 @@ def compare_experiments(scored: Scored, resampler: Resampler) -> dict[str, Arm]:
     names = sizes.sort(pl.col("experiment").str.to_lowercase() != "control", -pl.col("views"), "experiment")
     arms: dict[str, Arm] = {}
     control: dict[str, tuple[np.ndarray, np.ndarray]] = {}
-    for name in names["experiment"].head(MOST_EXPERIMENTS):
+    for name in names["experiment"].head(MAX_EXPERIMENTS):
         arm = pages.filter(experiment=name)
         views, clicks, revenue = resampler.sums(*(arm[c].to_numpy() for c in ("row", "views", "clicks", "revenue")))
         unpriced = float(arm["unpriced"].sum())

@@ -10,8 +10,8 @@ from clickwise.evaluation.sections import Cell, Chart, Section, Series, Table
 
 __all__ = ["Report", "Section", "build_report"]
 
-MOST_CHARTED_MODELS, MOST_RANKED_MODELS = 3, 10
-MOST_FEATURES = 20
+MAX_CHARTED_MODELS, MAX_RANKED_MODELS = 3, 10
+MAX_FEATURES = 20
 HEADINGS = ["Model", "AUC", "RIG", "Log loss", "Predicted/actual"]
 FORMATS = ["", ".4f", ".4f", ".5f", ".3f"]
 
@@ -66,7 +66,7 @@ def _summary(figures: Figures) -> Table:
 
 def _charted(figures: Figures) -> list[str]:
     names = dict.fromkeys([figures.main, figures.baseline, figures.best, *figures.models])
-    return [name for name in names if name is not None][:MOST_CHARTED_MODELS]
+    return [name for name in names if name is not None][:MAX_CHARTED_MODELS]
 
 
 def _accuracy(figures: Figures, top: str) -> Section:
@@ -75,7 +75,7 @@ def _accuracy(figures: Figures, top: str) -> Section:
         views[f"At {top}"] = at_top
     compared = any(model.gain for model in figures.models.values())
     best_first = sorted(figures.models, key=lambda name: -(figures.models[name].rig or 0))
-    charted = {*best_first[:MOST_RANKED_MODELS], figures.main, figures.baseline}
+    charted = {*best_first[:MAX_RANKED_MODELS], figures.main, figures.baseline}
     tables, gains, rigs = [], [], []
     for view, models in views.items():
         headings, formats, rows = HEADINGS, FORMATS, [_cells(name, model) for name, model in models.items()]
@@ -99,8 +99,8 @@ def _accuracy(figures: Figures, top: str) -> Section:
         "AUC is the chance that a click is scored above a non-click, and per-page AUC is that chance within one page. "
         "A gain whose interval holds zero may be noise."
     )
-    if len(best_first) > MOST_RANKED_MODELS + 1:
-        text += f" The charts show the {MOST_RANKED_MODELS} best models, and the tables all {len(best_first)}."
+    if len(best_first) > MAX_RANKED_MODELS + 1:
+        text += f" The charts show the {MAX_RANKED_MODELS} best models, and the tables all {len(best_first)}."
     return Section("Accuracy", text, tables, charts)
 
 
@@ -184,7 +184,7 @@ def _other_slices(figures: Figures) -> Section | None:
 def _importance(importance: dict[str, float]) -> Section | None:
     if not importance:
         return None
-    names = sorted(importance, key=importance.__getitem__, reverse=True)[:MOST_FEATURES]
+    names = sorted(importance, key=importance.__getitem__, reverse=True)[:MAX_FEATURES]
     chart = Chart("bar", "Importance", "Feature", "Importance", [Series("", names, [importance[n] for n in names])])
     return Section("Features", f"The {len(names)} most important of {len(importance)}.", charts=[chart])
 

@@ -7,7 +7,7 @@ import numpy as np
 
 GROUPS = 512
 DRAWS = 1000
-FEWEST_GROUPS = 10
+MIN_GROUPS = 10
 
 
 class Estimate(msgspec.Struct, frozen=True):
@@ -58,6 +58,6 @@ class Resampler:
             return Estimate()
         tail = int(DRAWS * (1 - level) / 2)
         low, high = float(draws[tail]), float(draws[-1 - tail])
-        if np.any(sums, axis=0).sum() < FEWEST_GROUPS or not np.isfinite(high - low):
+        if np.any(sums, axis=0).sum() < MIN_GROUPS or not np.isfinite(high - low):
             return Estimate(value)
         return Estimate(value, low, high)

@@ -14,8 +14,8 @@ import polars as pl
 from clickwise.evaluation.resampling import Estimate, Resampler
 
 LEVEL = 0.99  # three tests at this level raise a false alarm on at most about 3% of logs
-FEWEST_EXPECTED_CLICKS = 10  # in each of the four cells of a test
-FEWEST_CHARTED_ROWS = 30
+MIN_EXPECTED_CLICKS = 10  # in each of the four cells of a test
+MIN_CHARTED_ROWS = 30
 PRIOR_CLICKS = 5  # pulls a rare position's or ad's factor towards 1
 
 
@@ -37,7 +37,7 @@ class Readings:
     def contrast(self, resampler: Resampler, high: pl.Expr) -> Contrast:
         """Compare the impressions that meet `high` with the rest."""
         cells = [rows.filter(side) for rows in (self.forwards, self.backwards) for side in (high, ~high)]
-        if min(float(cell["expected"].sum()) for cell in cells) < FEWEST_EXPECTED_CLICKS:
+        if min(float(cell["expected"].sum()) for cell in cells) < MIN_EXPECTED_CLICKS:
             return Contrast(None, None, Estimate())
         sums = [part for cell in cells for part in _sums(resampler, cell, "click", "expected")]
         totals = [part.sum() for part in sums]
@@ -57,7 +57,7 @@ def _sums(resampler: Resampler, rows: pl.DataFrame, *columns: str) -> list[np.nd
 
 
 def click_rate(resampler: Resampler, rows: pl.DataFrame) -> Estimate | None:
-    if rows.height < FEWEST_CHARTED_ROWS:
+    if rows.height < MIN_CHARTED_ROWS:
         return None
     return resampler.estimate(np.divide, *_sums(resampler, rows, "click", "impressions"))
 

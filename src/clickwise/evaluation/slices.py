@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from clickwise.log.schema import DAY, SIDEBAR, position_name
+from clickwise.schema.roles import DAY, SIDEBAR, position_name
 
-MOST_SLICES = 10
-MOST_PERIODS = 30
+MAX_SLICES = 10
+MAX_PERIODS = 30
 OTHER = "(other)"
 
 
@@ -38,13 +38,13 @@ def slices_of(rows: pl.DataFrame) -> list[Slice]:
             found += _where("novelty", rows, {f"new {kind}s": new, f"known {kind}s": ~new})
     if "time" in rows.columns and rows.height:
         day = rows["time"].to_numpy() // DAY
-        first, length = day.min(), (day.max() - day.min()) // MOST_PERIODS + 1
+        first, length = day.min(), (day.max() - day.min()) // MAX_PERIODS + 1
         period = pl.Series(first + (day - first) // length * length)
-        found += by_value("day", period, lambda start: str(np.datetime64(start, "D")), MOST_PERIODS)
+        found += by_value("day", period, lambda start: str(np.datetime64(start, "D")), MAX_PERIODS)
     return found
 
 
-def by_value(family: str, values: pl.Series, name: Callable[[Any], str], most: int = MOST_SLICES) -> list[Slice]:
+def by_value(family: str, values: pl.Series, name: Callable[[Any], str], most: int = MAX_SLICES) -> list[Slice]:
     """A slice for each of the commonest values, in their own order, and one for all the rest."""
     counts = values.drop_nulls().alias("value").value_counts().sort("count", "value", descending=[True, False])
     found = [

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from clickwise.events.records import SCORE, Rows
 from clickwise.features.keyed import write
 from clickwise.features.layout import MATCH_STATISTICS, Layout
-from clickwise.features.records import SCORE, Rows
 from clickwise.kernels.jit import inlined, kernel
 from clickwise.kernels.scalar import f32, log2, u64
-from clickwise.log.schema import DAY
+from clickwise.schema.roles import DAY
 
 QUERY_TERMS = 32
 BM25_K1, BM25_B = 1.2, 0.75

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from clickwise.events.records import LEARN, SCORE, Rows
 from clickwise.features.keyed import BLOCK, fetch_keys, key_specs, write
 from clickwise.features.layout import COUNTER_STATISTICS, Layout
-from clickwise.features.records import LEARN, SCORE, Rows
 from clickwise.kernels.jit import inlined, kernel
 from clickwise.kernels.scalar import decay, f32, log2, u64
-from clickwise.kernels.table import Table, find
+from clickwise.state.table import HashTable, find
 
 LONG_HALF_LIFE, RECENT_HALF_LIFE = 14 * 86_400, 6 * 3_600
 # In decayed impressions: a key is forgotten under the first, and in the garbage group under the second.
@@ -134,7 +134,7 @@ class Counters:
         self.specs = key_specs(keys, layout.fields)
         self.columns = layout.column_grid(names, COUNTER_STATISTICS)
         self.groups = np.zeros(len(keys), GROUP)
-        self.table = Table(ENTRY, _alive)
+        self.table = HashTable(ENTRY, _alive)
         self.keys = np.empty(BLOCK * len(keys), u64)
 
     def reserve(self, steps: np.ndarray) -> None:

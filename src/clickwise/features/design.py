@@ -7,10 +7,12 @@ import polars as pl
 from msgspec.structs import replace
 
 from clickwise.errors import UserError
+from clickwise.events.discounts import Discounts, discounts_of
+from clickwise.events.encoder import Encoder
+from clickwise.events.replay import encode_frame
+from clickwise.events.text import hash_ids
 from clickwise.features.config import FeatureConfig, FeatureSet
 from clickwise.features.content import term_rarity
-from clickwise.features.discounts import Discounts, discounts_of
-from clickwise.features.encoder import Encoder
 from clickwise.features.layout import (
     CASCADE,
     COUNTER_STATISTICS,
@@ -23,17 +25,15 @@ from clickwise.features.layout import (
     Layout,
     Learner,
 )
-from clickwise.features.replay import encode_frame
-from clickwise.features.text import hash_ids
-from clickwise.log.leaks import has_clock
-from clickwise.log.reader import Log
-from clickwise.log.schema import CONTEXT_ROLES, ID_ROLES, TEXT_ROLES
-from clickwise.log.store import collect_sample, spread
+from clickwise.io.leaks import has_clock
+from clickwise.io.reader import Log
+from clickwise.io.store import collect_sample, spread
+from clickwise.schema.roles import CONTEXT_ROLES, ID_ROLES, TEXT_ROLES
 
 SAMPLE_ROWS = 20_000
-MOST_PLACEMENTS, MOST_POSITIONS = 32, 128
+MAX_PLACEMENTS, MAX_POSITIONS = 32, 128
 # A field with no more values than this is a small category, and its common values get a column each.
-SMALL, MOST_CATEGORIES, RAREST_CATEGORY = 40, 48, 0.001
+SMALL, MAX_CATEGORIES, RAREST_CATEGORY = 40, 48, 0.001
 HOUR, WEEK = 3_600.0, 7 * 86_400.0
 
 CROSSES = (("query", "ad"), ("query", "keyword"))
@@ -92,9 +92,9 @@ def _slots(log: Log) -> tuple[tuple[str, int], ...]:
     seen = places.group_by("placement", "position").len().collect(engine="streaming")
     common = seen.group_by("placement").agg(pl.sum("len")).sort("len", "placement", descending=True)["placement"]
     slots = []
-    for name in {"", *common[:MOST_PLACEMENTS]}:
+    for name in {"", *common[:MAX_PLACEMENTS]}:
         rows = seen.filter(placement=name) if name else seen
-        positions = rows["position"].drop_nulls().unique().sort()[:MOST_POSITIONS].to_list()
+        positions = rows["position"].drop_nulls().unique().sort()[:MAX_POSITIONS].to_list()
         slots += [(name, position) for position in positions or [NO_POSITION]]
     return tuple(sorted(slots))
 
@@ -216,7 +216,7 @@ def _with_content(layout: Layout, features: list[str], sample: pl.DataFrame, sma
         for value, count in sample[field].drop_nulls().value_counts(name="_n").rows()
     ]
     varied = (entry for entry in counts if RAREST_CATEGORY < entry[0] / len(sample) < 1 - RAREST_CATEGORY)
-    common = sorted(varied, reverse=True)[:MOST_CATEGORIES]
+    common = sorted(varied, reverse=True)[:MAX_CATEGORIES]
     hashes = hash_ids([value for _, _, value in common]).tolist()
     categories = tuple((f"{field}={value}", field, id_) for (_, field, value), id_ in zip(common, hashes, strict=True))
     features += [name for name, _, _ in categories]

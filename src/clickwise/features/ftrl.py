@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from clickwise.events.records import LEARN, SCORE, Rows
 from clickwise.features.hashed import BLOCK, HashedWeights, expand, write_families
 from clickwise.features.keyed import write
 from clickwise.features.layout import Layout, Learner
-from clickwise.features.records import LEARN, SCORE, Rows
 from clickwise.kernels.jit import inlined, kernel
 from clickwise.kernels.scalar import f32, logit, sigmoid
 

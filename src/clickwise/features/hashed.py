@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from clickwise.events.records import LEARN, SCORE
+from clickwise.events.text import hash_ids
 from clickwise.features.keyed import write
 from clickwise.features.layout import Layout, Learner
-from clickwise.features.records import LEARN, SCORE
-from clickwise.features.text import hash_ids
 from clickwise.kernels.jit import inlined, routine
 from clickwise.kernels.scalar import f32, mix, u64
 from clickwise.kernels.simd import aligned, prefetch

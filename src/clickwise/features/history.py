@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from clickwise.events.records import CLICKED, LEARN, SCORE, SHOW, Rows
 from clickwise.features.counters import MOST, coec
 from clickwise.features.keyed import BLOCK, fetch_keys, key_specs, write
 from clickwise.features.layout import HISTORY_STATISTICS, Layout
-from clickwise.features.records import CLICKED, LEARN, SCORE, SHOW, Rows
 from clickwise.kernels.jit import inlined, kernel
 from clickwise.kernels.scalar import decay, f32, log2, u64
-from clickwise.kernels.table import Table, find
-from clickwise.log.schema import QUICK_BACK_SECONDS
+from clickwise.schema.roles import QUICK_BACK_SECONDS
+from clickwise.state.table import HashTable, find
 
 QUICK_BACK_HALF_LIFE = 2 * 86_400
 # Seconds without an impression after which an entry is forgotten.
@@ -126,7 +126,7 @@ class History:
     def __init__(self, layout: Layout) -> None:
         self.specs = key_specs(layout.histories, layout.fields)
         self.columns = layout.column_grid([name for name, _, _ in layout.histories], HISTORY_STATISTICS)
-        self.table = Table(ENTRY, _alive)
+        self.table = HashTable(ENTRY, _alive)
         self.keys = np.empty(BLOCK * len(self.specs), u64)
 
     def reserve(self, steps: np.ndarray) -> None:

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from clickwise.features.text import hash_ids
+from clickwise.events.text import hash_ids
 from clickwise.kernels.jit import inlined
 from clickwise.kernels.scalar import fixed, u64
 from clickwise.kernels.simd import prefetch
-from clickwise.kernels.table import home, owned_key
+from clickwise.state.table import home, owned_key
 
 # So many steps' entries are fetched from memory together.
 BLOCK = 16

@@ -6,7 +6,7 @@ from functools import cached_property
 import msgspec
 import numpy as np
 
-from clickwise.features.limits import Limits
+from clickwise.events.allowances import Limits
 from clickwise.kernels.simd import padded
 
 # In the order that the kernels write them.

@@ -19,7 +19,7 @@ from numba.core import event
 from numba.extending import intrinsic as numba_intrinsic
 
 from clickwise.kernels.cache import CheckedCache
-from clickwise.progress import logger
+from clickwise.system.progress import logger
 
 PACKAGE = Path(__file__).parent.parent
 NUMBA: Any = numba.config

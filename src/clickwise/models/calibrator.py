@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from clickwise.features.records import LEARN, STEP, Folded
+from clickwise.events.records import LEARN, Folded, Step
 from clickwise.kernels.jit import inlined, kernel
 from clickwise.kernels.scalar import sigmoid
-from clickwise.models.forward import LARGEST_LOGIT
+from clickwise.models.network.forward import LARGEST_LOGIT
 
 # `drift` is the variance that a second adds, up to `widest`.
 BELIEF = np.dtype([(name, "f8") for name in ("value", "variance", "drift", "widest", "stamp")])
 CENTRE, SLOPE, LEVEL, SLOTS = range(4)
 # Standard deviations: at the start, and of a day's drift.
 SPREADS = {SLOPE: (0.05, 0.005), LEVEL: (0.1, 0.025), SLOTS: (0.03, 0.005)}
-NO_STEPS = np.empty(0, STEP)
+NO_STEPS = np.empty(0, Step)
 
 
 @inlined
@@ -95,7 +95,7 @@ class Calibrator:
         self.held[self.size : self.size + len(logits)] = logits
         self.size += len(logits)
         out, held = np.empty(len(logits)), self.held[folded.base - self.base :]
-        _run(self.beliefs, self.unit, held, folded.steps, *(asked or (logits, folded.batch.shown)), out)
+        _run(self.beliefs, self.unit, held, folded.steps, *(asked or (logits, folded.batch.context)), out)
         return out
 
     def state(self, base: int) -> dict[str, Any]:

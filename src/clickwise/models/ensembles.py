@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from clickwise.features.records import Batch
+from clickwise.events.records import Batch
 from clickwise.kernels.scalar import FEATURE_UNIT, f32
 from clickwise.models.stage import Packed, Scores, Stage
 

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from clickwise.events.records import UNSEEN, Batch
 from clickwise.features.layout import CASCADE, Layout
-from clickwise.features.records import UNSEEN, Batch
+from clickwise.models.network.parameters import IDLE
 from clickwise.models.stage import Stage
-from clickwise.models.wiring import IDLE
 
 SAMPLE_ROWS = 1000
 ORDERS = 256
@@ -34,7 +34,7 @@ def logits_with(stage: Stage, batch: Batch, groups: list[list[int]], values: np.
     """[group, row]: each row's logit from the stage's state as it is, with a group's columns taken from `values`."""
     count = len(batch.x)
     copies = batch.take(np.tile(np.arange(count), len(groups)))
-    copies.shown["order"] = UNSEEN
+    copies.context["order"] = UNSEEN
     for index, columns in enumerate(groups):
         copies.x[index * count : (index + 1) * count, columns] = values[:, columns]
     return stage.score(copies, False).logit.reshape(len(groups), count)
@@ -50,16 +50,16 @@ def importance(stage: Stage, layout: Layout, batch: Batch) -> dict[str, float]:
 
 def stateless(batch: Batch, which: Any = True) -> Batch:
     """The same rows, but `which` pages come so late that their recurrent state has expired."""
-    shown = batch.shown.copy()
+    shown = batch.context.copy()
     shown["now"] += (IDLE + 1) * np.asarray(which)
-    return batch._replace(shown=shown)
+    return batch._replace(context=shown)
 
 
 def _variants(layout: Layout, page: Batch, x: np.ndarray, tokens: np.ndarray, has: np.ndarray) -> Batch:
     """A copy of the page for each `x` of its last row. `has` says which of OTHERS it keeps."""
     (embeddings, position, state, above), size = has.T, len(page.x)
     copies = page.take(np.tile(np.arange(size), len(x)))
-    last, shown, slot = slice(size - 1, None, size), copies.shown, page.shown["slot"][-1]
+    last, shown, slot = slice(size - 1, None, size), copies.context, page.context["slot"][-1]
     copies.x[last], copies.tokens[last] = x, np.where(embeddings[:, None], page.tokens[-1], tokens)
     shown["slot"][last] = np.where(position, slot, layout.top_slots[slot])
     shown["page"], shown["order"][np.repeat(~above, size)] = np.repeat(np.arange(len(x)), size), UNSEEN

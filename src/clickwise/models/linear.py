@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from clickwise.features.records import Batch
+from clickwise.events.records import Batch
 from clickwise.kernels.scalar import FEATURE_UNIT, f32
 from clickwise.models.stage import Packed, Scores, Stage
 
@@ -18,4 +18,4 @@ class Linear(Stage):
 
     def score(self, batch: Batch, shown: bool) -> Scores:
         quality = batch.x[:, self.column] * f32(self.weight / FEATURE_UNIT) + f32(self.bias)
-        return Scores(quality, quality + self.offsets[batch.shown["slot"]])
+        return Scores(quality, quality + self.offsets[batch.context["slot"]])

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from clickwise.features.records import Batch
+from clickwise.events.records import Batch
 
 Packed = dict[str, Any]  # JSON values and arrays, nested.
 

@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from clickwise.features.fold import Fold, State
+from clickwise.events.records import UNSEEN, Batch, Folded, Rows
+from clickwise.events.timeline import saved_clock
 from clickwise.features.layout import Layout
-from clickwise.features.records import UNSEEN, Batch, Folded, Rows
-from clickwise.features.timeline import saved_clock
-from clickwise.log.schema import SECOND
+from clickwise.features.pipeline import Fold, State
 from clickwise.models.calibrator import Calibrator
-from clickwise.models.network import Network
+from clickwise.models.network.stage import Network
 from clickwise.models.stage import Stage
+from clickwise.schema.roles import SECOND
 
 
 class Scorer:
@@ -23,8 +23,8 @@ class Scorer:
 
     def peek(self, batch: Batch, slots: np.ndarray | None = None) -> np.ndarray:
         """Click probabilities. With `slots`, each row is scored as if it were first on its page, in that slot."""
-        batch = batch if slots is None else batch._replace(shown=_moved(batch.shown, slots))
-        return self.calibrator.peek(self.stage.score(batch, False).logit, batch.shown)
+        batch = batch if slots is None else batch._replace(context=_moved(batch.context, slots))
+        return self.calibrator.peek(self.stage.score(batch, False).logit, batch.context)
 
     def fold(self, folded: Folded, slots: np.ndarray | None = None) -> np.ndarray:
         """As `peek`, while the state follows the pages as they were really shown."""
@@ -33,9 +33,9 @@ class Scorer:
             logits = self.stage.score(batch, True).logit if len(batch.x) else np.empty(0, np.float32)
             return self.calibrator.fold(folded, logits)
         # Each page is preceded by a copy of itself that nobody sees.
-        count, moved = len(batch.x), _moved(batch.shown, slots)
-        order = np.argsort(np.tile(batch.shown["page"], 2), kind="stable")
-        both = batch.take(order % count)._replace(shown=np.concatenate([moved, batch.shown])[order])
+        count, moved = len(batch.x), _moved(batch.context, slots)
+        order = np.argsort(np.tile(batch.context["page"], 2), kind="stable")
+        both = batch.take(order % count)._replace(context=np.concatenate([moved, batch.context])[order])
         logits = self.stage.score(both, True).logit
         return self.calibrator.fold(folded, logits[order >= count], (logits[order < count], moved))
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from clickwise.features.records import Batch
+from clickwise.events.records import Batch
 from clickwise.kernels.jit import inlined, kernel, routine
 from clickwise.kernels.scalar import u64
 from clickwise.kernels.simd import SHORT_LANES, aligned, broadcast, load, padded, shorts, split_leaf, store

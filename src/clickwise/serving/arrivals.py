@@ -1,14 +1,14 @@
-"""Journal entries as the arrays that pairing reads, for the server and for `export`."""
+"""Journal entries as the arrays that label join reads, for the server and for `export`."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from clickwise.features.records import CLICK, DWELL, PAGE
-from clickwise.features.text import hash_joined
-from clickwise.serving.entries import CELL_END, Click, Page
-from clickwise.serving.pairing import ARRIVAL
+from clickwise.events.label_join import ARRIVAL
+from clickwise.events.records import CLICK, DWELL, PAGE
+from clickwise.events.text import hash_joined
+from clickwise.serving.journal.entries import CELL_END, Click, Page
 
 
 def arrivals_of(entries: Sequence[Any]) -> tuple[np.ndarray, np.ndarray]:

@@ -11,19 +11,20 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
+from clickwise.api.model import Location, Model, load
 from clickwise.errors import UserError
-from clickwise.features.text import hash_ids
-from clickwise.log.schema import DAY
-from clickwise.matching.catalogue import CANDIDATES, CUT_OFF
-from clickwise.model import Location, Model, load
-from clickwise.progress import logger
-from clickwise.scratch import scratch_folder
-from clickwise.serving import rollbacks, upkeep
-from clickwise.serving.desk import Desk, Market, Reply, Request, as_body
-from clickwise.serving.entries import Entry, Forget, encode_entry
-from clickwise.serving.intake import iso_time
-from clickwise.serving.journal import UnavailableError, UnwritableError, open_journal
+from clickwise.events.text import hash_ids
+from clickwise.retrieval.catalogue import CANDIDATES, CUT_OFF
+from clickwise.schema.roles import DAY
+from clickwise.serving import rollbacks
+from clickwise.serving.handler import AuctionSettings, Reply, Request, RequestHandler, as_body
+from clickwise.serving.journal import retention
+from clickwise.serving.journal.contract import UnavailableError, UnwritableError, open_journal
+from clickwise.serving.journal.entries import Entry, Forget, encode_entry
+from clickwise.serving.parser import iso_time
 from clickwise.serving.recovery import BehindError, LostError, describe_to, follow, recover
+from clickwise.system.progress import logger
+from clickwise.system.scratch import scratch_folder
 
 RETENTION_DAYS, SNAPSHOT_SECONDS = 14.0, 300.0
 # So many events bring a snapshot forward, which bounds the time that a restart takes.
@@ -62,7 +63,9 @@ class Engine:
     ) -> None:
         if not (retention_days >= 1 and snapshot_seconds > 0 and candidates >= 1 and 0 <= randomize <= 1):
             raise UserError("Retention and candidates are 1 or more, the snapshot interval over 0, randomize 0 to 1.")
-        self._market = Market(os.fspath(ads) if isinstance(ads, os.PathLike) else ads, candidates, relevance, randomize)
+        self._auction_settings = AuctionSettings(
+            os.fspath(ads) if isinstance(ads, os.PathLike) else ads, candidates, relevance, randomize
+        )
         self._retention, self._snapshot_seconds = retention_days * DAY, snapshot_seconds
         # `_writing` covers the journal's end and the fold. `_tending` covers swaps, snapshots and trimming.
         self._writing, self._tending, self._stopping = threading.Lock(), threading.RLock(), threading.Event()
@@ -80,20 +83,20 @@ class Engine:
             self.journal = open_journal(None if data is None else Path(data), redis, allow_event_loss=allow_event_loss)
             opened.callback(self.journal.close)
             self.path, model = rollbacks.stand_in(self.journal, model, _loaded) or (self.path, model)
-            self.desk, has_caught_up = recover(model, self.journal, self._market, catch_up)
-            self._last_folded = self._take_stock(self.desk)
-            self._catch_up, self._caught_up_to = catch_up, self.desk.follower.pairing.read("cut_off")
+            self.handler, has_caught_up = recover(model, self.journal, self._auction_settings, catch_up)
+            self._last_folded = self._take_stock(self.handler)
+            self._catch_up, self._caught_up_to = catch_up, self.handler.online_model.label_join.read("cut_off")
             self._history = rollbacks.history_with(self.journal, model, self.path)
             self._has_unsaved_rows = has_caught_up  # These rows are in no journal.
             with suppress(UnavailableError):  # A full disk must not keep a server from scoring.
-                describe_to(self.journal, self.desk)
+                describe_to(self.journal, self.handler)
                 self.journal.note(models=self._history)
             if has_caught_up:
                 try:
-                    self._snapshot(self.desk)
+                    self._snapshot(self.handler)
                 except UserError as error:
                     logger.warning("Until a snapshot is taken, a restart needs --catch-up again. %s", error)
-            self.desk.follower.start_counting()
+            self.handler.online_model.start_counting()
             self._opened = opened.pop_all()
         chores = [self._tend, self._refresh, *[self._follow_others] * self.journal.is_shared]
         self._threads = [threading.Thread(target=self._repeat, args=(chore,), daemon=True) for chore in chores]
@@ -108,17 +111,17 @@ class Engine:
 
     @property
     def model(self) -> Model:
-        return self.desk.model
+        return self.handler.model
 
     def predict(self, request: Request) -> Reply:
-        return self.desk.ask("predict", request)
+        return self.handler.ask("predict", request)
 
     def auction(self, request: Request) -> Reply:
-        return self.desk.ask("auction", request)
+        return self.handler.ask("auction", request)
 
     def events(self, events: Sequence[Mapping[str, Any]] | Request) -> Reply:
         """Journal and fold a batch, whole or not at all. After an `UnavailableError`, send it again."""
-        entries, count = self.desk.entries(
+        entries, count = self.handler.entries(
             as_body(events if isinstance(events, bytes | Mapping) else {"events": events})
         )
         if entries:
@@ -127,9 +130,9 @@ class Engine:
 
     def forget(self, user: str | int) -> Reply:
         """Delete a user, here, on every replica, and in every model that is loaded later."""
-        if not (name := self.desk.intake.text("user", user)):
+        if not (name := self.handler.parser.text("user", user)):
             raise UserError("The user's id is empty, or stands for an unknown user.")
-        self._record([Forget(int(hash_ids([name])[0]), self.desk.follower.latest)])
+        self._record([Forget(int(hash_ids([name])[0]), self.handler.online_model.latest)])
         return {"deleted": name}
 
     def swap(self, model: Model | Location) -> Reply:
@@ -137,7 +140,7 @@ class Engine:
         self.journal.notes()  # If it is away, say so before the model is read.
         path, model = _loaded(model)
         with self._tending:
-            old = self.desk
+            old = self.handler
             history = rollbacks.history_with(self.journal, model, path, old.model)
             if model.id == old.model.id:
                 self.journal.note(models=history)
@@ -161,11 +164,11 @@ class Engine:
         with self._tending:
             try:
                 try:
-                    self._snapshot(self.desk, only_if_new=True)
+                    self._snapshot(self.handler, only_if_new=True)
                 except UnwritableError:  # Trimming waits for a snapshot, which must not wait for trimming in turn.
-                    if not (frees := self._is_full and upkeep.expired_bytes(self.journal, self._horizon)):
+                    if not (frees := self._is_full and retention.expired_bytes(self.journal, self._horizon)):
                         raise
-                    self._snapshot(self.desk, frees=frees)
+                    self._snapshot(self.handler, frees=frees)
                 self._tended_at, self._unsaved = time.monotonic(), 0
             finally:  # On a full disk, this may make room for the next try.
                 self._tidy()
@@ -180,7 +183,7 @@ class Engine:
         with self._tending, self._opened:
             try:
                 if not self._is_temporary:
-                    self._snapshot(self.desk, only_if_new=True)
+                    self._snapshot(self.handler, only_if_new=True)
             except UserError as error:
                 logger.warning("No last snapshot was taken, and no event is lost. %s", error)
 
@@ -209,10 +212,10 @@ class Engine:
 
     def _follow(self) -> None:
         started = time.time()
-        count = follow(self.desk, self.journal, deleted=self._deleted if self.journal.is_shared else None)
+        count = follow(self.handler, self.journal, deleted=self._deleted if self.journal.is_shared else None)
         self._check_nothing_lost()  # After the reading, so that no loss can come between the two.
         if count:
-            self._unsaved, self._last_folded = self._unsaved + count, self.desk.follower.position
+            self._unsaved, self._last_folded = self._unsaved + count, self.handler.online_model.position
         if not self.journal_is_up and not self._is_full:
             logger.info("The journal is back.")
         self.journal_is_up, self.synced_at = not self._is_full, started
@@ -221,17 +224,17 @@ class Engine:
         if self._last_folded and self.journal.has_lost(self._last_folded):
             raise LostError(f"The journal in {self.journal.name} has lost events that this replica had read.")
 
-    def _take_stock(self, desk: Desk) -> int:
-        """Remember who is deleted, and give the position of the last entry that a new desk has folded, or 0."""
+    def _take_stock(self, handler: RequestHandler) -> int:
+        """Remember who is deleted, and give the position of the last entry that a new handler has folded, or 0."""
         if not self.journal.is_shared:
             return 0
         self._deleted |= self.journal.tombstones().keys()
-        return 0 if self.journal.has_lost(desk.follower.position) else desk.follower.position
+        return 0 if self.journal.has_lost(handler.online_model.position) else handler.online_model.position
 
     def _start_over(self) -> None:
         """Take the state that a new replica would, so that all agree. Deletions and rollbacks are put back first."""
         if users := list(self._deleted.copy() - self.journal.tombstones().keys()):
-            self.journal.append([encode_entry(Forget(user, self.desk.follower.latest)) for user in users], users)
+            self.journal.append([encode_entry(Forget(user, self.handler.online_model.latest)) for user in users], users)
         if "models" not in self.journal.notes():
             self.journal.note(models=self._history)
         self._replace(self.model, after_loss=True)
@@ -245,30 +248,30 @@ class Engine:
             logger.warning("%s Scoring goes on, and events are refused.", error)
 
     def _replace(self, model: Model, *, after_loss: bool = False, **notes: Any) -> None:
-        """Serve a desk rebuilt from the journal. The notes are written only if nothing else can fail."""
+        """Serve a handler rebuilt from the journal. The notes are written only if nothing else can fail."""
         # The journal lacks the rows that this server caught up on when it started.
         lacks_rows = self._catch_up is not None and model.cut_off is not None and model.cut_off < self._caught_up_to
         lacks_rows = lacks_rows and model.id not in self.journal.snapshots()
-        desk, _ = recover(model, self.journal, self._market, self._catch_up if lacks_rows else None)
-        describe_to(self.journal, desk)
+        handler, _ = recover(model, self.journal, self._auction_settings, self._catch_up if lacks_rows else None)
+        describe_to(self.journal, handler)
         with self._writing:
-            follow(desk, self.journal, is_live=False)
+            follow(handler, self.journal, is_live=False)
             if not after_loss:
                 self._check_nothing_lost()
-            last_folded = self._take_stock(desk)
+            last_folded = self._take_stock(handler)
             if notes:
                 self.journal.note(**notes)
-            desk.follower.start_counting()
-            self.desk, self._last_folded = desk, last_folded
+            handler.online_model.start_counting()
+            self.handler, self._last_folded = handler, last_folded
 
-    def _snapshot(self, desk: Desk, *, only_if_new: bool = False, frees: int = 0) -> None:
+    def _snapshot(self, handler: RequestHandler, *, only_if_new: bool = False, frees: int = 0) -> None:
         only_if_new = only_if_new and not self._has_unsaved_rows
-        if not only_if_new or desk.follower.position > self.journal.snapshots().get(desk.model.id, -1):
+        if not only_if_new or handler.online_model.position > self.journal.snapshots().get(handler.model.id, -1):
             with self._writing:  # Scoring only reads, so it goes on while the state is copied.
-                position, state = desk.follower.position, desk.follower.state()
+                position, state = handler.online_model.position, handler.online_model.state()
                 self._check_nothing_lost()  # Or other replicas would start from events that the journal lacks.
             try:
-                self.journal.write_snapshot(desk.model.id, position, state, frees)
+                self.journal.write_snapshot(handler.model.id, position, state, frees)
             except OSError as error:
                 raise UserError(f"Cannot write a snapshot: {error}.") from error
             self._has_unsaved_rows = False
@@ -276,19 +279,19 @@ class Engine:
     @property
     def _horizon(self) -> int:
         """The time up to which retention lets events go."""
-        return int(max(self.desk.follower.latest - self._retention, -(2**62)))
+        return int(max(self.handler.online_model.latest - self._retention, -(2**62)))
 
     def _tidy(self) -> None:
-        journal, desk = self.journal, self.desk
+        journal, handler = self.journal, self.handler
         with suppress(UnwritableError):
-            describe_to(journal, desk)
-        servers = journal.check_in(desk.model.id, desk.follower.position)
-        through = upkeep.covered(journal, servers)
-        upkeep.trim(journal, through, self._horizon, self._stopping)
-        upkeep.drop_snapshots(journal, servers)
+            describe_to(journal, handler)
+        servers = journal.check_in(handler.model.id, handler.online_model.position)
+        through = retention.covered(journal, servers)
+        retention.trim(journal, through, self._horizon, self._stopping)
+        retention.drop_snapshots(journal, servers)
         if (started := time.monotonic()) >= self._scrub_at:
-            upkeep.scrub(journal, through, self._stopping)
-            self._must_purge = not upkeep.purge(journal, self._stopping)
+            retention.scrub(journal, through, self._stopping)
+            self._must_purge = not retention.purge(journal, self._stopping)
             self._scrub_at = started + SCRUB_REST * took if (took := time.monotonic() - started) > 0.1 else 0
 
     def _repeat(self, chore: Callable[[], float]) -> None:
@@ -303,14 +306,14 @@ class Engine:
                 logger.warning("%s", error, exc_info=not isinstance(error, UserError))
 
     def _refresh(self) -> float:
-        self.desk.refresh()
+        self.handler.refresh()
         return TICK_SECONDS
 
     def _tend(self) -> float:
         if self._must_purge:
             with self._tending:
-                self._must_purge = False  # After an error, it waits for the next upkeep.
-                self._must_purge = not upkeep.purge(self.journal, self._stopping)
+                self._must_purge = False  # After an error, it waits for the next retention.
+                self._must_purge = not retention.purge(self.journal, self._stopping)
         chore, seconds = "snapshot", self._snapshot_seconds
         if self._is_full:
             chore, seconds = "room", min(seconds, FULL_SECONDS)
@@ -334,8 +337,8 @@ class Engine:
             except LostError:
                 with self._tending:
                     self._start_over()
-            self.journal.check_in(self.model.id, self.desk.follower.position)
-            self.journal.wait(self.desk.follower.position, TICK_SECONDS)
+            self.journal.check_in(self.model.id, self.handler.online_model.position)
+            self.journal.wait(self.handler.online_model.position, TICK_SECONDS)
         except UnavailableError as error:
             self._note_outage(error)
             return TICK_SECONDS / 2

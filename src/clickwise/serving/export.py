@@ -8,25 +8,25 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from clickwise.api.model import Location
 from clickwise.errors import UserError
-from clickwise.features.records import CLICK, DWELL, EVENT, FACTS, PAGE
-from clickwise.log import schema
-from clickwise.log.config import LogConfig
-from clickwise.log.deletions import DELETION, deletion_column
-from clickwise.log.outputs import refuse_overwriting
-from clickwise.log.values import iso_time, parse_time
-from clickwise.log.writer import write_table
-from clickwise.model import Location
-from clickwise.progress import logger
-from clickwise.scratch import scratch_errors, scratch_folder
+from clickwise.events.label_join import LabelJoin
+from clickwise.events.records import CLICK, DWELL, PAGE, Event, Facts
+from clickwise.io.deletions import DELETION, deletion_column
+from clickwise.io.outputs import refuse_overwriting
+from clickwise.io.writer import write_table
+from clickwise.schema import roles
+from clickwise.schema.config import LogConfig
+from clickwise.schema.values import iso_time, parse_time
 from clickwise.serving.arrivals import arrivals_of, numbers_of
-from clickwise.serving.entries import CELL_END, Entry, Forget, Page, now
-from clickwise.serving.journal import Journal, arrival_of, open_journal
-from clickwise.serving.pairing import Pairing
-from clickwise.serving.upkeep import user_hashes
+from clickwise.serving.journal.contract import Journal, arrival_of, open_journal
+from clickwise.serving.journal.entries import CELL_END, Entry, Forget, Page, now
+from clickwise.serving.journal.retention import user_hashes
+from clickwise.system.progress import logger
+from clickwise.system.scratch import scratch_errors, scratch_folder
 
 PART_ROWS = 200_000
-# An entry's position, a user's hash, and a row's number among those that pairing took.
+# An entry's position, a user's hash, and a row's number among those that label join took.
 AT, USER, ROW = "_at", "_user", "_row"
 HEAD = {AT: pl.Int64, "page": pl.String, "time": pl.Int64, USER: pl.UInt64, "count": pl.Int64}
 DELETED = {USER: pl.UInt64, "number": pl.Int64, "deleted_at": pl.Int64, "latest": pl.Int64, "arrival": pl.Int64}
@@ -65,7 +65,7 @@ def export(
             closed = (
                 spool.clock
                 + max(now() - spool.last_arrival, 0)
-                - int(journal.notes().get("label_window", 0) * schema.SECOND)
+                - int(journal.notes().get("label_window", 0) * roles.SECOND)
             )
             if still_open := pages.filter(pl.col("time") > closed).height:
                 logger.info(
@@ -90,7 +90,7 @@ class _Spool:
         self.period = range(EARLIEST if first is None else first, LATEST if stop is None else stop)
         self.parts: list[Path] = []
         self.heads: list[pl.DataFrame] = []
-        self.pairing, self.outcomes = Pairing(), [np.empty(0, EVENT)]
+        self.label_join, self.outcomes = LabelJoin(), [np.empty(0, Event)]
         self.forgets: dict[int, tuple[int, int]] = {}
 
     def read(self, journal: Journal) -> None:
@@ -118,9 +118,9 @@ class _Spool:
         """Join outcomes to rows as the server does. Gives each page that is no repeat, its position and first row."""
         pages = [(at, entry) for at, entry in found if isinstance(entry, Page)]
         arrivals, ads = arrivals_of([entry for _, entry in found])
-        facts = np.zeros(len(ads), FACTS)
+        facts = np.zeros(len(ads), Facts)
         facts["impressions"] = numbers_of([page for _, page in pages], "impressions", 1)
-        events, kept = self.pairing.pair(arrivals, ads, facts)
+        events, kept = self.label_join.pair(arrivals, ads, facts)
         self.outcomes.append(events[events["kind"] != PAGE])
         is_new = kept[np.cumsum([page.count for _, page in pages], dtype=int) - 1]
         rows = events["row"][events["kind"] == PAGE].tolist()
@@ -141,7 +141,7 @@ class _Spool:
             columns.append(pl.Series(field, numbers, pl.Float64))
         if any(page.positions for page in pages):
             codes = [code for page in pages for code in page.positions or [None] * page.count]
-            names = {code: None if code is None else schema.position_name(code) for code in set(codes)}
+            names = {code: None if code is None else roles.position_name(code) for code in set(codes)}
             columns.append(pl.Series("position", list(map(names.get, codes)), pl.String))
         self.parts.append(self.folder / f"{len(self.parts)}.parquet")
         pl.DataFrame(columns).write_parquet(self.parts[-1], compression="lz4")
@@ -200,7 +200,7 @@ class _Spool:
         log = log.with_columns(pl.col("randomized") > 0) if "randomized" in have else log
         # Without a single dwell, the column would switch on features that nothing feeds.
         have = [name for name in have if name != "dwell" or has_dwell]
-        return log.select(*dict.fromkeys((*(role for role in schema.ROLES if role in have), *have)))
+        return log.select(*dict.fromkeys((*(role for role in roles.ROLES if role in have), *have)))
 
 
 def _datetime(microseconds: pl.Expr) -> pl.Expr:

@@ -9,12 +9,12 @@ from typing import Any, Generic, TypeVar
 import polars as pl
 
 from clickwise.errors import UserError
-from clickwise.log.config import LogConfig
-from clickwise.log.reader import side_lookups
-from clickwise.progress import logger
-from clickwise.serving.entries import CELL_END, Page
-from clickwise.serving.intake import merged
-from clickwise.serving.wire import Kind
+from clickwise.io.reader import side_lookups
+from clickwise.schema.config import LogConfig
+from clickwise.serving.journal.entries import CELL_END, Page
+from clickwise.serving.parser import merged
+from clickwise.serving.schemas import Kind
+from clickwise.system.progress import logger
 
 T = TypeVar("T")
 BLOCK = 4096  # Rows converted at a time, so that a reload never holds the interpreter for long.

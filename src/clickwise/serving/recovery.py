@@ -4,17 +4,17 @@ from typing import Any
 
 import numpy as np
 
+from clickwise.api.migrations import migrate_snapshot
+from clickwise.api.model import Model
 from clickwise.errors import UserError
-from clickwise.features.text import hash_ids
-from clickwise.model import Model
-from clickwise.models.migrations import migrate_snapshot
-from clickwise.progress import logger
-from clickwise.serving.desk import Desk, Market
-from clickwise.serving.entries import Forget, Page, now
-from clickwise.serving.follower import Follower
-from clickwise.serving.intake import iso_time
-from clickwise.serving.journal import FORMAT_VERSION, Journal, UnavailableError, position_at
-from clickwise.serving.wire import MAX_FUTURE, Kind, field_kinds
+from clickwise.events.text import hash_ids
+from clickwise.serving.handler import AuctionSettings, RequestHandler
+from clickwise.serving.journal.contract import FORMAT_VERSION, Journal, UnavailableError, position_at
+from clickwise.serving.journal.entries import Forget, Page, now
+from clickwise.serving.online_model import OnlineModel
+from clickwise.serving.parser import iso_time
+from clickwise.serving.schemas import MAX_FUTURE, Kind, field_kinds
+from clickwise.system.progress import logger
 
 KIND_NAMES = {"text": "a category", "multi": "multi-valued", "number": "numeric"}
 
@@ -27,57 +27,61 @@ class LostError(UnavailableError):
     """Entries that this server has folded are gone from the journal."""
 
 
-def follow(desk: Desk, journal: Journal, *, is_live: bool = True, deleted: set[int] | None = None) -> int:
+def follow(handler: RequestHandler, journal: Journal, *, is_live: bool = True, deleted: set[int] | None = None) -> int:
     """Fold the journal to its end, and give the number of entries. Users whom it deletes are added to `deleted`."""
-    follower, count = desk.follower, 0
-    for positions, entries in journal.batches(follower.position):
+    online_model, count = handler.online_model, 0
+    for positions, entries in journal.batches(online_model.position):
         if journal.is_shared:
             notes = journal.notes()
-            if follower.position < max(notes.get("trimmed", 0), notes.get("scrubbed", 0) * is_live):
+            if online_model.position < max(notes.get("trimmed", 0), notes.get("scrubbed", 0) * is_live):
                 raise BehindError(f"The journal in {journal.name} was trimmed past this replica. Try again.")
-        for entry in entries if desk.model.config.log.tables else ():  # Another model may have journalled it.
+        for entry in entries if handler.model.config.log.tables else ():  # Another model may have journalled it.
             if isinstance(entry, Page):
-                desk.join_tables(entry)
-        follower.fold(entries)
+                handler.join_tables(entry)
+        online_model.fold(entries)
         if deleted is not None:
             deleted.update(entry.user for entry in entries if type(entry) is Forget)
-        follower.position, count = positions[-1], count + len(entries)
+        online_model.position, count = positions[-1], count + len(entries)
     return count
 
 
-def describe_to(journal: Journal, desk: Desk) -> None:
+def describe_to(journal: Journal, handler: RequestHandler) -> None:
     """Note what `export` and later models need to know."""
-    model, fields = desk.model, journal.notes().get("fields", {}) | dict(desk.intake.kinds)
+    model, fields = handler.model, journal.notes().get("fields", {}) | dict(handler.parser.kinds)
     notes = {"format": FORMAT_VERSION, "fields": fields, "label_window": model.layout.label_window}
     # Such a model would read a column named `dwell` in its own unit.
     journal.note(**notes, **({} if model.config.log.dwell_unit == "s" else {"dwell_column": "dwell_s"}))
 
 
-def recover(model: Model, journal: Journal, market: Market, catch_up: Any = None) -> tuple[Desk, bool]:
-    """A warm desk that has folded the whole journal, and whether it folded rows of the log `catch_up` too."""
+def recover(
+    model: Model, journal: Journal, auction_settings: AuctionSettings, catch_up: Any = None
+) -> tuple[RequestHandler, bool]:
+    """A warm handler that has folded the whole journal, and whether it folded rows of the log `catch_up` too."""
     notes = journal.notes()
-    kinds, follower = _accepted_fields(model, journal, notes), _from_snapshot(model, journal, notes)
-    is_restored, has_caught_up = follower is not None, False
-    if follower is None:
-        follower = Follower(model)
-        has_caught_up = catch_up is not None and _catch_up(model, follower, catch_up)
-        follower.position = _first_needed(model, follower, journal, notes)
-        follower.forget([user for user, position in journal.tombstones().items() if position <= follower.position])
-    desk = Desk(model, follower, kinds, market)
-    if count := follow(desk, journal, is_live=False):
+    kinds, online_model = _accepted_fields(model, journal, notes), _from_snapshot(model, journal, notes)
+    is_restored, has_caught_up = online_model is not None, False
+    if online_model is None:
+        online_model = OnlineModel(model)
+        has_caught_up = catch_up is not None and _catch_up(model, online_model, catch_up)
+        online_model.position = _first_needed(model, online_model, journal, notes)
+        online_model.forget(
+            [user for user, position in journal.tombstones().items() if position <= online_model.position]
+        )
+    handler = RequestHandler(model, online_model, kinds, auction_settings)
+    if count := follow(handler, journal, is_live=False):
         logger.info("Folded %s events from the journal.", f"{count:,}")
     if is_restored and catch_up is not None:
         if journal.is_shared or not model.layout.timed:  # Replicas would differ, or rows would count twice.
             logger.info("The model has a snapshot, so the log to catch up on is not read.")
-        elif has_caught_up := _catch_up(model, follower, catch_up):
-            follower.forget(list(journal.tombstones()))
-    follower.warm()
+        elif has_caught_up := _catch_up(model, online_model, catch_up):
+            online_model.forget(list(journal.tombstones()))
+    online_model.warm()
     if model.cut_off is not None and model.cut_off > now() + MAX_FUTURE:
         logger.warning(
             "The model's cut-off, %s, is in the future, so `update` will refuse it. Train it anew.",
             iso_time(model.cut_off),
         )
-    return desk, has_caught_up
+    return handler, has_caught_up
 
 
 def _accepted_fields(model: Model, journal: Journal, notes: dict[str, Any]) -> dict[str, Kind]:
@@ -93,11 +97,11 @@ def _accepted_fields(model: Model, journal: Journal, notes: dict[str, Any]) -> d
     return kinds | earlier | {field: kinds[field] for field in (*model.layout.fields, *model.config.log.listed)}
 
 
-def _from_snapshot(model: Model, journal: Journal, notes: dict[str, Any]) -> Follower | None:
+def _from_snapshot(model: Model, journal: Journal, notes: dict[str, Any]) -> OnlineModel | None:
     if journal.snapshots().get(model.id, -1) < notes.get("trimmed", 0):
         return None
     try:
-        return Follower(model, migrate_snapshot(journal.read_snapshot(model.id), model.layout))
+        return OnlineModel(model, migrate_snapshot(journal.read_snapshot(model.id), model.layout))
     except UnavailableError:
         raise
     except UserError as error:
@@ -105,16 +109,16 @@ def _from_snapshot(model: Model, journal: Journal, notes: dict[str, Any]) -> Fol
         return None
 
 
-def _catch_up(model: Model, follower: Follower, log: Any) -> bool:
-    if rows := model.catch_up(follower.stream, log):
-        follower.pairing.adopt(follower.stream.fold)
+def _catch_up(model: Model, online_model: OnlineModel, log: Any) -> bool:
+    if rows := model.catch_up(online_model.stream, log):
+        online_model.label_join.adopt(online_model.stream.fold)
     logger.info("Caught up on %s rows.", f"{rows:,}")
     return rows > 0
 
 
-def _first_needed(model: Model, follower: Follower, journal: Journal, notes: dict[str, Any]) -> int:
-    """A position before which the journal has nothing that a follower fresh from its model lacks."""
-    start, timeline = notes.get("trimmed", 0), follower.stream.fold.timeline
+def _first_needed(model: Model, online_model: OnlineModel, journal: Journal, notes: dict[str, Any]) -> int:
+    """A position before which the journal has nothing that a online model fresh from its model lacks."""
+    start, timeline = notes.get("trimmed", 0), online_model.stream.fold.timeline
     if not model.layout.timed:  # With no time to go by, it holds all up to the last page that it knows by id.
         known = np.unique(timeline.held.facts["page"][: timeline.size])
         for positions, entries in journal.batches(start) if known.any() else ():

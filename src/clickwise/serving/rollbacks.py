@@ -8,10 +8,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from clickwise.api.model import Model
 from clickwise.errors import UserError
-from clickwise.model import Model
-from clickwise.progress import logger
-from clickwise.serving.journal import Journal
+from clickwise.serving.journal.contract import Journal
+from clickwise.system.progress import logger
 
 REMEMBERED = 1000
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from clickwise.log.schema import DAY, QUICK_BACK_SECONDS, SECOND
+from clickwise.schema.roles import DAY, QUICK_BACK_SECONDS, SECOND
 from clickwise.simulate import words
 from clickwise.simulate.scenario import Scenario
 from clickwise.simulate.traffic import Impressions, Pages

@@ -11,15 +11,15 @@ import polars as pl
 from polars.io.plugins import register_io_source
 
 from clickwise.errors import UserError
-from clickwise.log.outputs import refuse_overwriting
-from clickwise.log.schema import DAY, SECOND
-from clickwise.log.writer import write_table
-from clickwise.progress import progress
+from clickwise.io.outputs import refuse_overwriting
+from clickwise.io.writer import write_table
+from clickwise.schema.roles import DAY, SECOND
 from clickwise.simulate import words
 from clickwise.simulate.behaviour import Audience
 from clickwise.simulate.market import Market, label, pick
 from clickwise.simulate.scenario import Scenario
 from clickwise.simulate.traffic import POSITIONS, lay_out, search
+from clickwise.system.progress import progress
 
 LOGGED_AD_COLUMNS = ("ad", "campaign", "advertiser", "keyword", "title", "bid")
 

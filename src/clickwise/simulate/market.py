@@ -10,7 +10,7 @@ from clickwise.simulate import words
 from clickwise.simulate.scenario import Scenario
 from clickwise.simulate.traits import Traits
 
-FEWEST_ADS_PER_PRODUCT = 12
+MIN_ADS_PER_PRODUCT = 12
 ADS_PER_CAMPAIGN = 6
 CAMPAIGNS_PER_PRODUCT = 2  # of one advertiser, who sells all the products of one topic
 
@@ -33,7 +33,7 @@ class Market:
     def __init__(self, scenario: Scenario) -> None:
         self.seats = scenario.live_ads
         self.churn = scenario.ad_churn
-        self.products = min(max(self.seats // FEWEST_ADS_PER_PRODUCT, 1), len(words.PRODUCTS))
+        self.products = min(max(self.seats // MIN_ADS_PER_PRODUCT, 1), len(words.PRODUCTS))
         self.traits = Traits(scenario.seed)
 
     def seat(self, product: np.ndarray, draw: np.ndarray) -> np.ndarray:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from clickwise.log.schema import DAY, SECOND
+from clickwise.schema.roles import DAY, SECOND
 from clickwise.simulate import words
 from clickwise.simulate.market import Ads, Market
 from clickwise.simulate.scenario import Scenario

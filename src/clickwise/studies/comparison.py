@@ -9,18 +9,18 @@ import polars as pl
 
 from clickwise.config import DEFAULT_MEMORY, ConfigSource, make_config, split_names
 from clickwise.errors import UserError
+from clickwise.evaluation.columns import free_name, scored, top_position
 from clickwise.evaluation.intervals import Judge
 from clickwise.evaluation.release import is_miscalibrated
 from clickwise.evaluation.report import Report, build_report
 from clickwise.evaluation.scored import Scored
-from clickwise.ledger import free_name, scored, top_position
-from clickwise.progress import logger
-from clickwise.studies.contest import Contest, Entry, Result
-from clickwise.studies.programme import STUDIES, programme
+from clickwise.studies.registry import STUDIES, programme
+from clickwise.studies.runner import Entry, ExperimentRunner, Result
 from clickwise.studies.variants import Finding
+from clickwise.system.progress import logger
 from clickwise.training.recipes import MODELS, describe, plan_of
 from clickwise.training.trainer import has_sequences
-from clickwise.training.workbench import open_workbench
+from clickwise.training.training_set import open_training_set
 
 
 def compare(
@@ -55,36 +55,36 @@ def compare(
     results: dict[str, Result] = {}
     findings: dict[str, list[Finding]] = {study: [] for study, _ in to_study}
     facts = pl.DataFrame()
-    with open_workbench(log, settings, test_from, baseline_column, memory) as bench:
+    with open_training_set(log, settings, test_from, baseline_column, memory) as training_set:
         # One feature set at a time, so that each has the whole memory budget, as it has in `train`.
         for feature_set in dict.fromkeys(plan_of(name).features for name in (*names, *(m for _, m in to_study))):
-            contest = Contest(bench, feature_set)
+            runner = ExperimentRunner(training_set, feature_set)
             for name in (name for name in names if plans[name].features == feature_set):
                 logger.info("Model %d of %d: %s", len(results) + 1, len(names), name)
-                results[name] = contest.result(Entry(plans[name]))
+                results[name] = runner.result(Entry(plans[name]))
             for study, model in to_study:
                 if plan_of(model).features == feature_set:
                     logger.info("Study: %s, of %s", study, model)
-                    findings[study].append(STUDIES[study].run(contest, model))
+                    findings[study].append(STUDIES[study].run(runner, model))
             # A feature set with counters can also tell new ads from known ones.
-            facts = max(facts, contest.facts, key=lambda frame: frame.width)
-            top, cells = top_position(contest.data.layout), has_sequences(contest.data, "user")
-            del contest
+            facts = max(facts, runner.facts, key=lambda frame: frame.width)
+            top, cells = top_position(runner.data.layout), has_sequences(runner.data, "user")
+            del runner
 
     logger.info("Measuring ...")
     pclicks = {name: results[name].pclick for name in names}
     order, reason = _ranking(Scored(facts, pclicks), results)
     production = baseline_column and free_name(baseline_column, names)
     notes = [
-        f"Every model was fitted on the first {bench.spans.choose:,} rows, chosen on the next "
-        f"{bench.spans.report - bench.spans.choose:,}, and measured on the last {len(facts):,}.",
+        f"Every model was fitted on the first {training_set.spans.choose:,} rows, chosen on the next "
+        f"{training_set.spans.report - training_set.spans.choose:,}, and measured on the last {len(facts):,}.",
         *([f"auto is {describe(results['auto'].recipe, cells)}."] if "auto" in results else []),
         *([] if cells else ["The log has no user column, so networks that follow users have no recurrent cell."]),
         "Intervals cover the luck of the measured rows, and not that of the training seed.",
     ]
     report = build_report(
         scored(facts, {name: pclicks[name] for name in order}, production),
-        title=f"{len(names)} model{'s' * (len(names) > 1)} on {bench.log.name}",
+        title=f"{len(names)} model{'s' * (len(names) > 1)} on {training_set.log.name}",
         baseline=baseline or production or ("lr" if "lr" in names else names[0]),
         top_position=top,
         costs={name: {"seconds": result.seconds, "bytes": result.bytes} for name, result in results.items()},

@@ -9,14 +9,14 @@ import numpy as np
 import polars as pl
 from scipy.special import expit, logit
 
+from clickwise.api.model import Location, Model, forget, load
+from clickwise.api.scoring import Seen, features_of
 from clickwise.config import DEFAULT_MEMORY
 from clickwise.errors import UserError
 from clickwise.evaluation.sections import Cell, Table
+from clickwise.events.records import IN_TURN, Batch
+from clickwise.events.replay import CHUNK_ROWS
 from clickwise.features.layout import Layout
-from clickwise.features.records import IN_TURN, Batch
-from clickwise.features.replay import CHUNK_ROWS
-from clickwise.log.schema import OPENS_PAGE, ROW, position_name
-from clickwise.model import Location, Model, forget, load
 from clickwise.models.influence import (
     ABOVE,
     EMBEDDINGS,
@@ -28,7 +28,7 @@ from clickwise.models.influence import (
     stateless,
 )
 from clickwise.models.stream import Scorer
-from clickwise.scoring import Seen, features_of
+from clickwise.schema.roles import OPENS_PAGE, ROW, position_name
 
 CALIBRATOR = "(calibrator)"
 MEANINGS = {
@@ -45,7 +45,7 @@ MEANINGS = {
     "user_today": "the user's last hours",
 }
 REMEMBERED_PAGES = (0, 1, 2, 4, 8, 16, 32)
-MOST_SHOWN, MOST_CHARACTERS = 12, 60
+MAX_SHOWN, MAX_CHARACTERS = 12, 60
 
 
 class Cause(msgspec.Struct, frozen=True):
@@ -69,9 +69,9 @@ class Explanation(msgspec.Struct, frozen=True):
 
     def __str__(self) -> str:
         # repr keeps a log's control characters away from the terminal.
-        fields = ", ".join(f"{name} {str(value)[:MOST_CHARACTERS]!r}" for name, value in self.fields.items())
-        rows: list[list[Cell]] = [[cause.meaning, cause.log_odds] for cause in self.causes[:MOST_SHOWN]]
-        if rest := self.causes[MOST_SHOWN:]:
+        fields = ", ".join(f"{name} {str(value)[:MAX_CHARACTERS]!r}" for name, value in self.fields.items())
+        rows: list[list[Cell]] = [[cause.meaning, cause.log_odds] for cause in self.causes[:MAX_SHOWN]]
+        if rest := self.causes[MAX_SHOWN:]:
             rows.append([f"{len(rest)} more", sum(cause.log_odds for cause in rest)])
         rows = [[meaning, move, f"x{np.exp(move):.2f}"] for meaning, move in rows]  # type: ignore[arg-type]
         table = Table("", ["What moved it", "Log odds", "Odds"], rows, ["", "+.3f", ""])
@@ -121,7 +121,7 @@ def explain(
 
     # The stages' state is still as it was before the page.
     batch = folded.batch
-    above = batch.take(np.arange(0 if batch.shown["order"][place] == IN_TURN else place, place + 1))
+    above = batch.take(np.arange(0 if batch.context["order"][place] == IN_TURN else place, place + 1))
     typical = batch._replace(x=model.kept["x"], tokens=model.kept["tokens"])
     start, moves = contributions(scorer.stage, layout, above, typical)
     histories = {name: columns for name, columns in families(layout).items() if name in _histories(layout)}
@@ -164,7 +164,7 @@ def _by_pages(scorer: Scorer, history: list[Batch], above: Batch) -> Iterator[tu
     if not history or not follows_user:
         return
     rows = Batch(*map(np.concatenate, zip(*history, above, strict=True)))
-    starts = np.unique(rows.shown["page"], return_index=True)[1][::-1]
+    starts = np.unique(rows.context["page"], return_index=True)[1][::-1]
     for pages in sorted({min(pages, len(starts) - 1) for pages in REMEMBERED_PAGES} if len(starts) > 1 else ()):
         recent = rows.take(np.arange(starts[pages], len(rows.x)))
         yield pages, float(scorer.stage.fresh().score(recent, True).logit[-1])

@@ -8,7 +8,7 @@ import numpy as np
 
 from clickwise.evaluation.intervals import Judge
 from clickwise.evaluation.sections import Cell, Chart, Series, Table
-from clickwise.studies.contest import Contest, Entry
+from clickwise.studies.runner import Entry, ExperimentRunner
 from clickwise.studies.variants import GAIN_AXIS, Finding, UnanswerableError, hold_against, scores_of, standing
 from clickwise.training.recipes import Boosted, Ingredient, Net, plan_of
 
@@ -31,29 +31,29 @@ def _built_on(net: Any, part: Any) -> Any:
     return tuple(_built_on(net, item) for item in part) if isinstance(part, tuple) else part
 
 
-def ensembles(contest: Contest, model: str) -> Finding:
+def ensembles(runner: ExperimentRunner, model: str) -> Finding:
     plan = plan_of(model)
     entries = {name: Entry(plan_of(name)) for name in (model, "dnn")}
     entries |= {name: Entry(replace(plan, recipe=_built_on(plan.recipe, plan_of(name).recipe))) for name in ENSEMBLES}
-    return hold_against(contest, model, "Model", entries, model)
+    return hold_against(runner, model, "Model", entries, model)
 
 
-def position(contest: Contest, model: str) -> Finding:
-    if len({position for _, position in contest.data.layout.slots}) < 2:
+def position(runner: ExperimentRunner, model: str) -> Finding:
+    if len({position for _, position in runner.data.layout.slots}) < 2:
         raise UnanswerableError("the log has no positions to tell apart")
     entries = {label: Entry(plan_of(model), tuple(settings.items())) for label, settings in POSITIONS.items()}
-    return hold_against(contest, model, "Position", entries, "mixed in")
+    return hold_against(runner, model, "Position", entries, "mixed in")
 
 
-def size(contest: Contest, model: str) -> Finding:
-    plan, data = plan_of(model), contest.data
+def size(runner: ExperimentRunner, model: str) -> Finding:
+    plan, data = plan_of(model), runner.data
     plans = {model: plan, "boosted": replace(plan, recipe=Boosted(plan.recipe))}
     rows: list[list[Cell]] = []
     gains = {}
     for share in SHARES:
-        if not (count := int(np.count_nonzero(data.fit & contest.drawn(share)))):
+        if not (count := int(np.count_nonzero(data.fit & runner.drawn(share)))):
             continue
-        judge = Judge(scores_of(contest, {name: Entry(each, share=share) for name, each in plans.items()}))
+        judge = Judge(scores_of(runner, {name: Entry(each, share=share) for name, each in plans.items()}))
         gain, label = judge.gain("boosted", model), f"{count:,}"
         gains[label] = gain.rig
         rows.append([label, *(judge.tally(name).metrics.rig for name in plans), gain.rig, gain.auc])

@@ -6,8 +6,8 @@ from typing import Any
 from clickwise.config import DEFAULT_MEMORY, ConfigSource, make_config, memory_bytes
 from clickwise.evaluation import analyze as analysis
 from clickwise.evaluation.document import Report
-from clickwise.log.reader import open_log
-from clickwise.progress import progress
+from clickwise.io.reader import open_log
+from clickwise.system.progress import progress
 
 # What the analysis holds for each row, at its peak.
 ROW_BYTES = 400
@@ -28,5 +28,5 @@ def analyze(
         memory_bytes(memory),
     )
     with open_log(log, settings.log, need=("click",), memory=budget // 2) as opened, progress("Analyzing"):
-        title, most_rows = f"Does order matter in {opened.name}?", min(analysis.MOST_ROWS, budget // ROW_BYTES)
+        title, most_rows = f"Does order matter in {opened.name}?", min(analysis.MAX_ROWS, budget // ROW_BYTES)
         return analysis.analyze(opened, title=title, seed=settings.seed, most_rows=most_rows)

@@ -9,16 +9,16 @@ from typing import Any
 import polars as pl
 
 from clickwise.evaluation.sections import Cell, Chart, Series, Table, show
-from clickwise.features.records import Batch
-from clickwise.features.replay import peek_frame, replay
-from clickwise.log.schema import DAY, OPENS_PAGE, SECOND
+from clickwise.events.records import Batch
+from clickwise.events.replay import peek_frame, replay
 from clickwise.models.stream import Stream
-from clickwise.studies.contest import Contest, Entry
+from clickwise.schema.roles import DAY, OPENS_PAGE, SECOND
+from clickwise.studies.runner import Entry, ExperimentRunner
 from clickwise.studies.variants import Finding, UnanswerableError
 from clickwise.studies.zhang import settings_of
 from clickwise.training.recipes import plan_of
 
-LAST_ROWS, MOST_USERS = 50_000, 2_000
+LAST_ROWS, MAX_USERS = 50_000, 2_000
 MINUTE = 60 * SECOND
 PAUSES = {"10 min": 10 * MINUTE, "1 h": 60 * MINUTE, "6 h": 360 * MINUTE}
 PAUSES |= {"1 day": DAY, "3 days": 3 * DAY, "7 days": 7 * DAY}
@@ -60,21 +60,21 @@ class Script:
             self.stream.scorer.fold(folded)
 
 
-def visits(contest: Contest, model: str) -> Finding:
-    settings_of(contest, model)
-    log, spool = contest.bench.log, contest.spool
-    if not spool.layout.timed or "user" not in log.columns:
+def visits(runner: ExperimentRunner, model: str) -> Finding:
+    settings_of(runner, model)
+    log, cache = runner.training_set.log, runner.cache
+    if not cache.layout.timed or "user" not in log.columns:
         raise UnanswerableError("it needs a log with users and times")
     latest = log.scan().tail(LAST_ROWS).filter(OPENS_PAGE, pl.col("user").is_not_null()).collect(engine="streaming")
-    pages = latest.unique("user", keep="last", maintain_order=True).tail(MOST_USERS)
+    pages = latest.unique("user", keep="last", maintain_order=True).tail(MAX_USERS)
     if pages.is_empty():
         raise UnanswerableError("the log ends with anonymous rows alone")
     pages = pages.drop("page", "click_time", "impressions", "weight", strict=False)
-    scorer = contest.run(Entry(plan_of(model)))[1]
-    state: dict[str, Any] = {"features": spool.state, "scorer": scorer.state(spool.state)}
+    scorer = runner.run(Entry(plan_of(model)))[1]
+    state: dict[str, Any] = {"features": cache.state, "scorer": scorer.state(cache.state)}
 
     def after(visit: Visit) -> Script:
-        script = Script(Stream(spool.layout, scorer.stage, state), pages)
+        script = Script(Stream(cache.layout, scorer.stage, state), pages)
         script.show(0, visit)
         return script
 

@@ -13,7 +13,7 @@ from clickwise.training.trainer import has_sequences
 Changes = dict[str, dict[str, Any]]  # By table, as in clickwise.toml.
 SIZES = (8, 13, 16, 24, 32, 48, 64, 96, 128)
 # Epochs are searched up to so many rows of work, within these bounds.
-MOST_WORK, MOST_EPOCHS = 3_000_000, (5, 40)
+MAX_WORK, MAX_EPOCHS = 3_000_000, (5, 40)
 
 
 def _ingredients(part: Any) -> Iterator[Ingredient]:
@@ -57,7 +57,7 @@ def _network(trial: Any, net: Net, start: Config, data: Examples) -> dict[str, A
         return SIZES[trial.suggest_int(name, 0, SIZES.index(largest))]
 
     usual, rows = network_settings(net, start.network), len(data.labels)
-    epochs = min(max(MOST_WORK // rows, MOST_EPOCHS[0]), MOST_EPOCHS[1])
+    epochs = min(max(MAX_WORK // rows, MAX_EPOCHS[0]), MAX_EPOCHS[1])
     values: dict[str, Any] = {
         "l2": _number(trial, "network.l2", 0.1 / rows, 1000 / rows),
         "epochs": trial.suggest_int("epochs", 1, epochs, log=True),

@@ -13,23 +13,23 @@ import msgspec
 import numpy as np
 import tomli_w
 
+from clickwise.api.model import Location
 from clickwise.config import DEFAULT_MEMORY, Config, ConfigSource, make_config
 from clickwise.errors import UserError
 from clickwise.evaluation.intervals import paired_gain
 from clickwise.evaluation.resampling import Estimate
 from clickwise.evaluation.scored import Scored
 from clickwise.evaluation.sections import show
-from clickwise.files import staged
-from clickwise.model import Location
-from clickwise.progress import logger
-from clickwise.studies.contest import Contest, Entry, with_settings
+from clickwise.studies.runner import Entry, ExperimentRunner, with_settings
 from clickwise.studies.space import Changes, is_tunable, suggest
+from clickwise.system.files import staged
+from clickwise.system.progress import logger
 from clickwise.training.auto import choose
 from clickwise.training.examples import Examples, losses
 from clickwise.training.recipes import Recipe, plan_of
 from clickwise.training.regression import recalibrated
 from clickwise.training.trainer import Trainer
-from clickwise.training.workbench import open_workbench
+from clickwise.training.training_set import open_training_set
 
 FOLDS, FOLD_SHARE = 3, 1 / 7
 RANDOM_TRIALS = 6
@@ -90,10 +90,10 @@ def tune(
     if not is_tunable(plan.recipe):
         raise UserError(f"{start.model} has no network and no trees, so there is nothing to tune.")
     search = Search(start, plan.recipe)
-    with open_workbench(log, start, test_from, None, memory) as bench:
-        contest = Contest(bench, plan.features)
-        folds, began = time_folds(contest.data), time.monotonic()
-        before = contest.run(Entry(plan))[0].pclick
+    with open_training_set(log, start, test_from, None, memory) as training_set:
+        runner = ExperimentRunner(training_set, plan.features)
+        folds, began = time_folds(runner.data), time.monotonic()
+        before = runner.run(Entry(plan))[0].pclick
         # The winner's check will take about as long as this did.
         best, count = search.run(folds, deadline - (time.monotonic() - began), trials)
         tried = f"{count} trial{'s' * (count != 1)}"
@@ -106,8 +106,8 @@ def tune(
             return Tuning(start, {}, Estimate(), count, f"{outcome}, so the settings are unchanged.")
         logger.info("Checking the best trial on the last %s rows ...", f"{len(before):,}")
         tuned = with_settings(start, best)
-        scores = {"tuned": contest.run(Entry(plan), tuned)[0].pclick, "start": before}
-        gain = paired_gain(Scored(contest.facts, scores), "tuned", "start").rig
+        scores = {"tuned": runner.run(Entry(plan), tuned)[0].pclick, "start": before}
+        gain = paired_gain(Scored(runner.facts, scores), "tuned", "start").rig
     verdict = f"On held-out rows, the best of {tried} changes RIG by {show(gain, '+.4f')}"
     if (gain.value or 0) <= 0:
         return Tuning(start, best, gain, count, f"{verdict}, so the settings are unchanged.")
@@ -116,7 +116,7 @@ def tune(
 
 def time_folds(data: Examples) -> list[Examples]:
     """Each learns from all rows before its own span. The rows to report on are in none."""
-    count, pages = np.count_nonzero(data.fit | data.choose), data.batch.shown["page"]
+    count, pages = np.count_nonzero(data.fit | data.choose), data.batch.context["page"]
     inner = (count * (1 - FOLD_SHARE * np.arange(FOLDS, 0, -1))).astype(int)
     edges, place = [*np.searchsorted(pages, pages[inner]), count], np.arange(len(pages))
     folds = [

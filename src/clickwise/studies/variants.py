@@ -10,7 +10,7 @@ from clickwise.evaluation.intervals import Judge
 from clickwise.evaluation.resampling import Estimate
 from clickwise.evaluation.scored import Scored
 from clickwise.evaluation.sections import Cell, Chart, Series, Table, show
-from clickwise.studies.contest import Contest, Entry
+from clickwise.studies.runner import Entry, ExperimentRunner
 
 GAIN_AXIS = "RIG gain, with 95% interval"
 STANDINGS = {1: "beats", 0: "is within noise of", -1: "is behind"}
@@ -28,8 +28,8 @@ class UnanswerableError(Exception):
     """The log lacks what a study needs. The message says what."""
 
 
-def scores_of(contest: Contest, entries: Mapping[str, Entry]) -> Scored:
-    return Scored(contest.facts, {label: contest.result(entry).pclick for label, entry in entries.items()})
+def scores_of(runner: ExperimentRunner, entries: Mapping[str, Entry]) -> Scored:
+    return Scored(runner.facts, {label: runner.result(entry).pclick for label, entry in entries.items()})
 
 
 def part_of(scored: Scored, wanted: np.ndarray) -> Scored:
@@ -42,12 +42,14 @@ def standing(name: str, other: str, gain: Estimate) -> str:
     return f"{name} {STANDINGS[gain.side_of(0)]} {other}, at a RIG gain of {show(gain, '+.4f')}"
 
 
-def hold_against(contest: Contest, model: str, heading: str, entries: Mapping[str, Entry], reference: str) -> Finding:
+def hold_against(
+    runner: ExperimentRunner, model: str, heading: str, entries: Mapping[str, Entry], reference: str
+) -> Finding:
     """`heading` says what the labels of `entries` are. Where they are trained anew, so is the reference."""
     luck = f"{reference}, another seed"
     if not any(entry.stateless for entry in entries.values()):
         entries = {**entries, luck: replace(entries[reference], reseeded=True)}
-    judge = Judge(scores_of(contest, entries))
+    judge = Judge(scores_of(runner, entries))
     gains = {label: judge.gain(label, reference) for label in entries if label != reference}
     rows: list[list[Cell]] = []
     for label in entries:

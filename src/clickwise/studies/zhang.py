@@ -8,7 +8,7 @@ from clickwise.evaluation.intervals import Judge
 from clickwise.evaluation.sections import Cell, Chart, Series, Table
 from clickwise.evaluation.slices import slices_of
 from clickwise.models.config import NetworkConfig
-from clickwise.studies.contest import Contest, Entry
+from clickwise.studies.runner import Entry, ExperimentRunner
 from clickwise.studies.variants import (
     GAIN_AXIS,
     Finding,
@@ -29,25 +29,25 @@ KEYS |= {"advertiser": "advertiser", "system": "whole system"}
 SHARES_PAST = (0.75, 0.5, 0.25, 0.1)
 
 
-def settings_of(contest: Contest, model: str) -> NetworkConfig:
+def settings_of(runner: ExperimentRunner, model: str) -> NetworkConfig:
     """Those of a model that has a recurrent state on this log."""
     net = plan_of(model).recipe
     assert isinstance(net, Net)
-    settings = network_settings(net, contest.bench.config.network)
-    if not has_sequences(contest.data, settings.sequence):
+    settings = network_settings(net, runner.training_set.config.network)
+    if not has_sequences(runner.data, settings.sequence):
         raise UnanswerableError(f"the log has no {settings.sequence.replace('_', ' or ')} column")
     return settings
 
 
-def _with_rivals(contest: Contest, model: str) -> dict[str, Entry]:
+def _with_rivals(runner: ExperimentRunner, model: str) -> dict[str, Entry]:
     """The LR and the NN that have the model's features, and then the model."""
-    settings_of(contest, model)
+    settings_of(runner, model)
     prefix = "zhang-" * model.startswith("zhang-")
     return {name: Entry(plan_of(name)) for name in (f"{prefix}lr", f"{prefix}nn", model)}
 
 
-def sequence(contest: Contest, model: str) -> Finding:
-    scored = scores_of(contest, _with_rivals(contest, model))
+def sequence(runner: ExperimentRunner, model: str) -> Finding:
+    scored = scores_of(runner, _with_rivals(runner, model))
     lr, nn, _ = scored.scores
     views = {"all rows": Judge(scored)}
     views |= {zone.name: Judge(part_of(scored, zone.rows)) for zone in slices_of(scored.rows) if zone.family == "zone"}
@@ -56,13 +56,13 @@ def sequence(contest: Contest, model: str) -> Finding:
     return Finding(f"{'; '.join(steps)}.", [table], [chart])
 
 
-def history(contest: Contest, model: str) -> Finding:
-    if "user" not in contest.data.layout.fields:
+def history(runner: ExperimentRunner, model: str) -> Finding:
+    if "user" not in runner.data.layout.fields:
         raise UnanswerableError("the log has no user column")
-    scored, user = scores_of(contest, _with_rivals(contest, model)), pl.col("user")
-    first, measured = contest.spool.rows - scored.rows.height, scored.rows.select("user")
+    scored, user = scores_of(runner, _with_rivals(runner, model)), pl.col("user")
+    first, measured = runner.cache.rows - scored.rows.height, scored.rows.select("user")
     before = pl.DataFrame(schema={"user": pl.UInt64, "len": pl.Int64})
-    for chunk in contest.spool:
+    for chunk in runner.cache:
         seen = chunk.facts[: max(first - chunk.first, 0)].join(measured, on="user", how="semi")
         before = pl.concat([before, seen.select("user", len=pl.lit(1, pl.Int64))]).group_by("user").sum()
     earlier = measured.join(before, on="user", how="left", maintain_order="left").select(
@@ -91,32 +91,32 @@ def _by_view(views: dict[str, Judge], heading: str, model: str) -> tuple[Table, 
     return table, Chart("dot", f"Gain of {model}", heading, GAIN_AXIS, series, 0)
 
 
-def state(contest: Contest, model: str) -> Finding:
-    settings_of(contest, model)
+def state(runner: ExperimentRunner, model: str) -> Finding:
+    settings_of(runner, model)
     entries = {"state on": Entry(plan_of(model)), "state off": Entry(plan_of(model), stateless=True)}
-    return hold_against(contest, model, "Scoring", entries, "state on")
+    return hold_against(runner, model, "Scoring", entries, "state on")
 
 
-def _vary(contest: Contest, model: str, heading: str, setting: str, labels: dict[Any, str]) -> Finding:
-    plan, usual = plan_of(model), getattr(settings_of(contest, model), setting)
+def _vary(runner: ExperimentRunner, model: str, heading: str, setting: str, labels: dict[Any, str]) -> Finding:
+    plan, usual = plan_of(model), getattr(settings_of(runner, model), setting)
     entries = {label: Entry(plan, () if value == usual else ((setting, value),)) for value, label in labels.items()}
-    return hold_against(contest, model, heading, entries, labels[usual])
+    return hold_against(runner, model, heading, entries, labels[usual])
 
 
 def _counted(counts: set[int], noun: str) -> dict[int, str]:
     return {count: f"{count} {noun}{'s' * (count > 1)}" for count in sorted(counts)}
 
 
-def unfolding(contest: Contest, model: str) -> Finding:
-    steps = _counted({*UNFOLDINGS, settings_of(contest, model).unfold}, "step")
-    return _vary(contest, model, "Unfolding", "unfold", steps)
+def unfolding(runner: ExperimentRunner, model: str) -> Finding:
+    steps = _counted({*UNFOLDINGS, settings_of(runner, model).unfold}, "step")
+    return _vary(runner, model, "Unfolding", "unfold", steps)
 
 
-def layers(contest: Contest, model: str) -> Finding:
-    depths = _counted({*LAYERS, settings_of(contest, model).recurrent_layers}, "layer")
-    return _vary(contest, model, "Depth", "recurrent_layers", depths)
+def layers(runner: ExperimentRunner, model: str) -> Finding:
+    depths = _counted({*LAYERS, settings_of(runner, model).recurrent_layers}, "layer")
+    return _vary(runner, model, "Depth", "recurrent_layers", depths)
 
 
-def keys(contest: Contest, model: str) -> Finding:
-    possible = {key: label for key, label in KEYS.items() if has_sequences(contest.data, key)}
-    return _vary(contest, model, "Sequence key", "sequence", possible)
+def keys(runner: ExperimentRunner, model: str) -> Finding:
+    possible = {key: label for key, label in KEYS.items() if has_sequences(runner.data, key)}
+    return _vary(runner, model, "Sequence key", "sequence", possible)

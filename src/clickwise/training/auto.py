@@ -7,11 +7,11 @@ import numpy as np
 from clickwise.features.layout import EFFECTS
 from clickwise.kernels.scalar import uniforms
 from clickwise.models.config import TreeConfig
+from clickwise.training.communicator import Communicator
 from clickwise.training.examples import PROBE, Examples, losses, owners
-from clickwise.training.growth import grow_trees
+from clickwise.training.gbdt import grow_trees
 from clickwise.training.recipes import Auto, Boosted, Lr, Net, Recipe, Stacked
 from clickwise.training.regression import recalibrated
-from clickwise.training.team import Team
 from clickwise.training.trainer import Trainer, tree_columns
 
 # A gain is clear if it is so many standard errors.
@@ -55,7 +55,7 @@ def trees_find_more(data: Examples, logits: np.ndarray) -> bool:
     judged = uniforms(owners(batch), data.seed + PROBE) < 0.5
     probe = replace(data, batch=batch, labels=labels, fit=~judged, choose=judged, negative_rate=1.0)
     quick = TreeConfig(rate=0.2, feature_share=1)
-    trees = grow_trees(probe, logits, tree_columns(data, sees_lr=True), quick, PROBE_TREES, Team())
+    trees = grow_trees(probe, logits, tree_columns(data, sees_lr=True), quick, PROBE_TREES, Communicator())
     # The slope of the loss toward their correction, so that it does not matter how far they overshoot.
     labels, logits = labels[judged], logits[judged]
     sureness = gain(labels, logits, logits + 0.05 * trees.sums(batch.x[judged]))

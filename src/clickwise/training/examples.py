@@ -5,8 +5,8 @@ from typing import Self
 
 import numpy as np
 
+from clickwise.events.records import Batch
 from clickwise.features.layout import Layout
-from clickwise.features.records import Batch
 from clickwise.kernels.scalar import uniforms
 
 # Seeds for the draws that must not line up with each other.
@@ -16,7 +16,7 @@ SAMPLE, HIDE_DWELL, NEGATIVES, HALVES, KEEP, PROBE = (2**32 * n for n in range(1
 def owners(batch: Batch) -> np.ndarray:
     """What rows are drawn together by: the user, or the page where there is none."""
     users = batch.keys[:, 0]
-    return np.where(users != 0, users, batch.shown["page"].astype(np.uint64))
+    return np.where(users != 0, users, batch.context["page"].astype(np.uint64))
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Examples:
 
     @property
     def slots(self) -> np.ndarray:
-        return self.batch.shown["slot"]
+        return self.batch.context["slot"]
 
     def halves(self) -> list[tuple[Self, np.ndarray]]:
         """Examples that learn from half of the users, each with the rows that it leaves out."""

@@ -8,7 +8,7 @@ import msgspec
 from clickwise.errors import UserError
 from clickwise.features.config import FeatureSet
 from clickwise.models.config import Cell, NetworkConfig, StatedNetwork
-from clickwise.settings import suggestion
+from clickwise.system.settings import suggestion
 from clickwise.training.presets import STYLES
 
 

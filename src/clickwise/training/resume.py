@@ -14,25 +14,25 @@ import xxhash
 
 from clickwise.config import Config
 from clickwise.errors import UserError
-from clickwise.features.replay import CHUNK_ROWS
-from clickwise.files import HIDDEN
+from clickwise.events.replay import CHUNK_ROWS
+from clickwise.io.reader import Log
 from clickwise.kernels.jit import PACKAGE
-from clickwise.log.reader import Log
 from clickwise.models.stage import Packed, Stage, unpack
-from clickwise.models.storage import read_folder, write_folder
-from clickwise.progress import logger
+from clickwise.state.storage import read_folder, write_folder
+from clickwise.system.files import HIDDEN
+from clickwise.system.progress import logger
+from clickwise.training.communicator import Communicator
 from clickwise.training.examples import Examples
 from clickwise.training.recipes import Recipe
-from clickwise.training.team import Team
 from clickwise.training.trainer import Trainer
 
 KIND = "checkpoint"
-FITTING_CODE = ("kernels", "features", "models", "training", "cluster")
+FITTING_CODE = ("kernels", "state", "events", "features", "models", "training", "distributed")
 
 
 def code_digest() -> str:
     """Names the code that features and stages come from."""
-    files = [file for package in FITTING_CODE for file in sorted((PACKAGE / package).glob("*.py"))]
+    files = [file for package in FITTING_CODE for file in sorted((PACKAGE / package).rglob("*.py"))]
     return xxhash.xxh3_128_hexdigest(b"".join(file.read_bytes() for file in files))
 
 
@@ -88,8 +88,8 @@ def checkpoints_for(output: Path, key: str) -> Iterator[Checkpoints]:
 
 
 class ResumingTrainer(Trainer):
-    def __init__(self, config: Config, checkpoints: Checkpoints, team: Team | None = None) -> None:
-        super().__init__(config, team)
+    def __init__(self, config: Config, checkpoints: Checkpoints, communicator: Communicator | None = None) -> None:
+        super().__init__(config, communicator)
         self.checkpoints = checkpoints
 
     def _fit(self, recipe: Recipe, data: Examples, *rest: Any) -> Stage:

@@ -1,21 +1,21 @@
-"""From a spool to the examples that fit in memory, and the few that a model keeps for its next update."""
+"""From a feature cache to the examples that fit in memory, and the few that a model keeps for its next update."""
 
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from clickwise.features.records import Batch
+from clickwise.events.records import Batch
 from clickwise.kernels.scalar import uniforms
 from clickwise.training.examples import HIDE_DWELL, KEEP, SAMPLE, Examples, owners
-from clickwise.training.spool import Spool, row_bytes
+from clickwise.training.feature_cache import FeatureCache, row_bytes
 
 WEEK_SECONDS = 7 * 86_400
 # So that a client that sends no dwell is still scored well.
 SHARE_WITHOUT_DWELL = 0.1
 KEPT_ROWS = 100_000
 # However small the budget. They take less than the interpreter does, and fewer would cost much of the quality.
-FEWEST_ROWS = 100_000
+MIN_ROWS = 100_000
 
 
 class Spans(NamedTuple):
@@ -27,17 +27,19 @@ class Spans(NamedTuple):
 
 def _drawn(batch: Batch, share: float, seed: int) -> np.ndarray:
     """Rows drawn by the user's week, so that sequences stay whole and no robot fills the sample."""
-    weeks = (batch.shown["now"] // WEEK_SECONDS).astype(np.uint64)
+    weeks = (batch.context["now"] // WEEK_SECONDS).astype(np.uint64)
     return np.flatnonzero(uniforms(owners(batch) + (weeks << np.uint64(40)), seed) < share)
 
 
-def gather(spool: Spool, spans: Spans, memory: int, seed: int, negative_rate: float, kept: Any = None) -> Examples:
-    """The spool's rows, or as many as fit in `memory`, after those that an earlier model `kept`."""
-    layout = spool.layout
-    room = min(spool.credited, max(memory // row_bytes(layout), FEWEST_ROWS))
-    share, offered = 1 if room == spool.credited else 0.97 * room / spool.credited, 0
+def gather(
+    cache: FeatureCache, spans: Spans, memory: int, seed: int, negative_rate: float, kept: Any = None
+) -> Examples:
+    """The feature cache's rows, or as many as fit in `memory`, after those that an earlier model `kept`."""
+    layout = cache.layout
+    room = min(cache.credited, max(memory // row_bytes(layout), MIN_ROWS))
+    share, offered = 1 if room == cache.credited else 0.97 * room / cache.credited, 0
     batch, labels, places, size = None, np.empty((0, 2), np.float32), np.empty(0, np.int64), 0
-    for chunk in spool:
+    for chunk in cache:
         part, credits = chunk.folded.batch, chunk.facts["credit"].to_numpy()
         rows = np.flatnonzero(credits)
         part, offered = part if len(rows) == len(credits) else part.take(rows), offered + len(rows)
@@ -48,7 +50,7 @@ def gather(spool: Spool, spans: Spans, memory: int, seed: int, negative_rate: fl
             for name, array in (batch._asdict() | {"labels": labels}).items() if kept else ():
                 array[:size] = kept[name].view(array.dtype)
         if share < 1:  # Where the draw is lumpy, each chunk still keeps to its part of the room.
-            allowed = len(labels) - room + room * offered // spool.credited - size
+            allowed = len(labels) - room + room * offered // cache.credited - size
             drawn = _drawn(part, share, seed + SAMPLE)[:allowed]
             drawn = drawn if 2 * len(drawn) > share * len(rows) else np.arange(int(share * len(rows)))[:allowed]
             part, rows = part.take(drawn), rows[drawn]
@@ -62,12 +64,12 @@ def gather(spool: Spool, spans: Spans, memory: int, seed: int, negative_rate: fl
         size = stop
     assert batch is not None
     batch, labels, places = Batch(*(array[:size] for array in batch)), labels[:size], places[:size]
-    if spool.credited and (mean := labels[places >= 0, 1].mean(dtype=np.float64)):
+    if cache.credited and (mean := labels[places >= 0, 1].mean(dtype=np.float64)):
         labels[places >= 0] /= np.float32(mean)
     hidden = np.flatnonzero(uniforms(owners(batch), seed + HIDE_DWELL) < SHARE_WITHOUT_DWELL)
     batch.x[hidden[:, None], layout.dwell_columns] = 0
     fit = places < spans.choose
-    return Examples(layout, spool.priors, batch, labels, fit, ~fit & (places < spans.report), ~fit, seed, negative_rate)
+    return Examples(layout, cache.priors, batch, labels, fit, ~fit & (places < spans.report), ~fit, seed, negative_rate)
 
 
 def whole(data: Examples) -> Examples:
@@ -77,7 +79,7 @@ def whole(data: Examples) -> Examples:
 
 def keep(data: Examples) -> dict[str, np.ndarray]:
     """Some users' rows from the last two weeks."""
-    now = data.batch.shown["now"]
+    now = data.batch.context["now"]
     recent = np.arange(np.searchsorted(now, now[-1] - 2 * WEEK_SECONDS), len(now))
     draws = uniforms(owners(data.batch)[recent], data.seed + KEEP)
     rows = recent[draws < max(KEPT_ROWS / len(recent), draws.min() + 1e-9)][-KEPT_ROWS:]

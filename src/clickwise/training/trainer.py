@@ -10,13 +10,13 @@ import numpy as np
 from clickwise.config import Config
 from clickwise.features.layout import CASCADE, EFFECTS
 from clickwise.models.ensembles import Boost, Cascade, Stack, with_feature
+from clickwise.models.network.parameters import Kind, Shape
 from clickwise.models.stage import Scores, Stage
 from clickwise.models.trees import Trees
-from clickwise.models.wiring import Kind, Shape
-from clickwise.progress import progress
-from clickwise.training.descent import fit_network
+from clickwise.system.progress import progress
+from clickwise.training.communicator import Communicator
 from clickwise.training.examples import Examples
-from clickwise.training.growth import grow_trees, refit_leaves
+from clickwise.training.gbdt import grow_trees, refit_leaves
 from clickwise.training.recipes import (
     Bagged,
     Boosted,
@@ -31,7 +31,7 @@ from clickwise.training.recipes import (
     network_settings,
 )
 from clickwise.training.regression import blend, fit_linear, fit_prior
-from clickwise.training.team import Team
+from clickwise.training.sgd import fit_network
 
 EMBEDDING_BITS = 18
 STACK_STRENGTH = 20.0
@@ -55,8 +55,8 @@ class Fitted:
 
 
 class Trainer:
-    def __init__(self, config: Config, team: Team | None = None) -> None:
-        self.config, self.team = config, team or Team()
+    def __init__(self, config: Config, communicator: Communicator | None = None) -> None:
+        self.config, self.communicator = config, communicator or Communicator()
         self.fitted: dict[Key, Fitted] = {}
         self._spent = 0.0
         self._costs: dict[Key, float] = {}  # Of the fit that is under way.
@@ -73,15 +73,15 @@ class Trainer:
         self._costs = outer | self.fitted[key].costs
         return self.fitted[key]
 
-    def honest_scores(self, recipe: Recipe, data: Examples, earlier: Any, warm: bool) -> Scores:
+    def out_of_fold_scores(self, recipe: Recipe, data: Examples, earlier: Any, warm: bool) -> Scores:
         """Scores to fit a later stage on: each row to learn from is scored by a model that has not seen its user."""
         scores = self.fit(recipe, data, earlier, warm).scores
         if isinstance(recipe, Lr | Prior):  # The fold scores each row before it learns it.
             return scores
-        honest = np.array(scores)
+        out_of_fold = np.array(scores)
         for half, left_out in data.halves():
-            np.copyto(honest, self.fit(recipe, half, earlier, warm=False).scores, where=left_out)
-        return Scores(*honest)
+            np.copyto(out_of_fold, self.fit(recipe, half, earlier, warm=False).scores, where=left_out)
+        return Scores(*out_of_fold)
 
     def _fit(self, recipe: Recipe, data: Examples, earlier: Any, warm: bool) -> Stage:
         def before(part: int) -> Any:
@@ -95,17 +95,22 @@ class Trainer:
             case Net():
                 return self._network(recipe, data, earlier, warm)
             case Boosted(base, sees_lr):
-                logits = self.honest_scores(base, data, before(0), warm).logit
+                logits = self.out_of_fold_scores(base, data, before(0), warm).logit
                 rounds = len(before(1).values) if earlier else None
                 with progress("Growing trees"):
-                    trees = grow_trees(data, logits, tree_columns(data, sees_lr), self.config.trees, rounds, self.team)
+                    trees = grow_trees(
+                        data, logits, tree_columns(data, sees_lr), self.config.trees, rounds, self.communicator
+                    )
                 return Boost(self.fit(base, data).stage, trees)
             case Leaves(boosted):
                 prior, grown = self.fit(boosted, data, earlier, warm).stage.parts
                 assert isinstance(grown, Trees)
                 return Boost(prior, refit_leaves(data, self.fit(boosted.base, data).scores.logit, grown))
             case Cascaded(first, second):
-                column, quality = data.layout.column(CASCADE), self.honest_scores(first, data, before(0), warm).quality
+                column, quality = (
+                    data.layout.column(CASCADE),
+                    self.out_of_fold_scores(first, data, before(0), warm).quality,
+                )
                 fed = replace(data, batch=with_feature(data.batch, column, quality), name=f"{data.name}<{first}")
                 return Cascade(self.fit(first, data).stage, self.fit(second, fed, before(1), warm).stage, column)
             case Stacked(recipes):
@@ -133,7 +138,9 @@ class Trainer:
             layout.width, len(layout.slots), tuple(layers), settings.position, settings.sequence, skip, embeddings
         )
         with progress(f"Training {describe(net) if shape.recurrent else 'a network'}"):
-            return fit_network(data, shape, settings, net.member, earlier, warm and earlier is not None, self.team)
+            return fit_network(
+                data, shape, settings, net.member, earlier, warm and earlier is not None, self.communicator
+            )
 
 
 def has_sequences(data: Examples, key: str) -> bool:

@@ -1,0 +1,123 @@
+"""Scoring a log with a saved model, under the rule for rows before its cut-off."""
+
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+from polars.io.plugins import register_io_source
+
+from clickwise.events.cut_off import is_folded
+from clickwise.events.records import Batch, Folded, Rows
+from clickwise.events.replay import CHUNK_ROWS, encode_frame, peek_frame, replay, slots_at
+from clickwise.features.pipeline import Fold
+from clickwise.io.reader import Log
+from clickwise.io.store import Store
+from clickwise.kernels.scalar import mix
+from clickwise.kernels.threads import ahead
+from clickwise.models.calibrator import NO_STEPS
+from clickwise.models.stream import Stream
+from clickwise.schema.roles import OPENS_PAGE, ROW
+from clickwise.system.progress import progress
+
+
+class Part(NamedTuple):
+    frame: pl.DataFrame
+    batch: Batch
+    pclick: np.ndarray
+    in_sample: bool
+
+
+def _fingerprints(rows: Rows, which: np.ndarray) -> np.ndarray:
+    """A page is known by its id, as the server knows it, and without one by its fields."""
+    prints = pages = rows.facts["page"][which]
+    for column in rows.ids[which].T:
+        prints = mix.py_func(prints, column)
+    return np.where(pages != 0, pages, prints)
+
+
+class Seen:
+    """Tells the rows that a stream has folded from those that it has not.
+
+    With time, they are the rows before its clock, and those at that very time which it holds. Without, they are
+    the rows of the files whose digests are `sources`.
+    """
+
+    def __init__(self, stream: Stream, log: Log, sources: Collection[str]) -> None:
+        self.fold = stream.fold
+        self.timed = stream.fold.layout.timed and "time" in log.columns
+        timeline = stream.fold.timeline
+        self.cut_off, held = timeline.read("time"), timeline.held
+        self.latest = _fingerprints(held, np.flatnonzero(held.facts["time"][: timeline.size] == self.cut_off))
+        known = [source for source in log.sources() if sources and source.digest in sources]
+        self.ranges = [(source.first_row, source.first_row + source.rows) for source in known]
+
+    def mask(self, frame: pl.DataFrame) -> np.ndarray:
+        if self.timed:
+            times = frame["time"].to_numpy()
+            is_held, ties = np.zeros(len(frame), bool), np.flatnonzero(times == self.cut_off)
+            if len(ties):
+                prints = _fingerprints(encode_frame(self.fold.encoder, frame[ties]), np.arange(len(ties)))
+                is_held[ties] = np.isin(prints, self.latest)
+            seen = is_folded.py_func(times, self.cut_off, is_held)
+        else:
+            rows, seen = frame[ROW].to_numpy(), np.zeros(len(frame), bool)
+            for first, stop in self.ranges:
+                seen |= (first <= rows) & (rows < stop)
+        starts = np.flatnonzero(frame[OPENS_PAGE].to_numpy())  # A page goes with its first row.
+        return np.repeat(seen[starts], np.diff(starts, append=len(frame)))
+
+    def frames(self, log: Log, seen: bool, chunk_rows: int = CHUNK_ROWS) -> Iterator[pl.DataFrame]:
+        """The rows that were seen, or those that were not."""
+        for frame in log.chunks(chunk_rows) if self.timed or self.ranges or not seen else ():
+            if seen and self.timed and frame["time"][0] > self.cut_off:
+                return
+            wanted = self.mask(frame) == seen
+            if wanted.any():
+                yield frame if wanted.all() else frame.filter(pl.Series(wanted))
+
+
+def features_of(fold: Fold, frames: Iterator[pl.DataFrame], frozen: bool) -> Iterator[tuple[pl.DataFrame, Folded]]:
+    """Each frame's features: folded, or if `frozen` from the state as it is."""
+    if frozen:
+        return ((frame, Folded(peek_frame(fold, frame), NO_STEPS, 0)) for frame in frames)
+    return replay(fold, frames)
+
+
+def score_log(
+    stream: Stream,
+    log: Log,
+    seen: Seen,
+    frozen: bool,
+    position: int | None = None,
+    chunk_rows: int = CHUNK_ROWS,
+) -> Iterator[Part]:
+    """Score every row: first those that were seen, from the state as it is, and then the rest.
+
+    Unless `frozen`, the rest are folded as production would have folded them.
+    """
+    fold, scorer = stream.fold, stream.scorer
+
+    def slots(frame: pl.DataFrame) -> np.ndarray | None:
+        if position is None:
+            return None
+        return slots_at(fold.encoder, frame.with_columns(position=pl.lit(position, pl.Int32)))
+
+    with progress("Scoring", log.rows) as advance:
+        for in_sample in (True, False):
+            still = in_sample or frozen
+            for frame, folded in ahead(features_of(fold, seen.frames(log, in_sample, chunk_rows), still)):
+                pclick = scorer.peek(folded.batch, slots(frame)) if still else scorer.fold(folded, slots(frame))
+                yield Part(frame, folded.batch, pclick, in_sample)
+                advance(len(frame))
+
+
+class Results(Store):
+    """Rows that come in time order, with their ROW, and leave in input order."""
+
+    def in_input_order(self) -> pl.LazyFrame:
+        if not self.on_disk:
+            return self.scan().sort(ROW).drop(ROW)
+        schema, rows = self.scan().drop(ROW).collect_schema(), max(self.rows * self._memory // (8 * self._bytes), 1)
+        frames = (frame.sort(ROW).drop(ROW) for frame in self._merge_sort(self._drain(), [ROW], rows))
+        return register_io_source(lambda *_: frames, schema=schema)

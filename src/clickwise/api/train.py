@@ -1,0 +1,152 @@
+"""`train`: fit, choose and report on three successive spans, then train on over the last two."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from datetime import datetime
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+
+from clickwise.api.model import Location, Model
+from clickwise.config import DEFAULT_MEMORY, ConfigSource, make_config
+from clickwise.evaluation.columns import discount_notes, free_name, scored, top_position
+from clickwise.evaluation.report import Report, build_report
+from clickwise.io.outputs import refuse_model_overwriting
+from clickwise.models.influence import importance
+from clickwise.models.network.stage import Network
+from clickwise.models.stage import Stage
+from clickwise.retrieval.learn import learn_matching
+from clickwise.state.storage import check_replaceable
+from clickwise.system.progress import logger, progress
+from clickwise.training.auto import choose
+from clickwise.training.backend import Backend, backend_at
+from clickwise.training.backtest import backtest, final_state, first_calibrator, scorer_for
+from clickwise.training.examples import Examples
+from clickwise.training.feature_cache import FeatureCache
+from clickwise.training.recipes import Lr, Net, Plan, Recipe, describe, network_settings, plan_of, uses_cell
+from clickwise.training.resume import Checkpoints, ResumingTrainer, checkpoints_for, run_key
+from clickwise.training.sampling import keep, whole
+from clickwise.training.trainer import Fitted, Trainer, has_sequences
+from clickwise.training.training_set import TrainingSet, open_training_set
+
+
+class Stages(NamedTuple):
+    recipe: Recipe
+    fitted: Fitted  # On the first span.
+    lr: Fitted  # The same, to compare with.
+    final: Stage
+
+
+def train(
+    log: Any,
+    *,
+    model: str | None = None,
+    config: ConfigSource = None,
+    seed: int | None = None,
+    columns: Mapping[str, str] | None = None,
+    features: str | Sequence[str] = (),
+    numeric: str | Sequence[str] = (),
+    test_from: str | datetime | None = None,
+    baseline_column: str | None = None,
+    skip_bad_rows: bool = False,
+    memory: str | int = DEFAULT_MEMORY,
+    output: Location | None = None,
+    ray: str | None = None,
+) -> Model:
+    """Train a model on a log: a path, a folder, a glob or a list of them, or a Polars, pandas or Arrow table.
+
+    `config` is the path of a TOML file, or a mapping like one. `columns` maps roles to column names. The model's
+    `report` measures it on the rows from `test_from` on, beside the production score in `baseline_column`.
+
+    With an `output` the model is saved there, and an interrupted call resumes when it is made again. `ray` is the
+    address of a Ray cluster to share the work out on.
+    """
+    stated = {"columns": columns, "features": features, "numeric": numeric, "skip_bad_rows": skip_bad_rows}
+    settings = make_config(config, model=model, seed=seed, **stated)  # type: ignore[arg-type]
+    plan = plan_of(settings.model)
+    if output is not None:
+        check_replaceable(Path(output), "model")
+        refuse_model_overwriting(output, log, config, config=settings.log)
+    with ExitStack() as stack:
+        backend = stack.enter_context(backend_at(ray))
+        training_set = stack.enter_context(open_training_set(log, settings, test_from, baseline_column, memory))
+        key, checkpoints = None, Checkpoints()
+        if output is not None:
+            key = run_key(training_set.log, settings, training_set.spans, training_set.memory)
+            checkpoints = stack.enter_context(checkpoints_for(Path(output), key))
+        trained = _train(training_set, plan, baseline_column, key, checkpoints, backend)
+        if output is not None:
+            trained.save(output)
+    return trained
+
+
+def _train(
+    training_set: TrainingSet,
+    plan: Plan,
+    baseline_column: str | None,
+    key: str | None,
+    checkpoints: Checkpoints,
+    backend: Backend,
+) -> Model:
+    settings = training_set.config
+    cache, data = training_set.fold(plan.features, key, backend)
+    sequence = network_settings(Net("gru"), settings.network).sequence
+    if uses_cell(plan.recipe) and not has_sequences(data, sequence):
+        logger.info("The log has no %s column, so the network has no recurrent cell.", sequence.replace("_", " or "))
+    backend.fit_ahead(partial(fit_stages, plan), settings, data, checkpoints)
+    recipe, fitted, lr, stage = fit_stages(plan, ResumingTrainer(settings, checkpoints), data)
+    report = _report(training_set, cache, plan, recipe, fitted, lr, baseline_column)
+    scorer, kept = scorer_for(stage, first_calibrator(fitted, cache, plan.calibrated)), keep(data)
+    del data, fitted, lr  # The examples make room for the state.
+    with progress("Putting the model together"):
+        matching = learn_matching(training_set.log, None, training_set.discounts)
+        state = final_state(cache, scorer, plan.calibrated)
+    sources = [] if cache.layout.timed else [source.digest for source in training_set.log.sources()]
+    parts = settings, cache.layout, msgspec.to_builtins(recipe), stage, state, sources, matching, kept, report
+    return Model(*parts, deletions=training_set.log.deletions)
+
+
+def fit_stages(plan: Plan, trainer: Trainer, data: Examples) -> Stages:
+    recipe = choose(trainer, plan.recipe, data)
+    fitted = trainer.fit(recipe, data)
+    lr = trainer.fit(Net("none", "zhang-lr") if plan.features == "zhang" else Lr(), data)
+    with progress("Training on over the last two spans"):
+        return Stages(recipe, fitted, lr, trainer.fit(recipe, whole(data), fitted.stage).stage)
+
+
+def _report(
+    training_set: TrainingSet,
+    cache: FeatureCache,
+    plan: Plan,
+    recipe: Recipe,
+    fitted: Fitted,
+    lr: Fitted,
+    baseline_column: str | None,
+) -> Report:
+    name, lr_name = training_set.config.model, "zhang-lr" if plan.features == "zhang" else "lr"
+    models = {name: fitted, lr_name: lr}
+    scorers = [scorer_for(each.stage, first_calibrator(each, cache, plan.calibrated)) for each in models.values()]
+    with progress("Measuring"):
+        facts, found = backtest(cache, scorers, training_set.spans.report)
+        scores = dict(zip(models, found, strict=True))
+        production = baseline_column and free_name(baseline_column, scores)
+        cell = any(isinstance(part, Network) and part.shape.recurrent for part in fitted.stage.walk())
+        fit, chosen = training_set.spans.choose, training_set.spans.report - training_set.spans.choose
+        notes = [
+            f"{name} is {describe(recipe, cell)}.",
+            f"It was fitted on the first {fit:,} rows, chosen on the next {chosen:,}, and measured on the last "
+            f"{len(facts):,}. The saved model has trained on over all of them.",
+            "A feature's importance is the mean change in log odds when its values are shuffled.",
+            *discount_notes(training_set.discounts),
+        ]
+        logger.info(notes[0])
+        return build_report(
+            scored(facts, scores, production),
+            title=f"{name} on {training_set.log.name}",
+            baseline=production or (lr_name if name != lr_name else None),
+            top_position=top_position(cache.layout),
+            importance=importance(scorers[0].stage, cache.layout, fitted.data.batch),
+            notes=notes,
+        )

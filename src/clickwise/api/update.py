@@ -1,0 +1,88 @@
+"""`update`: carry a model forward over new days, without the old log."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from itertools import chain
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from clickwise.api.model import Model, forget
+from clickwise.api.scoring import Seen
+from clickwise.config import DEFAULT_MEMORY, memory_bytes
+from clickwise.events.discounts import find_discounts
+from clickwise.events.records import KEY_FIELDS, Context
+from clickwise.io.leaks import refuse_leaks, refuse_ordered_labels
+from clickwise.io.reader import Log
+from clickwise.models.calibrator import SLOPE
+from clickwise.models.stream import Scorer
+from clickwise.retrieval.learn import learn_matching
+from clickwise.system.progress import logger
+from clickwise.system.scratch import scratch_folder
+from clickwise.training.backtest import final_state
+from clickwise.training.feature_cache import FeatureCache
+from clickwise.training.recipes import Recipe, plan_of
+from clickwise.training.sampling import Spans, gather, keep, whole
+from clickwise.training.trainer import Trainer
+from clickwise.training.training_set import refuse_one_class
+
+# The kept rows are seen again every day, and at the full rate a network would learn them by heart.
+PACE = 0.3
+
+
+def update(
+    model: Model, log: Any, *, columns: Mapping[str, str] | None = None, memory: str | int = DEFAULT_MEMORY
+) -> Model:
+    """A new model that has also learned the rows of `log` after the cut-off of `model`. Earlier rows are skipped."""
+    config, budget = model.config, memory_bytes(memory)
+    with (
+        model.open_to_learn(log, columns=columns, memory=memory) as opened,
+        scratch_folder() as scratch,
+    ):
+        model = _without_deleted(replace(model, report=None), opened)
+        stream = model.start()
+        unseen = partial(Seen(stream, opened, model.sources).frames, opened, seen=False)
+        frames = unseen()
+        if (first := next(frames, None)) is None:
+            logger.warning("Skipped all %s rows, which the model already holds.", f"{opened.rows:,}")
+            return model
+        refuse_one_class(opened)
+        refuse_leaks(opened)
+        refuse_ordered_labels(opened)
+        discounts = find_discounts(model.layout, unseen(), model.state["features"])
+        discounts.announce()
+        cache = FeatureCache(stream.fold, chain([first], frames), opened.rows, discounts, budget // 4, scratch)
+        skipped = f"{opened.rows - cache.rows:,}"
+        logger.info("Learning %s new rows. Skipped %s that the model already holds.", f"{cache.rows:,}", skipped)
+        data = gather(cache, Spans(0, 0), budget // 3, config.seed, config.negative_rate, model.kept)
+        # Each update visits the examples in an order of its own.
+        shuffled = replace(whole(data), seed=int(model.id, 16) % 2**31, pace=PACE)
+        stage = Trainer(config).fit(msgspec.convert(model.recipe, Recipe), shuffled, model.stage).stage
+        # The weights have moved a little, so the old recurrent states are the best start that there is.
+        scorer = Scorer(stage.fresh(), stream.scorer.calibrator)
+        scorer.restore(model.state["scorer"])
+        scorer.calibrator.let_learn(SLOPE, False)
+        state = final_state(cache, scorer, plan_of(model.name).calibrated)
+        digests = [] if model.layout.timed else [source.digest for source in opened.sources()]
+        # It reads the skipped rows too, which `discounts` does not cover.
+        matching = learn_matching(opened, model.matching, discounts if cache.rows == opened.rows else None)
+    sources = list(dict.fromkeys((*model.sources, *digests)))
+    return replace(
+        model, stage=stage, state=state, sources=sources, matching=matching, kept=keep(data), report_files={}
+    )
+
+
+def _without_deleted(model: Model, log: Log) -> Model:
+    """The model without the users whom the log deletes, in its state and in its sample."""
+    if not len(deletions := model.new_deletions(log)):
+        return replace(model, deletions=log.deletions)
+    logger.info("Forgetting %s deleted users.", f"{len(deletions):,}")
+    forget(stream := model.start(), deletions)
+    kept = model.kept
+    if kept:
+        stays = ~np.isin(kept["keys"][:, KEY_FIELDS.index("user")], deletions["user"])
+        # A loaded model has its records as bytes.
+        kept = {name: array[stays] for name, array in (kept | {"context": kept["context"].view(Context)}).items()}
+    return replace(model, state=stream.state(), kept=kept, deletions=log.deletions)

@@ -1,0 +1,1 @@
+"""Ranking, allocation and prices."""

@@ -1,0 +1,152 @@
+"""Tables beside the log: facts joined by key, and clicks that were logged apart."""
+
+from collections.abc import Callable, Collection, Sequence
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+from msgspec.structs import replace
+
+from clickwise.errors import UserError
+from clickwise.io.columns import KEY_PREFIX, find_column, find_layout, key_column, require
+from clickwise.io.convert import CLOCK_SKEW, Converter
+from clickwise.io.inputs import Input, find_inputs
+from clickwise.io.store import collect_sample
+from clickwise.schema import roles
+from clickwise.schema.config import STRING_ROLES, ClickLog, FileConfig, LogConfig, SideTable
+from clickwise.schema.spellings import plain, usual_role
+from clickwise.schema.values import quoted
+from clickwise.system.progress import logger
+
+_BATCH_MEMORY = 1 << 30
+# An ad table's `clicks` or `timestamp` is about the ad, not about an impression.
+FACT_ROLES = (*STRING_ROLES, "bid")
+
+
+def inputs_of(source: Any, config: LogConfig, scratch: Callable[[], Path]) -> list[Input]:
+    """The inputs in `source` that have any columns."""
+    stated = set(map(plain, (*config.columns.values(), *config.listed, *config.header))) - {""}
+    inputs = find_inputs(source, config, lambda name: plain(name) in stated or bool(usual_role(name)), scratch)
+    if not any(found.names for found in inputs):
+        raise UserError(f"{inputs[0].name} is empty.")
+    return [found for found in inputs if found.names]
+
+
+def with_keys(layout: dict[str, str], keys: Collection[str], source: Input) -> dict[str, str]:
+    """`layout`, and those join keys that are neither roles nor features."""
+    own = {key: find_column(key.removeprefix(KEY_PREFIX), source.names, source.name) for key in keys}
+    return layout | {key: name for key, name in own.items() if name and key.startswith(KEY_PREFIX)}
+
+
+def read_whole(
+    source: Any,
+    config: LogConfig,
+    scratch: Callable[[], Path],
+    *,
+    need: Collection[str],
+    choose: Callable[[dict[str, str], Input], dict[str, str]],
+) -> pl.DataFrame:
+    """All of a table, in input order, with the columns that `choose` makes of those recognised."""
+    frames: list[pl.DataFrame] = []
+    inputs = inputs_of(source, config, scratch)
+    for found in inputs:
+        layout = choose(with_keys(find_layout(found.names, config, found.name), need, found), found)
+        require(need, layout, found.names, config, found.name)
+        frames += Converter(found, layout, config, _BATCH_MEMORY).batches()
+    if not frames:
+        raise UserError(f"{inputs[0].name} is empty: it has no rows.")
+    return pl.concat(frames, how="diagonal_relaxed")
+
+
+def read_side_table(table: SideTable, config: LogConfig, scratch: Callable[[], Path]) -> tuple[str, pl.DataFrame]:
+    key = key_column(table.key, config)
+
+    def choose(layout: dict[str, str], source: Input) -> dict[str, str]:
+        if key not in layout and (name := find_column("id", source.names, source.name)):
+            layout[key] = name
+        return {column: name for column, name in layout.items() if column in (key, *FACT_ROLES, *config.listed)}
+
+    frame = read_whole(table.path, _config_for(table, config), scratch, need=[key], choose=choose)
+    frame = frame.drop_nulls(key).unique(maintain_order=True)
+    repeated = frame[key].filter(frame[key].is_duplicated())
+    if len(repeated):
+        raise UserError(f"{table.path} has different rows for {table.key} {quoted(repeated[0])}. Keep one of them.")
+    return key, frame
+
+
+def join_facts(frame: pl.DataFrame, key: str, facts: pl.DataFrame) -> pl.DataFrame:
+    """Add the table's columns. A value in the log itself wins, for it is what was shown."""
+    found = frame.select(key).join(facts, on=key, how="left", maintain_order="left").drop(key)
+    return frame.with_columns(
+        frame[column.name].fill_null(column) if column.name in frame.columns else column for column in found
+    )
+
+
+def read_click_log(clicks: ClickLog, config: LogConfig, scratch: Callable[[], Path]) -> pl.DataFrame:
+    """The keys of each click, with `click_time` and `dwell` where the file has them."""
+    keys = [key_column(key, config) for key in clicks.keys]
+
+    def choose(layout: dict[str, str], _: Input) -> dict[str, str]:
+        if "time" in layout and "time" not in keys:
+            layout.setdefault("click_time", layout["time"])
+        return {column: name for column, name in layout.items() if column in (*keys, "click", "click_time", "dwell")}
+
+    frame = read_whole(clicks.path, _config_for(clicks, config), scratch, need=keys, choose=choose)
+    return frame.filter(pl.col("click") > 0).drop("click") if "click" in frame.columns else frame
+
+
+def attribute_clicks(log: pl.LazyFrame, clicks: pl.DataFrame, keys: Sequence[str], name: str) -> pl.DataFrame:
+    """The ROW of each clicked impression, with its first click: a click goes to the last showing before it."""
+    has_time = "time" in log.collect_schema()
+    shown_columns = dict.fromkeys((*keys, roles.ROW, *(["time"] if has_time else [])))
+    showings = collect_sample(log.select(*shown_columns).join(clicks.lazy(), on=keys, how="semi"))
+    if has_time and "click_time" in clicks.columns and "time" not in keys:
+        showings = showings.sort("time", roles.ROW).unique([*keys, "time"], keep="first", maintain_order=True)
+        timed = clicks.drop_nulls("click_time").sort("click_time")
+        before, just_after = (
+            timed.join_asof(showings, left_on="click_time", right_on="time", by=keys, check_sortedness=False, **how)
+            for how in _ASOF
+        )
+        matched = timed.with_columns(before[roles.ROW].fill_null(just_after[roles.ROW]))
+        untimed = _by_key_alone(showings, clicks.filter(pl.col("click_time").is_null()), keys, name)
+        matched = pl.concat([matched, untimed], how="diagonal")
+    else:
+        matched = _by_key_alone(showings, clicks, keys, name)
+    if 0 < (lost := matched[roles.ROW].null_count()) < matched.height:
+        logger.warning("%s: %d of %d clicks match no impression shown before them.", name, lost, matched.height)
+    return matched.drop_nulls(roles.ROW).unique(roles.ROW, keep="first").drop(keys)
+
+
+_ASOF: tuple[dict[str, Any], ...] = ({"strategy": "backward"}, {"strategy": "forward", "tolerance": CLOCK_SKEW})
+
+
+def _by_key_alone(showings: pl.DataFrame, clicks: pl.DataFrame, keys: Sequence[str], name: str) -> pl.DataFrame:
+    showings = showings.select(*keys, roles.ROW).join(clicks, on=keys, how="semi")
+    if not {"page", "ad"} <= set(keys) and showings.select(keys).is_duplicated().any():
+        raise UserError(
+            f"{name}: a click fits several impressions, and has no time to choose by. "
+            'Give a `key` under [log.clicks] that names one impression, such as ["page", "ad"].'
+        )
+    return clicks.join(showings.sort(roles.ROW).unique(keys, keep="first"), on=keys, how="left", maintain_order="left")
+
+
+def join_clicks(frame: pl.DataFrame, matched: pl.DataFrame) -> pl.DataFrame:
+    frame = join_facts(frame, roles.ROW, matched.with_columns(click=pl.lit(1, pl.Float32)))
+    return frame.with_columns(pl.col("click").fill_null(0))
+
+
+def _config_for(file: FileConfig, config: LogConfig) -> LogConfig:
+    """The log's settings, but for how this file is written."""
+    columns = config.columns | file.columns
+    return replace(
+        config,
+        columns=columns,
+        separator=file.separator,
+        encoding=file.encoding,
+        header=file.header,
+        unknown=_by_canonical_name(config),
+    )
+
+
+def _by_canonical_name(config: LogConfig) -> dict[str, Any]:
+    return {config.canonical(name) or name: values for name, values in config.unknown.items()}

@@ -1,0 +1,202 @@
+"""Canonical rows, held in memory while they fit and on disk when they do not, and put in order in either place."""
+
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+
+import polars as pl
+
+from clickwise.errors import UserError
+from clickwise.io import pages
+from clickwise.schema.roles import OPENS_PAGE, ROW
+from clickwise.system.progress import progress
+
+_STRING_VIEW_BYTES = 16
+_SORTING_BYTES_PER_ROW = 48
+
+
+def size_of(frame: pl.DataFrame) -> int:
+    """Polars' own estimate leaves out the fixed part of each string."""
+    return int(frame.estimated_size()) + _STRING_VIEW_BYTES * frame.height * frame.dtypes.count(pl.String())
+
+
+class Store:
+    """A sequence of frames. They stay in memory up to half of `memory`, since sorting needs a second copy."""
+
+    def __init__(self, memory: int, scratch: Callable[[], Path]) -> None:
+        self._memory, self._scratch = memory, scratch
+        self._parts: list[pl.DataFrame | Path] = []
+        self._bytes = 0
+        self.rows = 0
+
+    @property
+    def on_disk(self) -> bool:
+        return self._bytes > self._memory // 2
+
+    def add(self, frame: pl.DataFrame) -> None:
+        self._parts.append(frame)
+        self._bytes += size_of(frame)
+        self.rows += frame.height
+        if self.on_disk:
+            self._parts = [self._spilled(part) if isinstance(part, pl.DataFrame) else part for part in self._parts]
+
+    def frames(self) -> Iterator[pl.DataFrame]:
+        return map(_loaded, self._parts)
+
+    def scan(self) -> pl.LazyFrame:
+        if self.on_disk:
+            return pl.scan_ipc([part for part in self._parts if isinstance(part, Path)], glob=False)
+        return pl.concat(self.frames()).lazy()
+
+    def change(self, function: Callable[[pl.DataFrame], pl.DataFrame]) -> None:
+        self._refill(map(function, self._drain()))
+
+    def drop(self, unwanted: Callable[[pl.DataFrame], pl.Series]) -> int:
+        """Leave out some rows, and give their number."""
+        before, self.rows = self.rows, 0
+
+        def rest() -> Iterator[pl.DataFrame]:
+            for frame in frames:
+                if (frame := frame.filter(~unwanted(frame))).height:
+                    self.rows += frame.height
+                    yield frame
+
+        frames = self._drain()
+        self._refill(rest())
+        return before - self.rows
+
+    def sort_into_pages(self) -> None:
+        span = pages.span_of(self.scan().collect_schema())
+        if self.on_disk:
+            self._sort_on_disk(span)
+        else:
+            frame = pl.concat(self._drain())
+            frame = frame.hstack(pages.find_pages(pages.page_keys(frame), span).drop(ROW))
+            self._parts = [pages.in_page_order(frame)]
+
+    def _sort_on_disk(self, span: int) -> None:
+        """Three merge sorts: narrow keys by page, the pages found back into input order, and the rows by page."""
+        wide = max(self.rows * self._memory // (5 * (self._bytes + _SORTING_BYTES_PER_ROW * self.rows)), 1)
+        narrow = max(self._memory // 1000, 1)
+        with progress("Sorting the log on disk", 3 * self.rows) as advance:
+
+            def counted(frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+                for frame in frames:
+                    yield frame
+                    advance(frame.height)
+
+            # A row that stands alone gets a key of its own, so that such rows do not pile up in one place.
+            own_key = pl.col(pages.KEY).fill_null(pl.col(ROW).hash())
+            keys = (pages.page_keys(frame).with_columns(own_key) for frame in counted(self.frames()))
+            found = (pages.find_pages(part, span) for part in self._merge_sort(keys, [pages.KEY], narrow))
+            places = _in_step(self._drain(), self._merge_sort(found, [ROW], narrow))
+            ordered = self._merge_sort(counted(places), [pages.START, pages.FIRST_ROW], wide)
+            self._refill(counted(map(pages.in_page_order, ordered)))
+
+    def _merge_sort(self, frames: Iterable[pl.DataFrame], by: Sequence[str], rows: int) -> Iterator[pl.DataFrame]:
+        """Frames of about `rows` rows, each unsorted but wholly below the next. Equal keys stay together."""
+        # Each run leaves at most one block half used, so all such blocks add up to about `rows`.
+        block_rows = max(rows * rows // self.rows, min(rows, 256))
+        blocks = []
+        with tempfile.TemporaryFile(dir=self._scratch()) as file:
+            for run in regrouped(frames, rows):
+                for block in run.sort(by).iter_slices(block_rows):
+                    stored = block.write_ipc(None, compression="lz4", compat_level=pl.CompatLevel.oldest()).getvalue()
+                    blocks.append((block.select(by).row(0), file.tell(), len(stored)))
+                    file.write(stored)
+            waiting: list[pl.DataFrame] = []
+            fresh = 0
+            for lowest, offset, length in sorted(blocks):
+                if fresh >= rows:
+                    frame = pl.concat(waiting)
+                    is_final = frame.select(_below(by, lowest)).to_series()
+                    waiting, fresh = [_compact(frame.filter(~is_final))], 0
+                    if is_final.any():
+                        yield frame.filter(is_final)
+                file.seek(offset)
+                waiting.append(pl.read_ipc(file.read(length)))
+                fresh += waiting[-1].height
+        yield pl.concat(waiting)
+
+    def _drain(self) -> Iterator[pl.DataFrame]:
+        """Give each frame, and let go of it."""
+        parts = self._parts[::-1]
+
+        def frames() -> Iterator[pl.DataFrame]:
+            while parts:
+                part = parts.pop()
+                yield _loaded(part)
+                if isinstance(part, Path):
+                    part.unlink()
+
+        return frames()
+
+    def _refill(self, frames: Iterable[pl.DataFrame]) -> None:
+        self._parts = [self._spilled(frame) if self.on_disk else frame for frame in frames]
+
+    def _spilled(self, frame: pl.DataFrame) -> Path:
+        with tempfile.NamedTemporaryFile(dir=self._scratch(), suffix=".arrow", delete=False) as file:
+            frame.write_ipc(file.name, compression="lz4", compat_level=pl.CompatLevel.oldest())
+        return Path(file.name)
+
+
+def regrouped(frames: Iterable[pl.DataFrame], rows: int) -> Iterator[pl.DataFrame]:
+    """The same rows in frames of at least `rows` rows, but for the last."""
+    waiting: list[pl.DataFrame] = []
+    for frame in frames:
+        waiting.append(frame)
+        if sum(part.height for part in waiting) >= rows:
+            yield pl.concat(waiting)
+            waiting = []
+    if waiting:
+        yield pl.concat(waiting)
+
+
+def whole_pages(frames: Iterable[pl.DataFrame], rows: int) -> Iterator[pl.DataFrame]:
+    """Cut at the first page that opens after each `rows` rows, wherever `frames` themselves were cut."""
+    if rows < 1:
+        raise UserError("A chunk needs at least one row.")
+    rest = None
+    for frame in frames:
+        frame = frame if rest is None else pl.concat([rest, frame])
+        openings, start = frame[OPENS_PAGE].arg_true(), 0
+        while start + rows < frame.height and (found := openings.search_sorted(start + rows)) < len(openings):
+            yield frame[start : openings[found]].rechunk()
+            start = openings[found]
+        rest = frame[start:]
+    if rest is not None:
+        yield rest.rechunk()
+
+
+def _in_step(frames: Iterable[pl.DataFrame], places: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """Put each row's page beside it."""
+    ready = next(places).sort(ROW)
+    for frame in frames:
+        while ready.height < frame.height:
+            ready = pl.concat([ready, next(places).sort(ROW)])
+        yield frame.hstack(ready.head(frame.height).drop(ROW))
+        ready = ready[frame.height :]
+
+
+def _below(by: Sequence[str], bound: Sequence[int]) -> pl.Expr:
+    first = pl.col(by[0])
+    return first < bound[0] if len(by) == 1 else (first < bound[0]) | (first == bound[0]) & _below(by[1:], bound[1:])
+
+
+def _compact(frame: pl.DataFrame) -> pl.DataFrame:
+    """A copy that does not keep alive the text of rows that were filtered out."""
+    return pl.read_ipc(frame.write_ipc(None, compat_level=pl.CompatLevel.oldest()).getvalue())
+
+
+def spread(rows: pl.LazyFrame, chance: float | pl.Expr) -> pl.LazyFrame:
+    """This share of the rows, evenly, and in step with no page length."""
+    return rows.with_row_index("_place").filter(pl.col("_place") * ((5**0.5 - 1) / 2) % 1 < chance)
+
+
+def collect_sample(rows: pl.LazyFrame) -> pl.DataFrame:
+    """A few rows of a log, in memory that follows their number and not the log's."""
+    return rows.map_batches(_compact, streamable=True).collect(engine="streaming")
+
+
+def _loaded(part: pl.DataFrame | Path) -> pl.DataFrame:
+    return pl.read_ipc(part.read_bytes()) if isinstance(part, Path) else part

@@ -1,0 +1,32 @@
+"""Record types, whose annotations give NumPy their layout and mypy their fields."""
+
+from typing import Annotated, Any, ClassVar
+
+import numpy as np
+
+u1 = Annotated[int, "u1"]
+i2 = Annotated[int, "i2"]
+i4 = Annotated[int, "i4"]
+u4 = Annotated[int, "u4"]
+i8 = Annotated[int, "i8"]
+u8 = Annotated[Any, "u8"]  # A hash. Arithmetic with a plain int would turn it into a float.
+f4 = Annotated[float, "f4"]
+f8 = Annotated[float, "f8"]
+
+
+class Record:
+    """A subclass serves as a dtype, and as the type of one element in a kernel.
+
+    >>> class Pair(Record):
+    ...     key: u8
+    ...     count: f4
+    >>> np.zeros(2, Pair)["count"]
+    array([0., 0.], dtype=float32)
+    """
+
+    dtype: ClassVar[np.dtype]
+    fields: ClassVar[tuple[str, ...]]
+
+    def __init_subclass__(cls) -> None:
+        cls.dtype = np.dtype([(name, hint.__metadata__[0]) for name, hint in cls.__annotations__.items()], align=True)
+        cls.fields = tuple(cls.__annotations__)

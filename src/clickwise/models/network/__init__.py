@@ -1,0 +1,1 @@
+"""The network, and the blocks that it is made of."""

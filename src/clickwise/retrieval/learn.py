@@ -1,0 +1,74 @@
+"""Learning query expansions and the relevance model from a sample of a log."""
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from clickwise.events.discounts import Discounts, discounts_of
+from clickwise.features.config import FeatureConfig
+from clickwise.io.reader import Log
+from clickwise.io.store import collect_sample, spread
+from clickwise.retrieval.expansion import count_pairs
+from clickwise.retrieval.relevance import learn_relevance
+from clickwise.retrieval.terms import AD_TEXT, ad_texts, terms_of_each
+
+# About an eighth of a log is used, within these bounds. Up to half of that is clicked rows.
+MIN_ROWS, MAX_ROWS = 60_000, 1_000_000
+PRIOR_IMPRESSIONS = 20
+
+
+def learn_matching(
+    log: Log, previous: dict[str, Any] | None = None, discounts: Discounts | None = None
+) -> dict[str, Any]:
+    """A nest of arrays for `Catalogue`, which goes on from `previous`. A log without text adds nothing."""
+    previous = previous or {}
+    texts = [name for name in AD_TEXT if name in log.columns]
+    if not texts or not {"query", "click"} <= {*log.columns}:
+        return previous
+    rows = _sample(log, texts, discounts or discounts_of(log, FeatureConfig().label_window))
+    clicks, impressions = rows["click"].to_numpy(writable=True), rows["impressions"].to_numpy(writable=True)
+    if not 0 < clicks.sum() < impressions.sum():
+        return previous
+    priors = _position_priors(rows["position"].to_numpy(), clicks, impressions)
+    queries, keywords = terms_of_each(rows["query"]), terms_of_each(rows[texts[0]])
+    # In the regression a clicked row counts as about one, however the log was weighted or sampled.
+    unit = np.median(clicks[clicks > 0])
+    return {
+        "pairs": count_pairs(queries, keywords, clicks, priors * impressions, previous.get("pairs")),
+        "relevance": learn_relevance(
+            queries, ad_texts(rows), clicks / unit, impressions / unit, priors, previous.get("relevance")
+        ),
+    }
+
+
+def _sample(log: Log, texts: list[str], discounts: Discounts) -> pl.DataFrame:
+    """Rows in time order, whose clicks and impressions are weighted to stand for all rows."""
+
+    def given(name: str) -> pl.Expr:
+        return pl.col(name).fill_null(1) if name in log.columns else pl.lit(1)
+
+    is_clicked, rows = pl.col("click") > 0, discounts.without_refused(log.scan())
+    clicked, count = rows.select(is_clicked.sum(), pl.len()).collect(engine="streaming").row(0)
+    budget = min(max(count / 8, MIN_ROWS), MAX_ROWS)
+    of_clicked = min(max(budget / 2, budget - (count - clicked)) / max(clicked, 1), 1)
+    of_others = min((budget - of_clicked * clicked) / max(count - clicked, 1), 1)
+    chance = pl.when(is_clicked).then(of_clicked).otherwise(of_others)
+    weight = given("weight").cast(pl.Float64) * discounts.credit / chance
+    return collect_sample(
+        spread(rows, chance)
+        .filter(pl.col("query").is_not_null(), pl.any_horizontal(pl.col(texts).is_not_null()))
+        .select(
+            "query",
+            *texts,
+            click=pl.col("click") * weight,
+            impressions=given("impressions") * weight,
+            position=given("position"),
+        )
+    )
+
+
+def _position_priors(positions: np.ndarray, clicks: np.ndarray, impressions: np.ndarray) -> np.ndarray:
+    slot, usual = np.searchsorted(np.unique(positions), positions), clicks.sum() / impressions.sum()
+    pull = PRIOR_IMPRESSIONS * impressions.mean()
+    return ((np.bincount(slot, clicks) + pull * usual) / (np.bincount(slot, impressions) + pull))[slot]

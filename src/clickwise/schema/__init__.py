@@ -1,0 +1,1 @@
+"""What a log holds: roles, targets, settings, and the rules for values."""

@@ -1,0 +1,45 @@
+"""The canonical form of a log: what the reader gives, whatever the file looked like.
+
+A column is there only if the log has it. Missing values are null, and no text holds a NUL.
+
+| Column | Type |
+|---|---|
+| ids, text, context, categorical features | String |
+| multi-valued features | String, the values joined by `VALUE_SEPARATOR` |
+| numeric features, `bid`, `price`, `BASELINE` | Float64, finite |
+| `time` (never null), `click_time` (null unless clicked, never before `time`) | Int64, microseconds since 1970 UTC |
+| `position` | Int32 that sorts in display order: n for ML-n and for rank n, `SIDEBAR` + n for SB-n |
+| `click`, `impressions`, `weight` (never null), `dwell` (seconds, null unless clicked) | Float32 |
+| `randomized`, `OPENS_PAGE` | Boolean, never null |
+| `ROW` | Int64: the row's place in the input, from 0 |
+"""
+
+ID_ROLES = ("user", "ad", "campaign", "advertiser", "topic", "placement")
+CONTEXT_ROLES = ("device", "country", "region", "age", "gender")
+TEXT_ROLES = ("query", "keyword", "title", "body", "domain")
+OUTCOME_ROLES = ("click", "click_time", "dwell")
+# Carried for the auction and for reports, and never features.
+REPORTED_ROLES = ("bid", "price", "experiment")
+ROLES = (
+    *("time", "page", "position", "randomized", "impressions", "weight"),
+    *ID_ROLES,
+    *CONTEXT_ROLES,
+    *TEXT_ROLES,
+    *OUTCOME_ROLES,
+    *REPORTED_ROLES,
+)
+
+ROW = "_row"
+OPENS_PAGE = "_opens_page"
+BASELINE = "_baseline"
+KEPT_PREFIX = "_kept:"
+
+VALUE_SEPARATOR = "\x1f"
+SIDEBAR = 1_000_000
+SECOND = 1_000_000
+DAY = 86_400 * SECOND
+QUICK_BACK_SECONDS = 20  # A shorter dwell is a sign that the user did not find what she wanted.
+
+
+def position_name(code: int) -> str:
+    return f"SB-{code - SIDEBAR}" if code >= SIDEBAR else f"ML-{code}"

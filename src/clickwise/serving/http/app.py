@@ -1,0 +1,159 @@
+"""The HTTP interface. Scoring takes a bare ASGI path, and the rest goes through Starlette."""
+
+import asyncio
+import time
+from typing import Any
+
+import msgspec
+from prometheus_client import CONTENT_TYPE_LATEST
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+from starlette.types import Message, Receive, Scope, Send
+
+from clickwise.errors import UserError
+from clickwise.serving.engine import Engine
+from clickwise.serving.http import playground
+from clickwise.serving.http.guards import ADVICE, JSON, Guards, RefusedError, read_body
+from clickwise.serving.http.metrics import Metrics
+from clickwise.serving.http.openapi import describe_api
+from clickwise.serving.http.workers import Workers
+from clickwise.serving.journal.contract import UnavailableError
+from clickwise.serving.parser import MalformedError, TooLargeError, decode
+from clickwise.serving.schemas import SwapRequest
+
+SCORING = {"/v1/predict": "predict", "/v1/auction": "auction"}
+STATUSES = {MalformedError: 400, TooLargeError: 413, UnavailableError: 503}
+# The most requests that are scored in one pass, and the size of one that is better read on another thread.
+TOGETHER, LARGE_BODY = 32, 256 << 10
+# How long a write to the journal may wait for a thread, and then take. To send it again is harmless.
+JOURNAL_SECONDS = 5
+encode = msgspec.json.Encoder().encode
+
+
+def status_of(error: UserError) -> int:
+    if isinstance(error, RefusedError):
+        return error.status
+    return next((status for kind, status in STATUSES.items() if isinstance(error, kind)), 422)
+
+
+def json_response(content: Any, status: int = 200, headers: Any = None) -> Response:
+    return Response(encode(content), status, headers, "application/json")
+
+
+class App:
+    def __init__(self, engine: Engine, guards: Guards) -> None:
+        self.engine, self.guards, self.metrics = engine, guards, Metrics(engine)
+        self._scorers, self._swapper = Workers("scoring", 4), Workers("swap", 1)
+        self._writers = Workers("journal", 16, JOURNAL_SECONDS)
+        self._asked: list[tuple[str, bytes]] = []
+        self._askers: list[asyncio.Future[Any]] = []
+        routes = [
+            Route("/healthz", self._health),
+            Route("/metrics", self._metrics),
+            Route("/openapi.json", self._openapi),
+            Route("/v1/model", self._model, methods=["GET", "PUT"]),
+            Route("/v1/users/{id:path}", self._forget, methods=["DELETE"]),
+            *playground.routes(lambda: engine),
+        ]
+        handlers: Any = {HTTPException: self._no_route, UserError: self._refusal}
+        self._others = Starlette(routes=routes, exception_handlers=handlers)
+        self._others.router.redirect_slashes = False
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        started, path, status = time.perf_counter(), scope["path"], 500
+        headers = [JSON]
+        try:
+            self.guards.check(scope)
+            body = await read_body(receive)
+            if path not in SCORING and path != "/v1/events":
+                status = await self._pass_on(scope, body, send)
+                return
+            if scope["method"] != "POST":
+                headers.append((b"allow", b"POST"))
+                raise RefusedError(405, f"{path} takes POST.")
+            if path not in SCORING:
+                reply = await self._writers.run(self.engine.events, body, size=len(body))
+            elif len(body) > LARGE_BODY:
+                reply = await self._scorers.run(self.engine.handler.ask, SCORING[path], body, size=len(body))
+            else:
+                reply = await self._ask(SCORING[path], body)
+            status = 200
+        except UserError as error:
+            status, reply = status_of(error), {"error": str(error)}
+            headers += ADVICE.get(status, ())
+        finally:
+            self.metrics.count(path, status, time.perf_counter() - started)
+        content = encode(reply)
+        headers.append((b"content-length", b"%d" % len(content)))
+        await send({"type": "http.response.start", "status": status, "headers": headers})
+        await send({"type": "http.response.body", "body": content})
+
+    def _ask(self, kind: str, body: bytes) -> asyncio.Future[Any]:
+        """Requests that arrive in one turn of the event loop are scored together. None waits for company."""
+        loop = asyncio.get_running_loop()
+        if not self._asked:
+            loop.call_soon(self._answer)
+        self._asked.append((kind, body))
+        self._askers.append(asker := loop.create_future())
+        return asker
+
+    def _answer(self) -> None:
+        asked, askers = self._asked[:TOGETHER], self._askers[:TOGETHER]
+        del self._asked[:TOGETHER], self._askers[:TOGETHER]
+        if self._asked:
+            asyncio.get_running_loop().call_soon(self._answer)
+        replies: list[Any]
+        try:
+            replies = self.engine.handler.answer(asked)
+        except Exception as error:
+            replies = [error] * len(asked)
+        for asker, reply in zip(askers, replies, strict=True):
+            if asker.cancelled():
+                continue
+            if isinstance(reply, Exception):
+                asker.set_exception(reply)
+            else:
+                asker.set_result(reply)
+
+    async def _pass_on(self, scope: Scope, body: bytes, send: Send) -> int:
+        status = 500
+
+        async def receive() -> Message:
+            return {"type": "http.request", "body": body}
+
+        async def watch(message: Message) -> None:
+            nonlocal status
+            status = message.get("status", status)
+            await send(message)
+
+        await self._others(scope, receive, watch)
+        return status
+
+    async def _health(self, _: Request) -> Response:
+        return json_response({"status": "ok"})
+
+    def _metrics(self, _: Request) -> Response:
+        return Response(self.metrics.text(), media_type=CONTENT_TYPE_LATEST)
+
+    def _openapi(self, _: Request) -> Response:
+        return json_response(describe_api(self.engine.handler.parser.schemas))
+
+    async def _model(self, request: Request) -> Response:
+        if request.method != "PUT":
+            return json_response(self.engine.describe())
+        swap = decode(msgspec.json.Decoder(SwapRequest).decode, await request.body())
+        return json_response(await self._swapper.run(self.engine.swap, swap.path))
+
+    async def _forget(self, request: Request) -> Response:
+        return json_response(await self._writers.run(self.engine.forget, request.path_params["id"]))
+
+    async def _no_route(self, _: Request, error: HTTPException) -> Response:
+        return json_response({"error": f"{error.detail}. See /openapi.json."}, error.status_code, error.headers)
+
+    async def _refusal(self, _: Request, error: UserError) -> Response:
+        response = json_response({"error": str(error)}, status_of(error))
+        response.raw_headers += ADVICE.get(response.status_code, ())
+        return response

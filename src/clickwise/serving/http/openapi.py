@@ -1,0 +1,77 @@
+"""The OpenAPI document, made from the types that requests are checked against."""
+
+from importlib.metadata import version
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from clickwise.serving.schemas import RequestSchemas, SwapRequest
+
+
+class Prediction(Struct):
+    pclick: list[float]
+    model: str
+
+
+class Accepted(Struct):
+    accepted: int
+
+
+class Deleted(Struct):
+    deleted: str
+
+
+class ModelInUse(Struct):
+    model: str
+    name: str
+    path: str | None
+    cut_off: str | None
+    fields: list[str]
+    label_window: float
+
+
+class Health(Struct):
+    status: str
+
+
+class Refusal(Struct):
+    error: str
+
+
+def describe_api(schemas: RequestSchemas) -> dict[str, Any]:
+    types = schemas.types
+    operations = [
+        ("post", "/v1/predict", "Click probabilities of ads", types["predict"], Prediction),
+        ("post", "/v1/auction", "Select, rank, place and price ads", types["auction"], types["page"]),
+        ("post", "/v1/events", "Journal and learn from pages, clicks and dwells", types["events"], Accepted),
+        ("get", "/v1/model", "The model in use", None, ModelInUse),
+        ("put", "/v1/model", "Swap the model", SwapRequest, ModelInUse),
+        ("delete", "/v1/users/{id}", "Delete a user", None, Deleted),
+        ("get", "/healthz", "Whether the server is ready", None, Health),
+        ("get", "/metrics", "Prometheus metrics", None, None),
+    ]
+    used = list({kind: None for operation in operations for kind in (*operation[3:], Refusal) if kind})
+    references, components = msgspec.json.schema_components(used, ref_template="#/components/schemas/{name}")
+    content = {kind: {"application/json": {"schema": schema}} for kind, schema in zip(used, references, strict=True)}
+    paths: dict[str, dict[str, Any]] = {}
+    for method, path, summary, request, reply in operations:
+        responses = {
+            "200": {"description": summary, "content": content.get(reply, {"text/plain": {}})},
+            "default": {"description": "Why the request was refused", "content": content[Refusal]},
+        }
+        security: list[Any] = [{"admin": []}] if method in ("put", "delete") else [{"token": []}, {}]
+        operation: dict[str, Any] = {"summary": summary, "responses": responses}
+        operation["security"] = [] if path == "/healthz" else security
+        if request:
+            operation["requestBody"] = {"required": True, "content": content[request]}
+        if "{id}" in path:
+            operation["parameters"] = [{"name": "id", "in": "path", "required": True, "schema": {"type": "string"}}]
+        paths.setdefault(path, {})[method] = operation
+    tokens = {name: {"type": "http", "scheme": "bearer"} for name in ("token", "admin")}
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "Clickwise", "version": version("clickwise")},
+        "paths": paths,
+        "components": {"schemas": components, "securitySchemes": tokens},
+    }

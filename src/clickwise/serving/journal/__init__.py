@@ -1,0 +1,1 @@
+"""The journal of events, in SQLite or in Redis."""

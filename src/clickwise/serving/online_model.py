@@ -1,0 +1,151 @@
+"""A model's live state: it scores pages, and folds journal entries."""
+
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from clickwise.api.model import Model
+from clickwise.events.encoder import Encoder
+from clickwise.events.label_join import LabelJoin
+from clickwise.events.records import CLICK, PAGE, PEEK, Event, Rows
+from clickwise.features.pipeline import State
+from clickwise.io.strays import is_in_future
+from clickwise.models.stream import Stream
+from clickwise.schema.roles import SECOND
+from clickwise.serving.arrivals import arrivals_of, numbers_of
+from clickwise.serving.journal.entries import CELL_END, Entry, Forget, Page
+
+# Scoring waits while a run of entries is folded, so runs are short.
+RUN_ENTRIES = 128
+# The feature that tells of an id with no history, and its value then.
+UNSEEN = {"ad": ("ad.garbage", True), "user": ("user.seen", False)}
+
+
+def encode_pages(encoder: Encoder, pages: Sequence[Page]) -> Rows:
+    """The rows of pages that each have an ad, in the order given."""
+    layout, counts = encoder.layout, [page.count for page in pages]
+    columns = [CELL_END.join([page.joined(field) for page in pages]) for field in encoder.string_fields]
+    numbers = np.array([numbers_of(pages, field, np.nan) for field in layout.knots]) if layout.knots else None
+    rows = encoder.encode(sum(counts), columns, numbers)
+    facts, slot = rows.facts, encoder.slot
+    facts["time"] = np.array([page.time for page in pages]).repeat(counts)
+    for name, usual in (("impressions", 1), ("weight", 1), ("randomized", 0)):
+        facts[name] = numbers_of(pages, name, usual) if any(name in page.numbers for page in pages) else usual
+    if not any(page.positions or "placement" in page.texts for page in pages):
+        tops = np.array([slot(page.shared.get("placement"), None) for page in pages])
+        facts["slot"] = facts["top_slot"] = tops.repeat(counts)
+        return rows
+    placements = [placement for page in pages for placement in page.cells("placement")]
+    positions = [position for page in pages for position in page.positions or [None] * page.count]
+    facts["slot"] = list(map(slot, placements, positions))
+    facts["top_slot"] = [slot(placement, None) for placement in placements]
+    if layout.has_positions:
+        facts["positioned"] = [position is not None for position in positions]
+    return rows
+
+
+class OnlineModel:
+    """Any number of threads may `score`. One at a time may `fold` or copy the `state`, and only `fold` stops scoring.
+
+    `position` is that of the last journal entry that it folded, and `latest` the latest time of any.
+    """
+
+    def __init__(self, model: Model, snapshot: State | None = None) -> None:
+        self.layout, self._lock = model.layout, threading.Lock()
+        if snapshot is None:
+            self.stream, self.position, self.latest = model.start(), 0, 0
+        else:
+            self.stream = Stream(model.layout, model.stage, snapshot["stream"])
+            self.position, self.latest = snapshot["place"]["position"], snapshot["place"]["latest"]
+        self.label_join = LabelJoin(self.stream.fold, snapshot and snapshot["pairing"])
+        self.start_counting()
+
+    def start_counting(self) -> None:
+        """Zero what the metrics read."""
+        self.scored, self.unseen = 0, dict.fromkeys(UNSEEN, 0.0)
+        self.impressions = self.predicted = self.clicks = 0.0  # A row counts by its impressions and its weight.
+        self.present = np.zeros(len(self.layout.fields), np.int64)
+        self.label_join.start_counting()
+        self.stream.fold.timeline.guard.tally[["impressions", "clicks"]] = 0
+
+    def warm(self) -> None:
+        """Load every kernel that a request or an event needs. Nothing changes."""
+        self.score([Page("", max(self.label_join.read("now"), 0), 1, {}, {}, {})])
+        rows = self.stream.fold.encoder.no_rows()
+        events, _ = self.label_join.pair(*arrivals_of([]), rows.facts)
+        self.stream.advance(rows, events)
+
+    def score(self, pages: Sequence[Page]) -> np.ndarray:
+        """The click probabilities of all the pages' ads. Each page is scored from the state as it is."""
+        rows = encode_pages(self.stream.fold.encoder, pages)
+        events, first = [], 0
+        with self._lock:
+            tick = None if self.layout.timed else self.stream.fold.timeline.read("time") + SECOND
+            if tick is not None:
+                rows.facts["time"] = tick
+            for page in pages:
+                events.append((page.time if tick is None else tick, first, page.count, PEEK))
+                first += page.count
+            self.scored += first
+            self.present += np.add.reduce(rows.ids != 0)
+            return self.stream.peek(rows, np.array(events, Event))
+
+    def fold(self, entries: Sequence[Entry]) -> None:
+        start = 0
+        for stop in range(1, len(entries) + 1):
+            is_deletion = type(entries[start]) is Forget
+            if stop == len(entries) or stop - start == RUN_ENTRIES or (type(entries[stop]) is Forget) != is_deletion:
+                run: Sequence[Any] = entries[start:stop]
+                if is_deletion:
+                    self.forget([entry.user for entry in run])
+                else:
+                    self._fold_run(run)
+                start = stop
+
+    def forget(self, users: Sequence[int]) -> None:
+        """It reads whole tables, but moves no entry and blanks only these users' own, so scoring goes on meanwhile."""
+        if users:
+            self.stream.forget(np.array(users, np.uint64))
+
+    def state(self) -> State:
+        place = {"position": self.position, "latest": self.latest}
+        return {"place": place, "stream": self.stream.state(), "pairing": self.label_join.state()}
+
+    def _fold_run(self, entries: Sequence[Any]) -> None:
+        arrivals, ads = arrivals_of(entries)
+        self._leave_the_future(int(arrivals["time"][0]))
+        self.latest = max(self.latest, int(arrivals["time"].max()))
+        pages, encoder = [entry for entry in entries if type(entry) is Page], self.stream.fold.encoder
+        rows = encode_pages(encoder, pages) if pages else encoder.no_rows()
+        rows.facts["page"] = arrivals["page"][arrivals["kind"] == PAGE].repeat([page.count for page in pages])
+        events, kept = self.label_join.pair(arrivals, ads, rows.facts)
+        if not len(events):
+            return
+        if not kept.all():
+            rows = _compress(rows, kept)
+        shown = rows.facts["impressions"].astype(float) * rows.facts["weight"]
+        with self._lock:
+            folded = self.stream.fold.fold(rows, events)
+            self.predicted += float(self.stream.scorer.fold(folded) @ shown)
+        clicks = events[(events["kind"] == CLICK) & (events["row"] >= folded.base)]
+        weights = self.stream.fold.timeline.held.facts["weight"][clicks["row"] - folded.base]
+        self.clicks += float(clicks["value"].astype(float) @ weights)
+        self.impressions += float(shown.sum())
+        for field, (feature, when_new) in UNSEEN.items():
+            if (column := self.layout.column(feature)) >= 0:
+                self.unseen[field] += float(shown[(folded.batch.x[:, column] > 0) == when_new].sum())
+
+    def _leave_the_future(self, time: int) -> None:
+        """A state whose cut-off is in the future would take no page for new. Its clock goes on from this time."""
+        if self.layout.timed and is_in_future(self.label_join.read("cut_off")):
+            with self._lock:
+                self.stream.fold.timeline.clock["time"] = self.label_join.book["now"] = time
+            self.label_join.book["cut_off"] = 0
+
+
+def _compress(rows: Rows, kept: np.ndarray) -> Rows:
+    """Some of the rows. The terms of the others stay, unused."""
+    facts, ids, numbers, spans = (part[kept] for part in rows[:4])
+    return Rows(facts, ids, numbers, spans, rows.terms if kept.any() else rows.terms[:0])

@@ -1,0 +1,212 @@
+"""From request bodies to canonical pages and events, by the rules that a log's values follow."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from datetime import UTC, datetime
+from functools import lru_cache
+from typing import Any
+from zoneinfo import ZoneInfo
+
+import msgspec
+from msgspec.structs import astuple
+
+from clickwise.errors import UserError
+from clickwise.schema import roles, values
+from clickwise.schema.config import LogConfig
+from clickwise.schema.limits import MAX_TERMS
+from clickwise.schema.values import EPOCH, MICROSECOND
+from clickwise.schema.values import iso_time as iso_time
+from clickwise.serving.journal.entries import CELL_END, Click, Dwell, Entry, Page, now
+from clickwise.serving.schemas import (
+    MAX_FUTURE,
+    MAX_OBJECTS,
+    MAX_SHARED_CHARACTERS,
+    ClickEvent,
+    DwellEvent,
+    Kind,
+    RequestSchemas,
+)
+from clickwise.system.settings import suggestion
+
+SPECIAL_WORDS = (*values.DATABASE_NULLS, "True", "False", "TRUE", "FALSE")
+_BLANK, _WORDS = f"[{values.BLANKS}]", "|".join(map(re.escape, SPECIAL_WORDS))
+# In cells between NULs, finds any that `values.field_text` might change. Most columns have none, and skip it.
+MAY_CHANGE = re.compile(rf"\0(?:{_BLANK}|(?:{_WORDS})\0|(?<={_BLANK}\0)|(?<=\.0\0))").search
+
+
+class MalformedError(UserError):
+    """A body that is not JSON."""
+
+
+class TooLargeError(UserError):
+    """A body past a limit on its size."""
+
+
+def decode(decoder: Callable[[bytes], Any], body: bytes, known: Sequence[str] = ()) -> Any:
+    if len(body) > 2 * MAX_OBJECTS and body.count(b"{") > MAX_OBJECTS:
+        raise TooLargeError(f"The body has more than the limit of {MAX_OBJECTS:,} events and ads.")
+    try:
+        return decoder(body.removeprefix(b"\xef\xbb\xbf"))
+    except msgspec.ValidationError as error:
+        message = str(error).replace("`$.", "`")
+        unknown = re.match("Object contains unknown field `(.{1,100}?)`", message)
+        message = message if len(message) < 400 else f"{message[:200]} ... {message[-100:]}"
+        raise UserError(f"{message}.{suggestion(unknown[1], {*known} - {unknown[1]}) if unknown else ''}") from None
+    except (ValueError, RecursionError) as error:
+        raise MalformedError(f"The body is not JSON in UTF-8, or is nested too deeply: {error}.") from None
+
+
+class RequestParser:
+    def __init__(self, config: LogConfig, kinds: Mapping[str, Kind]) -> None:
+        self.schemas, self.kinds = RequestSchemas(kinds, config.numeric), kinds
+        self.multi = tuple(name for name, kind in kinds.items() if kind == "multi")
+        retired = tuple(name for name in self.multi if name not in config.multi)
+        self._config = msgspec.structs.replace(config, multi=config.multi + retired)
+        self._zone = UTC if config.time_zone == "UTC" else ZoneInfo(config.time_zone)
+        self._unknown = {name: values.unknown_values(config, name) for name in (*self.schemas.ad_fields, "page")}
+        # Letters and digits alone are canonical, but for these.
+        self._special = {name: unknown.union(SPECIAL_WORDS) for name, unknown in self._unknown.items()}
+        self._known = (*self.schemas.ad_fields, "ads", "time", "page", "slots", "threshold", "reserve", "exclude")
+        self.position = lru_cache(4096, typed=True)(self._position)
+
+    def decode(self, kind: str, body: bytes) -> Any:
+        return decode(self.schemas.decoders[kind], body, self._known)
+
+    def text(self, field: str, value: Any) -> str:
+        if type(value) is str and value.isalnum() and len(value) < 100 and value not in self._special[field]:
+            return value
+        return values.field_text(value, field, self._config, self._unknown[field]) or ""
+
+    def time(self, text: str | None) -> int:
+        if text is None:
+            return now()
+        try:
+            moment = datetime.fromisoformat(text.strip())
+            if not 1900 <= moment.year < 2200:
+                raise ValueError
+        except ValueError:
+            raise UserError(f"'time' must be ISO 8601, like 2026-03-04T15:30:00Z, not {values.quoted(text)}.") from None
+        return ((moment if moment.tzinfo else moment.replace(tzinfo=self._zone)) - EPOCH) // MICROSECOND
+
+    def page(self, request: Any, count: int | None = None, *, is_event: bool = False) -> Page:
+        """The page of a request's ads, or one of `count` ads that have only the top level's values."""
+        ads = request.ads or ()
+        page = Page("", self.time(request.time), len(ads) if count is None else count, {}, {}, {})
+        texts = page.texts
+        if request.page is not None:
+            page.page = self.text("page", request.page)
+        if ads:
+            columns, blank, none = zip(*map(astuple, ads), strict=True), ("",) * len(ads), (None,) * len(ads)
+            for field, column in zip(self.schemas.text_fields, columns, strict=False):
+                if column != blank:
+                    texts[field] = self._column(field, column)
+            for field, column in zip(self.schemas.ad_fields[len(self.schemas.text_fields) :], columns, strict=True):
+                if column != none:
+                    self._add_numbers(page, field, column, is_event)
+        for field, value in zip(self.schemas.top_fields, astuple(request), strict=False):
+            if value is None:
+                continue
+            if self.kinds.get(field, "number") == "number":
+                self._add_numbers(page, field, (value,) * page.count, is_event)
+            elif text := self.text(field, value):
+                if field in texts:
+                    texts[field] = CELL_END.join(cell or text for cell in page.cells(field))
+                else:
+                    page.shared[field] = text
+        if "user" in texts:
+            if len(users := {*texts.pop("user").split(CELL_END)}) > 1:
+                raise UserError("'user' differs between ads, and a page has one. Give it at the top level.")
+            if user := users.pop():
+                page.shared["user"] = user
+        if page.count > 16:  # Fewer cannot pass the limit by much.
+            _check_shared([page])
+        return page
+
+    def events(self, body: bytes, *, needs_ad: bool) -> tuple[list[Entry], int]:
+        """A batch as journal entries, and its number of events. One bad event refuses it all."""
+        events, latest = self.decode("events", body).events, now() + MAX_FUTURE
+        entries: list[Entry] = []
+        for index, event in enumerate(events):
+            try:
+                entry = self._entry(event, needs_ad)
+                if entry is not None and entry.time > latest:
+                    raise UserError(f"'time' is {iso_time(entry.time)}, more than an hour ahead of the server's clock.")
+            except UserError as error:
+                raise UserError(f"events[{index}]: {error} No event of the batch was taken.") from None
+            if entry is not None:
+                entries.append(entry)
+        _check_shared([entry for entry in entries if isinstance(entry, Page)])
+        return entries, len(events)
+
+    def _entry(self, event: Any, needs_ad: bool) -> Page | Click | Dwell | None:
+        """None for an event that says nothing: a page without ads, or an unknown dwell."""
+        if not (page_id := self.text("page", event.page)):
+            raise UserError("'page' is empty. Give each page an id of its own.")
+        if not isinstance(event, ClickEvent | DwellEvent):
+            page = self.page(event, is_event=True)
+            if event.model is not None and "model" not in self.kinds:
+                page.shared["model"] = values.field_text(event.model, "model", self._config, frozenset()) or ""
+            order = page.display_order()
+            return None if not page.count else page.take(order) if order else page
+        if not (ad := self.text("ad", event.ad)) and needs_ad:
+            raise UserError("'ad' is missing.")
+        if isinstance(event, ClickEvent):
+            return Click(page_id, self.time(event.time), ad, event.click)
+        if event.dwell is None or _spelling(event.dwell) in self._unknown["dwell"]:
+            return None
+        return Dwell(page_id, self.time(event.time), ad, event.dwell)
+
+    def _column(self, field: str, column: Sequence[Any]) -> str:
+        if self.kinds[field] == "text":
+            try:
+                joined = CELL_END.join(column)
+            except TypeError:
+                column = [cell if type(cell) is str else self._plain(field, cell) for cell in column]
+                joined = CELL_END.join(column)
+            if (
+                joined.count(CELL_END) == len(column) - 1
+                and not MAY_CHANGE(f"\0{joined}\0")
+                and (len(joined) <= 2 * MAX_TERMS or max(map(len, column)) <= 2 * MAX_TERMS)
+                and (not (unknown := self._unknown[field]) or unknown.isdisjoint(column))
+            ):
+                return joined
+        return CELL_END.join([self.text(field, cell) for cell in column])
+
+    def _plain(self, field: str, cell: Any) -> str:
+        return str(cell) if type(cell) is int else self.text(field, cell)
+
+    def _add_numbers(self, page: Page, field: str, column: Sequence[Any], is_event: bool) -> None:
+        """Values that the page has already, from its ads, stay."""
+        if field == "position":
+            page.positions = merged(page.positions, list(map(self.position, column)))
+        elif field in roles.OUTCOME_ROLES:
+            if is_event:
+                raise UserError(f"'{field}' does not belong in a page. Send each click and dwell as its own event.")
+        else:
+            if unknown := self._unknown[field]:
+                column = [None if value is None or _spelling(value) in unknown else value for value in column]
+            if is_event:
+                column = [value if value is None else float(value) for value in column]
+            page.numbers[field] = merged(page.numbers.get(field), column)
+
+    def _position(self, value: str | int | None) -> int | None:
+        try:
+            return values.parse_position(text) if (text := self.text("position", value)) else None
+        except UserError as error:
+            raise UserError(f"'position': {error}") from None
+
+
+def merged(own: Sequence[Any] | None, others: Sequence[Any]) -> Sequence[Any]:
+    """`own`, with its gaps filled from `others`."""
+    return others if own is None else [b if a is None else a for a, b in zip(own, others, strict=True)]
+
+
+def _spelling(number: float) -> str:
+    return str(int(number) if number == int(number) else number)
+
+
+def _check_shared(pages: Sequence[Page]) -> None:
+    if sum(page.count * sum(map(len, page.shared.values())) for page in pages) > MAX_SHARED_CHARACTERS:
+        raise TooLargeError(
+            f"Top-level text, counted once for each ad, passes the limit of {MAX_SHARED_CHARACTERS:,} characters."
+        )

@@ -1,0 +1,119 @@
+"""The JSON that clients send: types built for one model's fields, and the limits on them."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+from clickwise.io import strays
+from clickwise.schema import roles
+from clickwise.schema.config import STRING_ROLES, LogConfig
+
+MAX_BODY_BYTES = 4 << 20
+MAX_ADS = 1_000
+MAX_EVENTS = 10_000
+MAX_OBJECTS = 100_000  # Events and ads together, in one body.
+MAX_EXCLUDED = 10_000
+# A value at the top level counts once for each ad.
+MAX_SHARED_CHARACTERS = 16_000_000
+MAX_FUTURE = strays.MAX_FUTURE
+
+Kind = Literal["text", "multi", "number"]
+Id = str | int | float
+Position = Annotated[str, Meta(max_length=32)] | int
+Money = Annotated[float, Meta(ge=0, le=1e9)]
+VALUES: dict[Kind, Any] = {
+    "text": Id | bool | None,
+    "multi": Id | bool | list[Id | bool | None] | None,
+    "number": Annotated[float, Meta(ge=-3e38, le=3e38)] | bool | None,
+}
+NUMBER_ROLES: dict[str, Any] = {
+    "bid": Money,
+    "price": Money,
+    "pclick": Annotated[float, Meta(ge=0, le=1)],
+    "weight": Annotated[float, Meta(ge=0, le=1e6)],
+    "impressions": Annotated[int, Meta(ge=1, le=10**6)],
+    "randomized": bool,
+}
+Excluded = Annotated[list[Id], Meta(max_length=MAX_EXCLUDED)]
+Owner = Literal["ads", "campaigns", "advertisers", "ad", "campaign", "advertiser"]
+AUCTION_FIELDS: list[tuple[str, Any, Any]] = [
+    ("slots", Annotated[tuple[Position, ...], Meta(max_length=MAX_ADS)] | None, None),
+    ("threshold", Money, 0.0),
+    ("reserve", Money, 0.0),
+    ("exclude", dict[Owner, Excluded] | Excluded | None, None),
+    ("one_per_advertiser", bool, True),
+]
+# A feature with one of these names can be given on each ad, but not at the top level.
+RESERVED = ("type", "ads", "model", "explain", *(name for name, _, _ in AUCTION_FIELDS))
+
+
+class Strict(Struct, forbid_unknown_fields=True, gc=False):
+    pass
+
+
+class ClickEvent(Strict, tag="click"):
+    page: Id
+    ad: Id | None = None
+    time: str | None = None
+    user: Id | None = None
+    click: Annotated[int, Meta(ge=1, le=10**6)] = 1
+
+
+class DwellEvent(Strict, tag="dwell"):
+    page: Id
+    dwell: Annotated[float, Meta(ge=0, le=1e9)] | None
+    ad: Id | None = None
+    time: str | None = None
+    user: Id | None = None
+
+
+class SwapRequest(Strict):
+    path: Annotated[str, Meta(min_length=1, max_length=4096, pattern="^[^\\x00]*$")]
+
+
+def field_kinds(config: LogConfig) -> dict[str, Kind]:
+    """Every field that may describe an ad, for logs with these settings."""
+    kinds: dict[str, Kind] = dict.fromkeys((*STRING_ROLES, "experiment", *config.features), "text")
+    kinds.update(dict.fromkeys(config.multi, "multi"))
+    kinds.update(dict.fromkeys((*NUMBER_ROLES, *config.numeric), "number"))
+    return kinds
+
+
+class RequestSchemas:
+    """The request types. As a tuple, an ad is its `ad_fields` and a request starts with its `top_fields`."""
+
+    def __init__(self, kinds: Mapping[str, Kind], features: tuple[str, ...]) -> None:
+        self.text_fields = tuple(name for name, kind in kinds.items() if kind != "number")
+        types = {name: VALUES[kinds[name]] for name in self.text_fields}
+        for name in (name for name, kind in kinds.items() if kind == "number"):
+            types[name] = (
+                NUMBER_ROLES[name] | None if name in NUMBER_ROLES and name not in features else VALUES["number"]
+            )
+        types |= {"position": Position | None} | dict.fromkeys(roles.OUTCOME_ROLES, Id | bool | None)
+        self.ad_fields = tuple(types)
+        self.top_fields = tuple(name for name in types if name not in RESERVED)
+        # A feature's name need not be one that Python allows.
+        names = {name: f"field{index}" for index, name in enumerate(types)}
+
+        def define(name: str, fields: list[Any], **options: Any) -> Any:
+            rename = {attribute: name for name, attribute in names.items()}
+            return msgspec.defstruct(name, fields, bases=(Strict,), rename=rename, **options)
+
+        ad = define("Ad", [(names[name], types[name], "" if name in self.text_fields else None) for name in types])
+        ads: Any = Annotated[list[ad], Meta(max_length=MAX_ADS)]  # type: ignore[valid-type]
+        top = [(names[name], types[name], None) for name in self.top_fields] + [("time", str | None, None)]
+        unnamed = [*top, ("page", Id | None, None)]
+        auction = [*unnamed, ("ads", ads | None, None), *AUCTION_FIELDS, ("explain", bool, False)]
+        # An auction's request and its reply may both be posted as the page that was shown.
+        shown = [*top, ("page", Id), ("ads", ads), ("model", Id | None, None), *AUCTION_FIELDS, ("explain", Any, None)]
+        page = define("PageEvent", shown, tag="page", kw_only=True)
+        events = Annotated[list[page | ClickEvent | DwellEvent], Meta(max_length=MAX_EVENTS)]  # type: ignore[valid-type]
+        self.types: dict[str, Any] = {
+            "predict": define("PredictRequest", [*unnamed, ("ads", ads)], kw_only=True),
+            "auction": define("AuctionRequest", auction),
+            "page": page,
+            "events": define("EventsRequest", [("events", events)]),
+        }
+        self.decoders = {name: msgspec.json.Decoder(kind, strict=False).decode for name, kind in self.types.items()}

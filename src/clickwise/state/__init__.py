@@ -1,0 +1,1 @@
+"""What features and models remember, and how it is stored."""

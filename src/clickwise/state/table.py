@@ -1,0 +1,116 @@
+"""An open-addressing hash table of records, whose entries expire.
+
+Every record starts with `key` (0 is an empty place) and `stamp`. Readers treat an expired entry as absent, so no
+result depends on when the table drops it. A key's high half picks its place, and its low half is that of the id
+that owns it, so that all of one user's entries can be found.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from clickwise.kernels.jit import inlined, kernel
+from clickwise.kernels.scalar import mix, u64
+from clickwise.kernels.simd import aligned
+
+FULL, AFTER_REBUILD, STRIDE = 0.72, 0.48, 4
+OWNER = u64(0xFFFFFFFF)
+# A table of more entries than this is moved in pieces, so that its old and its new places are never held together.
+PIECE = 2**22
+Alive = Callable[[np.ndarray, int], np.ndarray]
+Piece = tuple[np.ndarray, np.ndarray, np.ndarray]  # Entries, their payload, and which to keep.
+
+
+@inlined
+def owned_key(salt: Any, owner: Any, other: Any) -> Any:
+    return (mix(mix(salt, owner), other) & ~OWNER) | (owner & OWNER) | u64(1 << 32)
+
+
+@inlined
+def home(entries: Any, key: Any) -> Any:
+    return ((key >> u64(32)) * u64(len(entries))) >> u64(32)
+
+
+@inlined
+def find(entries: Any, key: Any) -> Any:
+    """The place that holds the key, or else the empty one where it belongs."""
+    place = home(entries, key)
+    while entries[place].key != key and entries[place].key != u64(0):
+        place += u64(1)
+        if place == u64(len(entries)):
+            place = u64(0)
+    return place
+
+
+@kernel
+def _move(source: np.ndarray, payload: np.ndarray, keep: np.ndarray, target: np.ndarray, moved: np.ndarray) -> None:
+    for old in range(len(source)):
+        if keep[old]:
+            place = find(target, source[old].key)
+            target[place] = source[old]
+            for column in range(payload.shape[1]):
+                moved[place, column] = payload[old, column]
+
+
+class HashTable:
+    """`alive` says which entries to keep at a clock time. Each entry may have `width` floats beside it."""
+
+    def __init__(self, dtype: np.dtype, alive: Alive, width: int = 0) -> None:
+        self.alive = alive
+        self.entries = np.zeros(1, dtype)
+        self.payload = np.zeros((1, width), np.float32)
+        self.used = 0
+        self.retired = False  # It is of no further use, so `state` may take its memory instead of a copy.
+
+    def reserve(self, room: int, now: int) -> None:
+        """Make sure that `room` more keys fit."""
+        if self.used + room > FULL * len(self.entries):
+            pieces = [(self.entries, self.payload, self._living(now))]
+            if len(self.entries) > PIECE:
+                living = self._living_pieces(pieces.pop()[2], PIECE)
+                pieces = [(*piece, np.ones(len(piece[0]), bool)) for piece in living]
+            self._rebuild(pieces, room, STRIDE)
+
+    def forget(self, owners: np.ndarray, spared: Any = ()) -> None:
+        """Expire every entry that belongs to one of these ids, but for those whose keys are `spared`."""
+        theirs = np.isin(self.entries["key"] & OWNER, owners & OWNER) & ~np.isin(
+            self.entries["key"], np.array(spared, u64)
+        )
+        self.payload[theirs] = 0
+        blank: np.ndarray = np.zeros(np.count_nonzero(theirs), self.entries.dtype)
+        blank["key"], blank["stamp"] = self.entries["key"][theirs], -(2**30)
+        self.entries[theirs] = blank
+
+    def state(self, now: int) -> dict[str, np.ndarray]:
+        living = self._living(now)
+        if not self.retired:
+            return {"entries": self.entries.compress(living), "payload": self.payload.compress(living, axis=0)}
+        done = 0
+        for entries, payload in self._living_pieces(living, PIECE // 16):
+            stop = done + len(entries)
+            self.entries[done:stop], self.payload[done:stop], done = entries, payload, stop
+        return {"entries": self.entries[:done], "payload": self.payload[:done]}
+
+    def restore(self, state: dict[str, np.ndarray]) -> None:
+        entries = state["entries"].view(self.entries.dtype)
+        self._rebuild([(entries, state["payload"], np.ones(len(entries), bool))], len(entries) // 8)
+
+    def _living(self, now: int) -> np.ndarray:
+        blocks = np.array_split(self.entries, 1 + len(self.entries) // 2**15)  # Temporaries stay in the cache.
+        return np.concatenate([(block["key"] != 0) & self.alive(block, now) for block in blocks])
+
+    def _living_pieces(self, living: np.ndarray, size: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        for piece in (slice(start, start + size) for start in range(0, len(living), size)):
+            yield self.entries[piece].compress(living[piece]), self.payload[piece].compress(living[piece], axis=0)
+
+    def _rebuild(self, pieces: list[Piece], room: int, stride: int = 0) -> None:
+        """Keys keep their order, so the new table's pages are touched only as the pieces are let go."""
+        used = sum(int(np.count_nonzero(keep)) for _, _, keep in pieces)
+        # A small table grows in long strides, since moving it costs more than the room does.
+        capacity = int(max((used + room) / AFTER_REBUILD, min(stride * (used + room), PIECE))) + 64
+        width = self.payload.shape[1]
+        self.entries, self.payload = aligned(capacity, self.entries.dtype), np.zeros((capacity, width), np.float32)
+        self.used = used
+        while pieces:
+            _move(*pieces.pop(0), self.entries, self.payload)

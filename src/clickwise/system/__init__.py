@@ -1,0 +1,1 @@
+"""Files, scratch space, settings and progress messages."""

@@ -1,0 +1,58 @@
+"""Running fitted stages over cached features as production would: to report on them, and to update their state."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from clickwise.evaluation.columns import credited
+from clickwise.features.pipeline import State
+from clickwise.models.calibrator import SLOPE, Calibrator
+from clickwise.models.stage import Stage
+from clickwise.models.stream import Scorer
+from clickwise.training.feature_cache import FeatureCache
+from clickwise.training.regression import blend
+from clickwise.training.trainer import Fitted
+
+SLOPE_STRENGTH = 100.0
+# A report measures the last so many rows at most.
+MAX_REPORTED = 2_000_000
+
+
+def first_calibrator(fitted: Fitted, cache: FeatureCache, calibrated: bool) -> Calibrator:
+    """Its slope comes from the rows to choose by: on rows that it has learned, any model looks too timid."""
+    data = fitted.data
+    rows = np.flatnonzero(data.choose)
+    if not calibrated or not len(rows):
+        return Calibrator(len(data.priors), unit=cache.usual_weight, learning=calibrated)
+    logits = fitted.scores.logit[rows].astype(np.float64)
+    slope, _ = blend(logits[None], data.labels[rows], np.ones(1), SLOPE_STRENGTH)
+    centre = np.average(logits, weights=1 / (1 + np.cosh(np.clip(logits, -30, 30))))
+    return Calibrator(len(data.priors), centre, slope[0] - 1, cache.usual_weight)
+
+
+def backtest(cache: FeatureCache, scorers: Sequence[Scorer], first: int) -> tuple[pl.DataFrame, list[np.ndarray]]:
+    """The facts of the rows from `first` on, and each scorer's probabilities for them."""
+    first = max(first, cache.rows - MAX_REPORTED)
+    facts: list[pl.DataFrame] = []
+    scores = [[np.empty(0)] for _ in scorers]
+    for chunk in cache:
+        skipped = max(first - chunk.first, 0)
+        for scorer, found in zip(scorers, scores, strict=True):
+            found.append(scorer.fold(chunk.folded)[skipped:].copy())
+        if skipped < len(chunk.facts) or not facts:
+            facts.append(chunk.facts[skipped:])
+    return credited(pl.concat(facts)), [np.concatenate(found) for found in scores]
+
+
+def scorer_for(stage: Stage, calibrator: Calibrator) -> Scorer:
+    """A scorer with no state yet, whose calibrator holds its slope, since it starts on rows that the stage knows."""
+    calibrator.let_learn(SLOPE, False)
+    return Scorer(stage.fresh(), calibrator)
+
+
+def final_state(cache: FeatureCache, scorer: Scorer, calibrated: bool) -> State:
+    """The state of the features and of the scorer, once it has followed the feature cache to its end."""
+    backtest(cache, [scorer], cache.rows)
+    scorer.calibrator.let_learn(SLOPE, calibrated)
+    return {"features": cache.state, "scorer": scorer.state(cache.state)}

@@ -1,0 +1,146 @@
+"""A log's features, folded once and kept for every later pass: in memory while they fit, and else on disk."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import msgspec
+import numpy as np
+import polars as pl
+import xxhash
+
+from clickwise.errors import UserError
+from clickwise.evaluation.columns import EvaluationColumns
+from clickwise.events.discounts import Discounts
+from clickwise.events.records import LEARN, Batch, Folded
+from clickwise.events.replay import column, replay
+from clickwise.features.layout import Layout
+from clickwise.features.pipeline import Fold, State
+from clickwise.kernels.threads import ahead
+from clickwise.state.storage import read_folder, write_folder
+from clickwise.state.table import HashTable
+from clickwise.system.progress import progress
+from clickwise.system.scratch import scratch_errors
+
+KIND = "feature cache"
+
+
+class Chunk(NamedTuple):
+    first: int  # How many rows come before it.
+    folded: Folded  # With the LEARN steps alone.
+    facts: pl.DataFrame  # What reports need to know of the rows.
+
+
+def row_bytes(layout: Layout) -> int:
+    """About what a row costs, as a part of a chunk or as an example with its scores."""
+    return 2 * layout.width + 150
+
+
+def learning_only(folded: Folded) -> Folded:
+    return folded._replace(steps=folded.steps.compress(folded.steps["kind"] == LEARN))
+
+
+def total_weight(frame: pl.DataFrame, facts: pl.DataFrame) -> float:
+    return float((column(frame, "weight", 1) * facts["credit"].to_numpy()).sum(dtype=np.float64))
+
+
+def retire(fold: Fold) -> State:
+    """The state of a fold that is of no further use. It takes over the memory of the fold's tables."""
+    state = {}
+    for name in list(fold.parts):  # In turn, so that each part is let go before the next is copied.
+        if isinstance(table := getattr(fold.parts[name], "table", None), HashTable):
+            table.retired = True
+        state[name] = fold.parts.pop(name).state(fold.timeline.now)
+    return state | fold.state()
+
+
+class FeatureCache:
+    """It uses the fold up. `folder` is where it is on disk, or None. `credited` rows are those not refused."""
+
+    folder: Path | None = None
+
+    def __init__(
+        self, fold: Fold, frames: Iterator[pl.DataFrame], rows: int, discounts: Discounts, memory: int, scratch: Path
+    ) -> None:
+        self.layout, self.rows = fold.layout, 0
+        self._chunks: list[Chunk] = []
+        self._digests: list[str] = []
+        evaluation_columns, weights = EvaluationColumns(fold.layout, discounts), 0.0
+        with progress("Computing features", rows) as advance, scratch_errors():
+            if rows * row_bytes(fold.layout) > memory:
+                self.folder = Path(tempfile.mkdtemp(dir=scratch))
+            for frame, folded in ahead(replay(fold, frames)):
+                self._add(
+                    Chunk(self.rows, learning_only(folded), facts := evaluation_columns.facts(frame, folded.batch))
+                )
+                self.rows, weights = self.rows + len(frame), weights + total_weight(frame, facts)
+                advance(len(frame))
+        self.credited = self.rows - len(discounts.refused)
+        self.priors, self.usual_weight = fold.timeline.priors(), weights / self.credited if weights else 1.0
+        if self.folder is None:
+            self._state: State | None = fold.state()
+            fold.parts.clear()
+        else:  # The state is as large as the tables were, and is not needed until the model is put together.
+            summary = [
+                msgspec.to_builtins(self.layout),
+                self.rows,
+                self.credited,
+                self.priors,
+                self.usual_weight,
+                self._digests,
+            ]
+            write_folder(self.folder / KIND, KIND, {"summary": summary, "state": retire(fold)})
+            self._state = None
+
+    @classmethod
+    def reopen(cls, folder: Path) -> Self:
+        """A feature cache that another run left on disk. A damaged one is refused."""
+        cache = cls.__new__(cls)
+        cache.folder, cache._state = folder, None
+        summary = read_folder(folder / KIND, KIND)["summary"]
+        layout, cache.rows, cache.credited, cache.priors, cache.usual_weight, cache._digests = summary
+        cache.layout = msgspec.convert(layout, Layout)
+        for _ in cache:
+            pass
+        return cache
+
+    @property
+    def state(self) -> State:
+        """Of the fold, at the end of the log."""
+        if self._state is None:
+            assert self.folder
+            self._state = read_folder(self.folder / KIND, KIND, ("state",))["state"]
+        return self._state
+
+    def __iter__(self) -> Iterator[Chunk]:
+        return ahead(map(self._read, range(len(self._digests)))) if self.folder else iter(self._chunks)
+
+    def _add(self, chunk: Chunk) -> None:
+        if self.folder is None:
+            self._chunks.append(chunk)
+            return
+        facts = np.frombuffer(chunk.facts.write_ipc(None).getbuffer(), np.uint8)
+        arrays = [np.array([chunk.first, chunk.folded.base]), *chunk.folded.batch, chunk.folded.steps, facts]
+        with (self.folder / str(len(self._digests))).open("wb") as file:
+            for array in arrays:
+                np.save(file, array)
+        self._digests.append(_digest(arrays))
+
+    def _read(self, index: int) -> Chunk:
+        assert self.folder
+        arrays = []
+        with scratch_errors(), (self.folder / str(index)).open("rb") as file, suppress(ValueError, EOFError):
+            arrays = [np.load(file) for _ in range(len(Batch._fields) + 3)]
+        if _digest(arrays) != self._digests[index]:
+            raise UserError(f"The scratch file {self.folder / str(index)} has been damaged. Run the command again.")
+        (first, base), *batch, steps, facts = arrays
+        return Chunk(int(first), Folded(Batch(*batch), steps, int(base)), pl.read_ipc(facts.tobytes()))
+
+
+def _digest(arrays: list[np.ndarray]) -> str:
+    digest = xxhash.xxh3_64()
+    for array in arrays:
+        digest.update(array.ravel().view(np.uint8).data)
+    return digest.hexdigest()

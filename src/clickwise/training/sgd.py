@@ -1,0 +1,139 @@
+"""Training a network: two shards descend side by side, and their weights are averaged after every round."""
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+from msgspec.structs import replace
+
+from clickwise.errors import UserError
+from clickwise.kernels.jit import kernel
+from clickwise.kernels.scalar import trailing_zeros, u64, uniforms
+from clickwise.kernels.simd import LANES as SIMD_LANES
+from clickwise.kernels.simd import load, store
+from clickwise.kernels.threads import together
+from clickwise.models.config import NetworkConfig
+from clickwise.models.network.backward import descend, learning
+from clickwise.models.network.parameters import Shape
+from clickwise.models.network.sequences import Sequences, link, workspace
+from clickwise.models.network.stage import Network
+from clickwise.training.communicator import Communicator
+from clickwise.training.examples import Examples, losses, owners
+from clickwise.training.init import freedoms, initial_network
+
+SHARDS, LANES = 2, 16
+ROUND_ROWS = 4096
+# A longer sequence is cut, so that one robot cannot hold up an epoch.
+LONGEST = 512
+# Unless they are stated: L2 is worth so many rows, and the epochs come to about so many rows, within bounds.
+L2_ROWS, BUDGET_ROWS, MAX_EPOCHS, MAX_WARM_EPOCHS = 4, 1_500_000, 30, 4
+# The running average forgets over this share of an epoch, and sooner at the start, when the weights move fast.
+MEMORY, EARLY_MEMORY = 0.5, 0.3
+# When a network goes on from an earlier one, the rows that are new to it count so many times.
+FRESH_WEIGHT = 1.5
+EMBEDDING_RATE = 0.03
+
+
+@kernel
+def _average_touched(first: Any, second: Any, first_touched: Any, second_touched: Any) -> None:
+    width = first.shape[1]
+    for word in range(len(first_touched)):
+        bits, first_touched[word], second_touched[word] = first_touched[word] | second_touched[word], 0, 0
+        while bits:
+            row, bits = 64 * word + np.int64(trailing_zeros(bits)), bits & (bits - u64(1))
+            for at in range(row * width, (row + 1) * width, SIMD_LANES):
+                mean = (load(first, at) + load(second, at)) * 0.5
+                store(first, at, mean)
+                store(second, at, mean)
+
+
+class Descent:
+    """Moves a network's weights. What it gives is their running average, which is steadier."""
+
+    def __init__(
+        self, start: Network, config: NetworkConfig, l2: float, shift: float, communicator: Communicator
+    ) -> None:
+        self.shape, self.states, self.communicator = start.shape, start.fresh().states, communicator
+        self.nets = [start.fresh().net._replace(embeddings=start.net.embeddings.copy()) for _ in range(SHARDS)]
+        self.works = [workspace(start.net, LANES, config.unfold) for _ in range(SHARDS)]
+        self.learners = [learning(start.net, self.works[0].tape, *freedoms(start)) for _ in range(SHARDS)]
+        self.average, self.rows = start.net.weights.copy(), 0
+        adam = config.optimizer == "adam"
+        for learner in self.learners:
+            learner.schedule[0] = config.rate, EMBEDDING_RATE if adam else config.rate, l2, shift, adam, 0
+
+    def epoch(self, data: Examples, sequences: Sequences, labels: np.ndarray, rows: int) -> None:
+        """One pass over the sequences, which have `rows` rows."""
+        ours = self.communicator.share(sequences.starts)
+        shards = [sequences._replace(starts=ours[shard::SHARDS].copy()) for shard in range(SHARDS)]
+        rest = data.batch, labels, self.states.entries, self.states.payload
+        cursors, round_rows = [0] * SHARDS, min(ROUND_ROWS, rows // 32 + 1)
+        moving = self.learners[0].speeds > 0
+        while True:
+            parts = zip(self.nets, self.works, self.learners, shards, cursors, strict=True)
+            results = together([partial(descend, *part[:4], *rest, part[4], round_rows) for part in parts])
+            cursors = [cursor for cursor, _ in results]
+            done, mean = self.communicator.average([count for _, count in results], [net.weights for net in self.nets])
+            if not done:
+                break
+            self.rows += done
+            for net in self.nets:
+                np.copyto(net.weights, mean, where=moving)
+            _average_touched(*(net.embeddings for net in self.nets), *(learner.touched for learner in self.learners))
+            share = min(done / min(MEMORY * rows, EARLY_MEMORY * self.rows), 1)
+            self.average += (self.nets[0].weights - self.average) * np.float32(share)
+        self.communicator.agree([net.embeddings for net in self.nets])
+
+    def network(self, epochs: int) -> Network:
+        if not (np.isfinite(self.average).all() and np.isfinite(self.nets[0].embeddings).all()):
+            raise UserError("The network's weights overflowed. Lower `rate` under [network].")
+        return Network(replace(self.shape, epochs=epochs), self.average, self.nets[0].embeddings.copy())
+
+
+def bootstrap(data: Examples, member: int) -> np.ndarray:
+    """How often each row's user is drawn: a Poisson number, with a mean of 1."""
+    at_most = np.cumsum([math.exp(-1) / math.factorial(count) for count in range(9)])
+    return np.searchsorted(at_most, uniforms(owners(data.batch), data.seed + member)).astype(np.float32)
+
+
+def fit_network(
+    data: Examples,
+    shape: Shape,
+    config: NetworkConfig,
+    member: int,
+    earlier: Network | None,
+    warm: bool,
+    communicator: Communicator,
+) -> Network:
+    """Stops at the best epoch on the rows to choose by; without any, after as many epochs as `earlier` had.
+
+    A `warm` start goes on from `earlier` for a few. A `member` of a bag, from 1, learns from a bootstrap sample.
+    """
+    random = np.random.default_rng([data.seed, member, warm])
+    start = earlier if earlier and warm else initial_network(data, shape, config, random)
+    labels, shift = data.thinned(data.negative_rate)
+    if member:
+        labels = labels * bootstrap(data, member)[:, None]
+    rows = np.flatnonzero(data.fit if shape.recurrent else data.fit & (labels[:, 1] > 0)).astype(np.int32)
+    count, choose = max(len(rows), 1), np.flatnonzero(data.choose).astype(np.int32)
+    l2 = L2_ROWS / count if config.l2 is None else config.l2
+    descent = Descent(start, replace(config, rate=config.rate * data.pace), l2, shift, communicator)
+    sequences = link(start.net, data.batch, rows, True, descent.states.entries[:0], LONGEST)[0]
+    checks = link(start.net, data.batch, choose, True, descent.states.entries[:0])[0]
+    epochs = config.epochs or (earlier.shape.epochs if earlier else min(max(BUDGET_ROWS // count, 1), MAX_EPOCHS))
+    if warm:
+        epochs = min(epochs, MAX_WARM_EPOCHS)
+        labels = labels * np.where(data.fresh, np.float32(FRESH_WEIGHT), np.float32(1))[:, None]
+    best, least = start, math.inf
+    for epoch in range(1, epochs + 1):
+        shuffled = sequences._replace(starts=sequences.starts[random.permutation(len(sequences.starts))])
+        descent.epoch(data, shuffled, labels, count)
+        network = descent.network(start.shape.epochs if warm else epoch)
+        if config.epochs or not len(choose):
+            best = network
+        elif (loss := losses(data.labels[choose], network.run(data.batch, checks, True).logit[choose]).sum()) < least:
+            best, least = network, loss
+        elif epoch - best.shape.epochs > epoch // 4:
+            break
+    return best

@@ -1,0 +1,18 @@
+import os
+
+import pytest
+from tests.cluster import namespace
+
+
+@pytest.fixture(scope="session")
+def inside():
+    """Calls a function inside the namespace."""
+    if obstacle := namespace.obstacle():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"Ray's tests need a network namespace: {obstacle}")
+    with namespace.isolated() as call:
+        yield call
+
+
+@pytest.fixture(scope="session")
+def address(inside):
+    return inside(namespace.start_cluster, 2)

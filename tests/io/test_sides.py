@@ -1,0 +1,71 @@
+from pathlib import Path
+
+import polars as pl
+import pytest
+
+from clickwise.errors import UserError
+from clickwise.io.reader import read_table, side_lookups
+from clickwise.schema.config import LogConfig, SideTable
+
+ADS = {"path": "ads.csv", "key": "ad_id"}
+SHOWN = "time,page,user,ad\n900,p2,u,a\n100,p1,u,a\n100,p1,u,b\n"
+
+
+def test_facts_are_joined_by_key_and_the_log_wins(read):
+    Path("ads.csv").write_text("Ad ID;Title;size;clicks\n7;Boots;1,5;90\n007;Hats;2;80\n7;Boots;1,5;90\n")
+    pl.DataFrame({"id": [1], "country": ["NA"]}).write_parquet("users.parquet")
+    tables = [ADS, {"path": "users.parquet", "key": "user"}]
+    frame = read("user,ad,title,click\n1,7,,0\n2,007,Caps,1\n1,8,,0\n", tables=tables, numeric=["size"])
+    assert frame.select("title", "size", "country", "click").rows() == [
+        ("Boots", 1.5, "NA", 0),
+        ("Caps", 2, None, 1),
+        (None, None, "NA", 0),
+    ]
+    [(key, facts)] = side_lookups(LogConfig(tables=(SideTable(**ADS),), numeric=("size",)))
+    assert (key, facts.rows()) == ("ad", [("7", "Boots", 1.5), ("007", "Hats", 2)])
+
+
+def test_conflicting_facts_are_refused(read):
+    Path("ads.csv").write_text("ad,title\n7,Boots\n7,Hats\n")
+    with pytest.raises(UserError, match="different rows for ad_id '7'"):
+        read("ad,click\n7,1\n", tables=[ADS])
+
+
+@pytest.mark.parametrize("memory", [2 << 30, 300])
+@pytest.mark.parametrize("key", [["page", "ad"], ["user", "ad"]])
+def test_a_click_goes_to_the_last_showing_before_it(read, key, memory):
+    Path("clicks.csv").write_text("ts,page,user,ad,dwell\n950,p2,u,a,8\n905,p2,u,a,30\n99,p1,u,b,\n5,p9,x,a,1\n")
+    frame = read(SHOWN, clicks={"path": "clicks.csv", "key": key}, options={"memory": memory})
+    assert frame.select("page", "ad", "click", "click_time", "dwell").rows() == [
+        ("p1", "a", 0, None, None),
+        ("p1", "b", 1, 100 * 10**6, None),
+        ("p2", "a", 1, 905 * 10**6, 30),
+    ]
+
+
+def test_clicks_by_a_key_that_is_no_role(read):
+    Path("clicks.csv").write_text("impression_id\n2\n")
+    frame = read("Impression ID,ad\n1,a\n2,a\n", clicks={"path": "clicks.csv", "key": "impression_id"})
+    assert frame.drop("_row", "_opens_page").rows() == [("a", 0), ("a", 1)]
+
+
+def test_a_click_that_fits_several_rows_is_refused(read):
+    Path("clicks.csv").write_text("user,ad\nu,a\n")
+    with pytest.raises(UserError, match="fits several impressions"):
+        read(SHOWN, clicks={"path": "clicks.csv", "key": ["user", "ad"]})
+
+
+def test_an_older_click_log_does_not_mark_later_rows_unclicked(read):
+    Path("clicks.csv").write_text("page,ad\np0,a\n")
+    assert "click" not in read(SHOWN, clicks={"path": "clicks.csv"}).columns
+    with pytest.raises(UserError, match=r"No click in clicks.csv matches"):
+        read(SHOWN, clicks={"path": "clicks.csv"}, options={"need": ["click"]})
+
+
+def test_the_catalogue_goes_through_the_same_reader(tmp_path):
+    path = tmp_path / "ads.csv"
+    path.write_text("\ufeffOur ads\r\nAd ID;Max CPC;Match\r\n9;0,5;exact\r\n\r\n007;1;\r\n", encoding="utf-8")
+    table = read_table(path, LogConfig(), need=["ad", "bid"])
+    assert table.to_dict(as_series=False) == {"ad": ["9", "007"], "bid": [0.5, 1], "match": ["exact", None]}
+    with pytest.raises(UserError, match="no column 'keyword'"):
+        read_table(path, LogConfig(), need=["keyword"])
