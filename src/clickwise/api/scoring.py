@@ -8,8 +8,9 @@ import polars as pl
 from polars.io.plugins import register_io_source
 
 from clickwise.events.cut_off import is_folded
+from clickwise.events.encoder import encode_frame, slots_at
 from clickwise.events.records import Batch, Folded, Rows
-from clickwise.events.replay import CHUNK_ROWS, encode_frame, peek_frame, replay, slots_at
+from clickwise.events.replay import CHUNK_ROWS, peek_frame, replay
 from clickwise.features.pipeline import Fold
 from clickwise.io.reader import Log
 from clickwise.io.store import Store

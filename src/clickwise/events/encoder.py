@@ -2,23 +2,25 @@
 
 import math
 from bisect import bisect_right
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from clickwise.events.records import Facts, Rows
-from clickwise.events.text import CELL_END, hash_cells, normalise
+from clickwise.events.text import CELL_END, hash_cells, hash_joined, normalise
 from clickwise.features.layout import NO_POSITION, Layout
 from clickwise.kernels.jit import kernel
 from clickwise.schema.roles import VALUE_SEPARATOR
 
 QUANTILES = 16
+FACT_DEFAULTS = {"impressions": 1, "weight": 1, "randomized": 0}
 
 
 @kernel
-def _rank(knots: Any, values: Any, numbers: Any, ids: Any) -> None:
+def _rank(knots: np.ndarray, values: np.ndarray, numbers: np.ndarray, ids: np.ndarray) -> None:
     """Each value's rank among the training values, from 0 to 1, and its quantile as an id."""
     first, last = ids.shape[1] - len(knots), knots.shape[1] - 1
     for field in range(len(knots)):
@@ -47,11 +49,11 @@ class Encoder:
         self.knots = np.array(list(layout.knots.values()) or np.empty((0, 2)), np.float64)
         self.slot = lru_cache(4096)(self._slot)
 
-    def encode(self, count: int, columns: Sequence[str], numbers: np.ndarray | None = None) -> Rows:
-        """Rows whose facts are zeros, for the caller to fill.
+    def encode(self, count: int, columns: Sequence[str], numeric: Callable[[str, float], Any]) -> Rows:
+        """Rows that still lack their page, their time and their `place`.
 
         Each of `columns` is the `count` values of one of `string_fields`, joined by NULs, with "" for a missing one.
-        `numbers` is float64 [numeric field, row], with NaN for a missing one.
+        `numeric(field, usual)` gives a field's values with `usual` for a missing one, or one value for all rows.
         """
         layout = self.layout
         first_text = len(columns) - len(layout.text)
@@ -65,11 +67,24 @@ class Encoder:
         terms = terms[: hash_cells(np.frombuffer(data, np.uint8), self.separators, ids, spans, terms)]
         ranks = np.empty((count, len(self.knots)), np.float32)
         if len(self.knots) and count:
-            _rank(self.knots, numbers, ranks, ids)
-        return Rows(np.zeros(count, Facts), ids, ranks, spans, terms)
+            values = np.empty((len(self.knots), count))
+            for index, field in enumerate(layout.knots):
+                values[index] = numeric(field, np.nan)
+            _rank(self.knots, values, ranks, ids)
+        facts = np.zeros(count, Facts)
+        for name, usual in FACT_DEFAULTS.items():
+            facts[name] = numeric(name, usual)
+        return Rows(facts, ids, ranks, spans, terms)
+
+    def place(self, rows: Rows, slots: Any, top_slots: Any, positioned: Any = None) -> Rows:
+        """Set each row's slot, the top slot of its placement, and whether it has a position."""
+        rows.facts["slot"], rows.facts["top_slot"] = slots, top_slots
+        if positioned is not None and self.layout.has_positions:
+            rows.facts["positioned"] = positioned
+        return rows
 
     def no_rows(self) -> Rows:
-        return self.encode(0, [""] * len(self.string_fields))
+        return self.encode(0, [""] * len(self.string_fields), lambda _, usual: usual)
 
     def _slot(self, placement: str | None, position: int | None) -> int:
         """The slot of a position: the top one for none, and the nearest above for one that training never saw."""
@@ -78,3 +93,36 @@ class Encoder:
         known = known or [index for index, slot in enumerate(slots) if slot[0] == ""]
         positions = [slots[index][1] for index in known]
         return known[max(bisect_right(positions, NO_POSITION if position is None else position) - 1, 0)]
+
+
+def encode_frame(encoder: Encoder, frame: pl.DataFrame) -> Rows:
+    """The rows of a canonical frame. A field that it lacks is missing in every row."""
+    count, present = len(frame), [field for field in (*encoder.string_fields, "page") if field in frame.columns]
+    joined = frame.select(pl.col(field).fill_null("").str.join(CELL_END) for field in present)
+    columns = [joined[field][0] if field in present else CELL_END * (count - 1) for field in encoder.string_fields]
+    rows = encoder.encode(count, columns, partial(column, frame))
+    rows.facts["time"] = column(frame, "time", 0)
+    if "page" in present:
+        rows.facts["page"] = hash_joined(joined["page"][0], count)
+    positioned = frame["position"].is_not_null().to_numpy() if "position" in frame.columns else None
+    top_slots = slots_at(encoder, frame.drop("position", strict=False))
+    return encoder.place(rows, slots_at(encoder, frame), top_slots, positioned)
+
+
+def column(frame: pl.DataFrame, name: str, usual: float) -> np.ndarray:
+    """A numeric column, or the usual value where the log has none."""
+    return frame[name].to_numpy() if name in frame.columns else np.full(len(frame), usual)
+
+
+def slots_at(encoder: Encoder, frame: pl.DataFrame) -> np.ndarray:
+    names = [name for name in ("placement", "position") if name in frame.columns]
+    if not names:
+        return np.full(len(frame), encoder.slot(None, None), np.int16)
+    # There are few distinct places, so each is looked up once.
+    place = pl.struct(names) if len(names) > 1 else pl.col(names[0])
+    keys = frame.select(place.hash()).to_series()
+    firsts = keys.arg_unique()
+    slots = [encoder.slot(row.get("placement"), row.get("position")) for row in frame[firsts, names].to_dicts()]
+    distinct = keys.gather(firsts).to_numpy()
+    order = np.argsort(distinct)
+    return np.array(slots, np.int16)[order][np.searchsorted(distinct[order], keys.to_numpy())]

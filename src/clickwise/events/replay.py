@@ -5,52 +5,13 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import polars as pl
 
-from clickwise.events.encoder import Encoder
+from clickwise.events.encoder import column, encode_frame
 from clickwise.events.records import CLICK, DWELL, PAGE, PEEK, Batch, Event, Folded, Rows
-from clickwise.events.text import CELL_END, hash_joined
 from clickwise.features.pipeline import Fold
 from clickwise.kernels.threads import ahead
 from clickwise.schema.roles import DAY, OPENS_PAGE, SECOND
 
 CHUNK_ROWS = 32_768
-
-
-def encode_frame(encoder: Encoder, frame: pl.DataFrame) -> Rows:
-    """The rows of a canonical frame. A field that it lacks is missing in every row."""
-    layout, count = encoder.layout, len(frame)
-    present = [field for field in (*encoder.string_fields, "page") if field in frame.columns]
-    joined = frame.select(pl.col(field).fill_null("").str.join(CELL_END) for field in present)
-    columns = [joined[field][0] if field in present else CELL_END * (count - 1) for field in encoder.string_fields]
-    numbers = np.array([column(frame, field, np.nan) for field in layout.knots], np.float64)
-    rows = encoder.encode(count, columns, numbers)
-    facts = rows.facts
-    if "page" in present:
-        facts["page"] = hash_joined(joined["page"][0], count)
-    for name, usual in (("time", 0), ("impressions", 1), ("weight", 1), ("randomized", 0)):
-        facts[name] = column(frame, name, usual)
-    facts["slot"], facts["top_slot"] = slots_at(encoder, frame), slots_at(encoder, frame.drop("position", strict=False))
-    if "position" in frame.columns and layout.has_positions:
-        facts["positioned"] = frame["position"].is_not_null().to_numpy()
-    return rows
-
-
-def column(frame: pl.DataFrame, name: str, usual: float) -> np.ndarray:
-    """A numeric column, or the usual value where the log has none."""
-    return frame[name].to_numpy() if name in frame.columns else np.full(len(frame), usual)
-
-
-def slots_at(encoder: Encoder, frame: pl.DataFrame) -> np.ndarray:
-    names = [name for name in ("placement", "position") if name in frame.columns]
-    if not names:
-        return np.full(len(frame), encoder.slot(None, None), np.int16)
-    # There are few distinct places, so each is looked up once.
-    place = pl.struct(names) if len(names) > 1 else pl.col(names[0])
-    keys = frame.select(place.hash()).to_series()
-    firsts = keys.arg_unique()
-    slots = [encoder.slot(row.get("placement"), row.get("position")) for row in frame[firsts, names].to_dicts()]
-    distinct = keys.gather(firsts).to_numpy()
-    order = np.argsort(distinct)
-    return np.array(slots, np.int16)[order][np.searchsorted(distinct[order], keys.to_numpy())]
 
 
 def make_events(kind: int, times: np.ndarray, rows: np.ndarray, values: np.ndarray) -> np.ndarray:

@@ -8,8 +8,7 @@ from msgspec.structs import replace
 
 from clickwise.errors import UserError
 from clickwise.events.discounts import Discounts, discounts_of
-from clickwise.events.encoder import Encoder
-from clickwise.events.replay import encode_frame
+from clickwise.events.encoder import Encoder, encode_frame
 from clickwise.events.text import hash_ids
 from clickwise.features.config import FeatureConfig, FeatureSet
 from clickwise.features.content import term_rarity

@@ -10,6 +10,7 @@ import polars as pl
 
 from clickwise.api.model import Location
 from clickwise.errors import UserError
+from clickwise.events.encoder import FACT_DEFAULTS
 from clickwise.events.label_join import LabelJoin
 from clickwise.events.records import CLICK, DWELL, PAGE, Event, Facts
 from clickwise.io.deletions import DELETION, deletion_column
@@ -31,7 +32,6 @@ AT, USER, ROW = "_at", "_user", "_row"
 HEAD = {AT: pl.Int64, "page": pl.String, "time": pl.Int64, USER: pl.UInt64, "count": pl.Int64}
 DELETED = {USER: pl.UInt64, "number": pl.Int64, "deleted_at": pl.Int64, "latest": pl.Int64, "arrival": pl.Int64}
 EARLIEST, LATEST = -(2**62), 2**62
-DEFAULTS = {"randomized": 0, "weight": 1, "impressions": 1}
 
 
 def export(
@@ -196,7 +196,7 @@ class _Spool:
             ).write_parquet(part, compression="lz4")
         log = pl.concat(map(pl.scan_parquet, self.parts), how="diagonal_relaxed")
         have = log.collect_schema().names()
-        log = log.with_columns(pl.col(name).fill_null(usual) for name, usual in DEFAULTS.items() if name in have)
+        log = log.with_columns(pl.col(name).fill_null(usual) for name, usual in FACT_DEFAULTS.items() if name in have)
         log = log.with_columns(pl.col("randomized") > 0) if "randomized" in have else log
         # Without a single dwell, the column would switch on features that nothing feeds.
         have = [name for name in have if name != "dwell" or has_dwell]

@@ -7,43 +7,19 @@ from typing import Any
 import numpy as np
 
 from clickwise.api.model import Model
-from clickwise.events.encoder import Encoder
 from clickwise.events.label_join import LabelJoin
 from clickwise.events.records import CLICK, PAGE, PEEK, Event, Rows
 from clickwise.features.pipeline import State
 from clickwise.io.strays import is_in_future
 from clickwise.models.stream import Stream
 from clickwise.schema.roles import SECOND
-from clickwise.serving.arrivals import arrivals_of, numbers_of
-from clickwise.serving.journal.entries import CELL_END, Entry, Forget, Page
+from clickwise.serving.arrivals import arrivals_of, encode_pages
+from clickwise.serving.journal.entries import Entry, Forget, Page
 
 # Scoring waits while a run of entries is folded, so runs are short.
 RUN_ENTRIES = 128
 # The feature that tells of an id with no history, and its value then.
 UNSEEN = {"ad": ("ad.garbage", True), "user": ("user.seen", False)}
-
-
-def encode_pages(encoder: Encoder, pages: Sequence[Page]) -> Rows:
-    """The rows of pages that each have an ad, in the order given."""
-    layout, counts = encoder.layout, [page.count for page in pages]
-    columns = [CELL_END.join([page.joined(field) for page in pages]) for field in encoder.string_fields]
-    numbers = np.array([numbers_of(pages, field, np.nan) for field in layout.knots]) if layout.knots else None
-    rows = encoder.encode(sum(counts), columns, numbers)
-    facts, slot = rows.facts, encoder.slot
-    facts["time"] = np.array([page.time for page in pages]).repeat(counts)
-    for name, usual in (("impressions", 1), ("weight", 1), ("randomized", 0)):
-        facts[name] = numbers_of(pages, name, usual) if any(name in page.numbers for page in pages) else usual
-    if not any(page.positions or "placement" in page.texts for page in pages):
-        tops = np.array([slot(page.shared.get("placement"), None) for page in pages])
-        facts["slot"] = facts["top_slot"] = tops.repeat(counts)
-        return rows
-    placements = [placement for page in pages for placement in page.cells("placement")]
-    positions = [position for page in pages for position in page.positions or [None] * page.count]
-    facts["slot"] = list(map(slot, placements, positions))
-    facts["top_slot"] = [slot(placement, None) for placement in placements]
-    if layout.has_positions:
-        facts["positioned"] = [position is not None for position in positions]
-    return rows
 
 
 class OnlineModel:

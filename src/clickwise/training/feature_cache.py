@@ -14,8 +14,9 @@ import xxhash
 from clickwise.errors import UserError
 from clickwise.evaluation.columns import EvaluationColumns
 from clickwise.events.discounts import Discounts
+from clickwise.events.encoder import column
 from clickwise.events.records import LEARN, Batch, Folded
-from clickwise.events.replay import column, replay
+from clickwise.events.replay import replay
 from clickwise.features.layout import Layout
 from clickwise.features.pipeline import Fold, State
 from clickwise.kernels.threads import ahead
