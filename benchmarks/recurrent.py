@@ -72,7 +72,7 @@ class Peer:
         columns = (x - x.mean(0)) / np.maximum(x.std(0), 1 / 8), data.batch.tokens % max(ours.shape.embedding_rows, 1)
         columns += data.slots, x[:, skip] * (skip >= 0)
         self.inputs = [torch.tensor(part if part.dtype.kind == "f" else part.astype(int)) for part in columns]
-        self.clicks, self.batches = torch.tensor(data.labels[:, 0]), batches(data, np.flatnonzero(data.fit), users)
+        self.clicks, self.batches = torch.tensor(data.labels[:, 0]), batches(data, np.flatnonzero(data.train), users)
 
     def train(self) -> None:
         torch.manual_seed(0)
@@ -107,14 +107,14 @@ def race(log: pl.DataFrame, name: str, repeats: int) -> None:
     contenders = {"clickwise": lambda: Trainer(config).fit(plan.recipe, data)}
     seconds = alternate(contenders | {label: peer.train for label, peer in peers.items()}, repeats)
     logits = {"clickwise": fitted.scores.logit} | {label: peer.logits() for label, peer in peers.items()}
-    loss = {label: losses(data.labels, found)[~data.fit].mean() for label, found in logits.items()}
+    loss = {label: losses(data.labels, found)[~data.train].mean() for label, found in logits.items()}
     best = min(
         (label for label in peers if loss[label] <= (1 + SAME_LOSS) * min(map(loss.get, peers))), key=seconds.get
     )
     others = "; ".join(f"{label}: {seconds[label]:.3g} s, {loss[label]:.4f}" for label in peers if label != best)
     note = f"Log loss {loss['clickwise']:.4f} against {loss[best]:.4f}. ({others})"
     show_race(
-        f"{name}, {data.fit.sum():,} simulated rows", {label: seconds[label] for label in ("clickwise", best)}, note
+        f"{name}, {data.train.sum():,} simulated rows", {label: seconds[label] for label in ("clickwise", best)}, note
     )
 
 

@@ -140,7 +140,7 @@ def grow_on_unlike_shares(trainer, data):
     settings = {"objective": "regression", "learning_rate": 1, "verbose": -1}
     leaves = communicator.boost(settings, rows, 1).predict(np.array([[0, 0], [1, 0], [0, 1], [1, 1]]))
     _, mean = communicator.average([1 + 2 * communicator.rank], [np.float32([communicator.rank])])
-    trainer.checkpoints.add("seen", {"leaves": leaves, "mean": mean, "x": data.batch.x, "fit": data.fit})
+    trainer.checkpoints.add("seen", {"leaves": leaves, "mean": mean, "x": data.batch.x, "fit": data.train})
     communicator.leave()
     raise UserError("A worker's own complaint.")
 
@@ -154,7 +154,7 @@ def fit_on_workers(address, log):
         data, checkpoints = training_set.fold("standard")[1], Checkpoints()
         with patch.object(fitting, "BLOCK_ROWS", 5000), pytest.raises(UserError, match=r"^A worker's own complaint"):
             place.fit_ahead(grow_on_unlike_shares, Config(), data, checkpoints)
-    return checkpoints.stages["seen"], data.batch.x, data.fit
+    return checkpoints.stages["seen"], data.batch.x, data.train
 
 
 def test_workers_get_the_examples_and_learn_as_one(inside, address, early_log):

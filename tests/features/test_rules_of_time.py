@@ -64,7 +64,7 @@ def test_any_chunking_gives_the_same_scores(gru, past, pages, chunk_rows, with_p
     log = log if with_positions else log.drop("position")
     with gru.open(log) as opened:
         parts = score_log(stream, opened, Seen(stream, opened, ()), False, chunk_rows=chunk_rows)
-        assert (np.concatenate([part.pclick for part in parts]) == gru.predict(log)).all()
+        assert (np.concatenate([part.prediction.pclick for part in parts]) == gru.predict(log)).all()
 
 
 @settings(max_examples=25)
@@ -77,7 +77,7 @@ def test_a_restored_state_goes_on_as_if_nothing_had_happened(gru, past, pages, s
     with gru.open(log) as opened:
         found = [
             [
-                part.pclick.tolist()
+                part.prediction.pclick.tolist()
                 for part in score_log(each, opened, Seen(each, opened, ()), False)
                 if not part.in_sample
             ]

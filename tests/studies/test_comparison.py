@@ -7,7 +7,7 @@ import pytest
 import clickwise
 from clickwise.errors import UserError
 from clickwise.studies import compare
-from clickwise.studies.registry import STUDIES, programme
+from clickwise.studies.registry import STUDIES, plan_studies
 from clickwise.training.recipes import MODELS
 
 QUICK = {"network": {"epochs": 2}, "trees": {"rounds": 5}}
@@ -95,9 +95,9 @@ def test_a_poor_log_breaks_nothing(early_log, change, unanswered):
 
 
 def test_studies_follow_the_models_unless_they_are_named():
-    assert programme(None, ["lr", "nn"]) == []
-    assert {model for _, model in programme(None, ["rnn", "gru", "dnn"])} == {"gru"}
-    assert programme(["state", "size"], ["rnn"]) == [("state", "rnn"), ("size", "bing-nn")]
+    assert plan_studies(None, ["lr", "nn"]) == []
+    assert {model for _, model in plan_studies(None, ["rnn", "gru", "dnn"])} == {"gru"}
+    assert plan_studies(["state", "size"], ["rnn"]) == [("state", "rnn"), ("size", "bing-nn")]
 
 
 @pytest.mark.parametrize(

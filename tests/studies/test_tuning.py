@@ -46,9 +46,9 @@ def test_the_held_out_rows_never_steer_the_search_and_can_overrule_it(early_log)
 def test_folds_learn_from_the_past_alone(data):
     pages, folds = data.batch.context["page"], tuning.time_folds(data)
     for fold in folds:
-        assert pages[fold.fit].max() < pages[fold.choose].min()
-        assert not (fold.choose & ~data.fit & ~data.choose).any()
-    assert np.sum([fold.choose for fold in folds], axis=0).max() == 1
+        assert pages[fold.train].max() < pages[fold.validation].min()
+        assert not (fold.validation & ~data.train & ~data.validation).any()
+    assert np.sum([fold.validation for fold in folds], axis=0).max() == 1
 
 
 @pytest.mark.parametrize(

@@ -29,15 +29,15 @@ def thinned(small_log):
 def test_it_is_corrected_once_before_the_calibrator_could_hide_it(thinned, name):
     trainer, _, data = thinned
     fitted = trainer.fit(plan_of(name).recipe, data)
-    assert expit(fitted.scores.logit[data.fit]).sum() / data.labels[data.fit, 0].sum() == pytest.approx(1, abs=0.1)
+    assert expit(fitted.scores.logit[data.train]).sum() / data.labels[data.train, 0].sum() == pytest.approx(1, abs=0.1)
     if name in ("gbdt", "lr+gbdt"):
         assert any(len(part.values) for part in fitted.stage.walk() if isinstance(part, Trees))
 
 
 def test_learners_lose_rows_and_counters_do_not(thinned, small_log):
-    (trainer, cache, data), (other_trainer, other_spool, other_data) = thinned, folded(small_log, 1)
+    (trainer, cache, data), (other_trainer, other_cache, other_data) = thinned, folded(small_log, 1)
     assert np.array_equal(data.batch.x, other_data.batch.x)
-    ours, theirs = (split_arrays([each.state])[1] for each in (cache, other_spool))
+    ours, theirs = (split_arrays([each.state])[1] for each in (cache, other_cache))
     assert ours and all(ours[name].tobytes() == theirs[name].tobytes() for name in theirs)
     clicks, impressions = data.thinned(data.negative_rate)[0].sum(axis=0)
     # All the clicks that the traffic guard leaves.

@@ -45,8 +45,8 @@ def test_a_sample_fits_the_budget_and_spans_the_log(small_log, monkeypatch):
         cache, data = training_set.fold("standard")
     assert cache.folder
     assert 8000 < len(data.labels) <= 10_000
-    assert data.fit.mean() == pytest.approx(0.75, abs=0.08)
-    assert data.choose.any()
+    assert data.train.mean() == pytest.approx(0.75, abs=0.08)
+    assert data.validation.any()
     assert data.labels[:, 0].mean() == pytest.approx(small_log["click"].mean(), rel=0.2)
 
 

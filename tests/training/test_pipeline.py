@@ -85,7 +85,9 @@ def test_a_later_stage_sees_scores_as_poor_as_unseen_rows_get(early_log):
         data, trainer = training_set.fold("standard")[1], Trainer(config)
     own, out_of_fold = trainer.fit(Net("none"), data).scores, trainer.out_of_fold_scores(Net("none"), data, None, False)
     online = trainer.fit(Lr(), data).scores  # It scores each row before it learns it.
-    in_sample, given, unseen = (losses(data.labels, each.logit)[data.fit].mean() for each in (own, out_of_fold, online))
+    in_sample, given, unseen = (
+        losses(data.labels, each.logit)[data.train].mean() for each in (own, out_of_fold, online)
+    )
     assert in_sample < 0.8 * unseen and given > unseen
 
 

@@ -77,7 +77,8 @@ def evaluate(
             for part in model.score(opened, frozen):
                 if not part.in_sample:
                     sample.add(
-                        part.frame, evaluation_columns.facts(part.frame, part.batch).with_columns(pclick=part.pclick)
+                        part.frame,
+                        evaluation_columns.facts(part.frame, part.batch).with_columns(pclick=part.prediction.pclick),
                     )
             if not sample.offered:
                 raise UserError(f"Every row of {opened.name} comes before the cut-off of {model.id}. Give a later log.")

@@ -107,7 +107,7 @@ class Model:
 
             def fill() -> None:
                 for part in self.score(opened, frozen, position, backend):
-                    pclick[part.frame[ROW].to_numpy()] = part.pclick
+                    pclick[part.frame[ROW].to_numpy()] = part.prediction.pclick
 
             backend.run(fill)
             return pclick
@@ -139,7 +139,7 @@ class Model:
                 results = Results(memory_bytes(memory) // 2, lambda: scratch)
                 for part in self.score(opened, frozen, position, backend):
                     with scratch_errors():
-                        results.add(part.frame.select(ROW, *kept, pclick=part.pclick))
+                        results.add(part.frame.select(ROW, *kept, **part.prediction._asdict()))
                 return results
 
             table = backend.run(collect).in_input_order().rename({KEPT_PREFIX + name: name for name in keep})

@@ -17,6 +17,7 @@ from clickwise.io.store import Store
 from clickwise.kernels.scalar import mix
 from clickwise.kernels.threads import ahead
 from clickwise.models.calibrator import NO_STEPS
+from clickwise.models.prediction import Prediction
 from clickwise.models.stream import Stream
 from clickwise.schema.roles import OPENS_PAGE, ROW
 from clickwise.system.progress import progress
@@ -25,7 +26,7 @@ from clickwise.system.progress import progress
 class Part(NamedTuple):
     frame: pl.DataFrame
     batch: Batch
-    pclick: np.ndarray
+    prediction: Prediction
     in_sample: bool
 
 
@@ -108,8 +109,8 @@ def score_log(
         for in_sample in (True, False):
             still = in_sample or frozen
             for frame, folded in ahead(features_of(fold, seen.frames(log, in_sample, chunk_rows), still)):
-                pclick = scorer.peek(folded.batch, slots(frame)) if still else scorer.fold(folded, slots(frame))
-                yield Part(frame, folded.batch, pclick, in_sample)
+                prediction = scorer.peek(folded.batch, slots(frame)) if still else scorer.fold(folded, slots(frame))
+                yield Part(frame, folded.batch, prediction, in_sample)
                 advance(len(frame))
 
 

@@ -1,4 +1,4 @@
-"""`train`: fit, choose and report on three successive spans, then train on over the last two."""
+"""`train`: train, validate and test on three successive spans, then train on over the last two."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
@@ -129,15 +129,16 @@ def _report(
     models = {name: fitted, lr_name: lr}
     scorers = [scorer_for(each.stage, first_calibrator(each, cache, plan.calibrated)) for each in models.values()]
     with progress("Measuring"):
-        facts, found = backtest(cache, scorers, training_set.spans.report)
-        scores = dict(zip(models, found, strict=True))
+        facts, found = backtest(cache, scorers, training_set.spans.test)
+        scores = {name: prediction.pclick for name, prediction in zip(models, found, strict=True)}
         production = baseline_column and free_name(baseline_column, scores)
         cell = any(isinstance(part, Network) and part.shape.recurrent for part in fitted.stage.walk())
-        fit, chosen = training_set.spans.choose, training_set.spans.report - training_set.spans.choose
+        spans = training_set.spans
         notes = [
             f"{name} is {describe(recipe, cell)}.",
-            f"It was fitted on the first {fit:,} rows, chosen on the next {chosen:,}, and measured on the last "
-            f"{len(facts):,}. The saved model has trained on over all of them.",
+            f"It was fitted on the first {spans.validation:,} rows, chosen on the next "
+            f"{spans.test - spans.validation:,}, and measured on the last {len(facts):,}. "
+            "The saved model has trained on over all of them.",
             "A feature's importance is the mean change in log odds when its values are shuffled.",
             *discount_notes(training_set.discounts),
         ]

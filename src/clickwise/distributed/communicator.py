@@ -1,4 +1,4 @@
-"""The team of Ray Train workers that fit a stage together."""
+"""How Ray Train workers fit a stage together."""
 
 import asyncio
 import socket
@@ -13,7 +13,7 @@ from clickwise.models.stage import Packed
 from clickwise.training.communicator import Communicator
 
 
-class Meeting:
+class Rendezvous:
     """A Ray actor beside the driver, where the workers pool what they have learned."""
 
     def __init__(self, size: int) -> None:
@@ -40,13 +40,13 @@ class Meeting:
         return finished
 
 
-class RayTeam(Communicator):
-    def __init__(self, meeting: Any) -> None:
+class RayCommunicator(Communicator):
+    def __init__(self, rendezvous: Any) -> None:
         context = ray.train.get_context()
-        self.meeting, self.rank, self.size = meeting, context.get_world_rank(), context.get_world_size()
+        self.rendezvous, self.rank, self.size = rendezvous, context.get_world_rank(), context.get_world_size()
 
     def average(self, counts: Sequence[int], weights: Sequence[np.ndarray]) -> tuple[int, np.ndarray]:
-        return ray.get(self.meeting.average.remote(self.rank, *super().average(counts, weights)))
+        return ray.get(self.rendezvous.average.remote(self.rank, *super().average(counts, weights)))
 
     def agree(self, copies: Sequence[np.ndarray]) -> None:
         _, mean = self.average([1], copies[:1])
@@ -55,7 +55,7 @@ class RayTeam(Communicator):
 
     def leave(self) -> None:
         """Machines that round differently might stop at different epochs. The run then fails instead of hanging."""
-        if any(ray.get(self.meeting.gather.remote(self.rank, None))):
+        if any(ray.get(self.rendezvous.gather.remote(self.rank, None))):
             raise RuntimeError("The workers are out of step.")
 
     def boost(self, settings: dict[str, Any], *arguments: Any, **options: Any) -> Any:
@@ -63,7 +63,7 @@ class RayTeam(Communicator):
         with socket.socket() as spare:
             spare.bind(("", 0))
             port = spare.getsockname()[1]
-            machines = ray.get(self.meeting.gather.remote(self.rank, f"{ray.util.get_node_ip_address()}:{port}"))
+            machines = ray.get(self.rendezvous.gather.remote(self.rank, f"{ray.util.get_node_ip_address()}:{port}"))
         network = {"machines": ",".join(machines), "num_machines": self.size, "local_listen_port": port}
         learner = {"tree_learner": "data", "pre_partition": True}
         booster = super().boost(settings | network | learner if self.size > 1 else settings, *arguments, **options)

@@ -80,12 +80,12 @@ class DistributedStage:
         stage = ray.put(scorer.stage.pack())
         ray.get([share.take_stage.remote(stage, own) for share, *own in zip(self.shares, *states, strict=True)])
 
-    def score(self, batch: Batch, shown: bool) -> Scores:
+    def score(self, batch: Batch, advance: bool) -> Scores:
         ids, pages = batch.keys[:, self.owner], batch.context["page"].astype(np.uint64)
         owners = share_of.py_func(np.where(ids != 0, ids, mix.py_func(pages, pages)), len(self.shares))
         places = [np.flatnonzero(owners == index) for index in range(len(self.shares))]
         asked = [(share, rows) for share, rows in zip(self.shares, places, strict=True) if len(rows)]
-        answers = ray.get([share.score.remote(batch.take(rows), shown) for share, rows in asked])
+        answers = ray.get([share.score.remote(batch.take(rows), advance) for share, rows in asked])
         scores = np.empty((len(Scores._fields), len(ids)), np.float32)
         for (_, rows), answer in zip(asked, answers, strict=True):
             scores[:, rows] = answer

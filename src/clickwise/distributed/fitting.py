@@ -16,7 +16,7 @@ from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from clickwise.config import Config
-from clickwise.distributed.communicator import Meeting, RayTeam
+from clickwise.distributed.communicator import RayCommunicator, Rendezvous
 from clickwise.errors import UserError
 from clickwise.events.records import Batch
 from clickwise.models.stage import Packed
@@ -26,7 +26,7 @@ from clickwise.training.examples import Examples
 from clickwise.training.resume import Checkpoints, ResumingTrainer
 
 BLOCK_ROWS = 65_536
-BY_ROW = ("labels", "fit", "choose", "fresh")
+BY_ROW = ("labels", "train", "validation", "fresh")
 Fit = Callable[[Any, Examples], Any]
 
 
@@ -68,7 +68,7 @@ def from_dataset(blocks: ray.data.DataIterator, empty: Examples, rows: int) -> E
 class HandedIn(Checkpoints):
     """A worker's checkpoints. The first worker's go to the driver."""
 
-    def __init__(self, stages: dict[str, Packed], communicator: RayTeam) -> None:
+    def __init__(self, stages: dict[str, Packed], communicator: RayCommunicator) -> None:
         super().__init__()
         self.stages, self.communicator = deepcopy(stages), communicator  # Ray's arrays are read-only.
 
@@ -78,14 +78,14 @@ class HandedIn(Checkpoints):
 
 
 def _work(fit: Fit, config: Config, empty: Examples, rows: int, stages: dict[str, Packed], meeting: Any) -> None:
-    communicator, data = RayTeam(meeting), from_dataset(get_dataset_shard("examples"), deepcopy(empty), rows)
+    communicator, data = RayCommunicator(meeting), from_dataset(get_dataset_shard("examples"), deepcopy(empty), rows)
     fit(ResumingTrainer(config, HandedIn(stages, communicator), communicator), data)
     communicator.leave()
 
 
 def fit_together(fit: Fit, config: Config, data: Examples, checkpoints: Checkpoints, workers: int, cpus: int) -> None:
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-    meeting: Any = ray.remote(Meeting).options(num_cpus=0, scheduling_strategy=here).remote(workers)
+    meeting: Any = ray.remote(Rendezvous).options(num_cpus=0, scheduling_strategy=here).remote(workers)
     work = partial(_work, fit, config, _blank(data, 0), len(data.labels), dict(checkpoints.stages), meeting)
     with progress(f"Training on {workers} workers"), scratch_folder() as scratch, ThreadPoolExecutor(1) as thread:
         # Ray's own retries would forget the stages fitted since the start, and wait for a lost node to come back.

@@ -80,8 +80,8 @@ class Shard:
         for network, state in zip(self.scorer.networks, states, strict=True):
             network.states.restore(deepcopy(state))
 
-    def score(self, batch: Batch, shown: bool) -> Scores:
-        return self.scorer.stage.score(deepcopy(batch), shown)
+    def score(self, batch: Batch, advance: bool) -> Scores:
+        return self.scorer.stage.score(deepcopy(batch), advance)
 
     def _blank(self, steps: np.ndarray) -> np.ndarray:
         return np.zeros((np.count_nonzero(steps["kind"] == SCORE), self.layout.width), np.int16)

@@ -31,8 +31,8 @@ class Boost(Stage):
     def arguments(self) -> Packed:
         return {}
 
-    def score(self, batch: Batch, shown: bool) -> Scores:
-        base, correction = self.parts[0].score(batch, shown), self.parts[1].score(batch, shown).logit
+    def score(self, batch: Batch, advance: bool) -> Scores:
+        base, correction = self.parts[0].score(batch, advance), self.parts[1].score(batch, advance).logit
         return Scores(base.quality + correction, base.logit + correction)
 
 
@@ -45,9 +45,9 @@ class Cascade(Stage):
     def arguments(self) -> Packed:
         return {"column": self.column}
 
-    def score(self, batch: Batch, shown: bool) -> Scores:
+    def score(self, batch: Batch, advance: bool) -> Scores:
         first, second = self.parts
-        return second.score(with_feature(batch, self.column, first.score(batch, shown).quality), shown)
+        return second.score(with_feature(batch, self.column, first.score(batch, advance).quality), advance)
 
 
 class Stack(Stage):
@@ -59,5 +59,5 @@ class Stack(Stage):
     def arguments(self) -> Packed:
         return {"weights": self.weights, "bias": self.bias}
 
-    def score(self, batch: Batch, shown: bool) -> Scores:
-        return weighted_sum([part.score(batch, shown) for part in self.parts], self.weights, self.bias)
+    def score(self, batch: Batch, advance: bool) -> Scores:
+        return weighted_sum([part.score(batch, advance) for part in self.parts], self.weights, self.bias)

@@ -16,6 +16,6 @@ class Linear(Stage):
     def arguments(self) -> Packed:
         return {"column": self.column, "weight": self.weight, "bias": self.bias, "offsets": self.offsets}
 
-    def score(self, batch: Batch, shown: bool) -> Scores:
+    def score(self, batch: Batch, advance: bool) -> Scores:
         quality = batch.x[:, self.column] * f32(self.weight / FEATURE_UNIT) + f32(self.bias)
         return Scores(quality, quality + self.offsets[batch.context["slot"]])

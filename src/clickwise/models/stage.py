@@ -26,8 +26,8 @@ class Stage(ABC):
         Stage.kinds[cls.__name__] = cls
 
     @abstractmethod
-    def score(self, batch: Batch, shown: bool) -> Scores:
-        """Rows that were `shown` move the state on. Otherwise each page starts from the state as it is."""
+    def score(self, batch: Batch, advance: bool) -> Scores:
+        """With `advance`, the rows move the recurrent state on. Otherwise each page starts from the state as it is."""
 
     @abstractmethod
     def arguments(self) -> Packed:

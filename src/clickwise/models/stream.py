@@ -10,6 +10,7 @@ from clickwise.features.layout import Layout
 from clickwise.features.pipeline import Fold, State
 from clickwise.models.calibrator import Calibrator
 from clickwise.models.network.stage import Network
+from clickwise.models.prediction import Prediction
 from clickwise.models.stage import Stage
 from clickwise.schema.roles import SECOND
 
@@ -21,23 +22,23 @@ class Scorer:
         self.stage, self.calibrator = stage, calibrator
         self.networks = [part for part in stage.walk() if isinstance(part, Network) and part.shape.recurrent]
 
-    def peek(self, batch: Batch, slots: np.ndarray | None = None) -> np.ndarray:
-        """Click probabilities. With `slots`, each row is scored as if it were first on its page, in that slot."""
+    def peek(self, batch: Batch, slots: np.ndarray | None = None) -> Prediction:
+        """Nothing changes. With `slots`, each row is scored as if it were first on its page, in that slot."""
         batch = batch if slots is None else batch._replace(context=_moved(batch.context, slots))
-        return self.calibrator.peek(self.stage.score(batch, False).logit, batch.context)
+        return Prediction(self.calibrator.peek(self.stage.score(batch, advance=False).logit, batch.context))
 
-    def fold(self, folded: Folded, slots: np.ndarray | None = None) -> np.ndarray:
+    def fold(self, folded: Folded, slots: np.ndarray | None = None) -> Prediction:
         """As `peek`, while the state follows the pages as they were really shown."""
         batch = folded.batch
         if slots is None:
-            logits = self.stage.score(batch, True).logit if len(batch.x) else np.empty(0, np.float32)
-            return self.calibrator.fold(folded, logits)
+            logits = self.stage.score(batch, advance=True).logit if len(batch.x) else np.empty(0, np.float32)
+            return Prediction(self.calibrator.fold(folded, logits))
         # Each page is preceded by a copy of itself that nobody sees.
         count, moved = len(batch.x), _moved(batch.context, slots)
         order = np.argsort(np.tile(batch.context["page"], 2), kind="stable")
         both = batch.take(order % count)._replace(context=np.concatenate([moved, batch.context])[order])
-        logits = self.stage.score(both, True).logit
-        return self.calibrator.fold(folded, logits[order >= count], (logits[order < count], moved))
+        logits = self.stage.score(both, advance=True).logit
+        return Prediction(self.calibrator.fold(folded, logits[order >= count], (logits[order < count], moved)))
 
     def state(self, features: State) -> State:
         """A copy of the state that goes with this state of the fold."""
@@ -51,8 +52,8 @@ class Scorer:
             network.states.restore(saved)
 
 
-def _moved(shown: np.ndarray, slots: np.ndarray) -> np.ndarray:
-    moved = shown.copy()
+def _moved(context: np.ndarray, slots: np.ndarray) -> np.ndarray:
+    moved = context.copy()
     moved["slot"], moved["order"] = slots, UNSEEN
     return moved
 
@@ -64,12 +65,12 @@ class Stream:
         self.fold, self.scorer = Fold(layout), Scorer(stage.fresh(), Calibrator(len(layout.slots)))
         self.restore(state)
 
-    def peek(self, rows: Rows, events: np.ndarray) -> np.ndarray:
-        """The click probabilities of the pages that PEEK events give. Nothing changes."""
+    def peek(self, rows: Rows, events: np.ndarray) -> Prediction:
+        """Predict for the pages that PEEK events give. Nothing changes."""
         return self.scorer.peek(self.fold.peek(rows, events))
 
-    def advance(self, rows: Rows, events: np.ndarray) -> np.ndarray:
-        """Fold events, and give the probabilities of their pages' rows."""
+    def advance(self, rows: Rows, events: np.ndarray) -> Prediction:
+        """Fold events, and predict for their pages' rows."""
         return self.scorer.fold(self.fold.fold(rows, events))
 
     def forget(self, users: np.ndarray) -> None:

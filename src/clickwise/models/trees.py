@@ -79,7 +79,7 @@ class Trees(Stage):
     def arguments(self) -> Packed:
         return {"splits": self.splits, "values": self.values}
 
-    def score(self, batch: Batch, shown: bool) -> Scores:
+    def score(self, batch: Batch, advance: bool) -> Scores:
         sums = self.sums(batch.x)
         return Scores(sums, sums)
 

@@ -122,7 +122,7 @@ class RequestHandler:
             except UserError as error:
                 jobs.append(error)
         pages = [job[0] for job in jobs if isinstance(job, tuple) and job[0].count]
-        pclicks, stop = self.online_model.score(pages).tolist() if pages else [], 0
+        pclicks, stop = self.online_model.score(pages).pclick.tolist() if pages else [], 0
         replies: list[Reply | UserError] = []
         for job in jobs:
             if isinstance(job, tuple):

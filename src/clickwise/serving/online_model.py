@@ -11,6 +11,7 @@ from clickwise.events.label_join import LabelJoin
 from clickwise.events.records import CLICK, PAGE, PEEK, Event, Rows
 from clickwise.features.pipeline import State
 from clickwise.io.strays import is_in_future
+from clickwise.models.prediction import Prediction
 from clickwise.models.stream import Stream
 from clickwise.schema.roles import SECOND
 from clickwise.serving.arrivals import arrivals_of, encode_pages
@@ -53,8 +54,8 @@ class OnlineModel:
         events, _ = self.label_join.pair(*arrivals_of([]), rows.facts)
         self.stream.advance(rows, events)
 
-    def score(self, pages: Sequence[Page]) -> np.ndarray:
-        """The click probabilities of all the pages' ads. Each page is scored from the state as it is."""
+    def score(self, pages: Sequence[Page]) -> Prediction:
+        """The prediction for all the pages' ads. Each page is scored from the state as it is."""
         rows = encode_pages(self.stream.fold.encoder, pages)
         events, first = [], 0
         with self._lock:
@@ -104,7 +105,7 @@ class OnlineModel:
         shown = rows.facts["impressions"].astype(float) * rows.facts["weight"]
         with self._lock:
             folded = self.stream.fold.fold(rows, events)
-            self.predicted += float(self.stream.scorer.fold(folded) @ shown)
+            self.predicted += float(self.stream.scorer.fold(folded).pclick @ shown)
         clicks = events[(events["kind"] == CLICK) & (events["row"] >= folded.base)]
         weights = self.stream.fold.timeline.held.facts["weight"][clicks["row"] - folded.base]
         self.clicks += float(clicks["value"].astype(float) @ weights)

@@ -14,7 +14,7 @@ from clickwise.evaluation.intervals import Judge
 from clickwise.evaluation.release import is_miscalibrated
 from clickwise.evaluation.report import Report, build_report
 from clickwise.evaluation.scored import Scored
-from clickwise.studies.registry import STUDIES, programme
+from clickwise.studies.registry import STUDIES, plan_studies
 from clickwise.studies.runner import Entry, ExperimentRunner, Result
 from clickwise.studies.variants import Finding
 from clickwise.system.progress import logger
@@ -49,7 +49,7 @@ def compare(
         raise UserError(f"Name at least one model to compare. Choose from: {', '.join(MODELS)}.")
     names += [baseline] if baseline and baseline not in names else []
     plans = {name: plan_of(name) for name in names}
-    to_study = programme(None if studies is True else split_names(studies), names)
+    to_study = plan_studies(None if studies is True else split_names(studies), names)
     stated: dict[str, Any] = {"columns": columns, "features": features, "numeric": numeric}
     settings = make_config(config, seed=seed, skip_bad_rows=skip_bad_rows, **stated)
     results: dict[str, Result] = {}
@@ -76,8 +76,8 @@ def compare(
     order, reason = _ranking(Scored(facts, pclicks), results)
     production = baseline_column and free_name(baseline_column, names)
     notes = [
-        f"Every model was fitted on the first {training_set.spans.choose:,} rows, chosen on the next "
-        f"{training_set.spans.report - training_set.spans.choose:,}, and measured on the last {len(facts):,}.",
+        f"Every model was fitted on the first {training_set.spans.validation:,} rows, chosen on the next "
+        f"{training_set.spans.test - training_set.spans.validation:,}, and measured on the last {len(facts):,}.",
         *([f"auto is {describe(results['auto'].recipe, cells)}."] if "auto" in results else []),
         *([] if cells else ["The log has no user column, so networks that follow users have no recurrent cell."]),
         "Intervals cover the luck of the measured rows, and not that of the training seed.",

@@ -127,8 +127,8 @@ def explain(
     histories = {name: columns for name, columns in families(layout).items() if name in _histories(layout)}
     bare = above.x.copy()
     bare[:, [column for columns in histories.values() for column in columns]] = 0
-    stranger = scorer.stage.score(stateless(above._replace(x=bare)), False).logit[-1]
-    pclick = float((scorer.peek(batch) if still else scorer.fold(folded))[place])
+    stranger = scorer.stage.score(stateless(above._replace(x=bare)), advance=False).logit[-1]
+    pclick = float((scorer.peek(batch) if still else scorer.fold(folded)).pclick[place])
     shift = moves[CALIBRATOR] = float(logit(pclick) - start - sum(moves.values()))
     causes = [
         Cause(name, _meaning(name, layout), move, name in histories or name == STATE)
@@ -167,7 +167,7 @@ def _by_pages(scorer: Scorer, history: list[Batch], above: Batch) -> Iterator[tu
     starts = np.unique(rows.context["page"], return_index=True)[1][::-1]
     for pages in sorted({min(pages, len(starts) - 1) for pages in REMEMBERED_PAGES} if len(starts) > 1 else ()):
         recent = rows.take(np.arange(starts[pages], len(rows.x)))
-        yield pages, float(scorer.stage.fresh().score(recent, True).logit[-1])
+        yield pages, float(scorer.stage.fresh().score(recent, advance=True).logit[-1])
 
 
 def _histories(layout: Layout) -> list[str]:

@@ -51,7 +51,7 @@ def size(runner: ExperimentRunner, model: str) -> Finding:
     rows: list[list[Cell]] = []
     gains = {}
     for share in SHARES:
-        if not (count := int(np.count_nonzero(data.fit & runner.drawn(share)))):
+        if not (count := int(np.count_nonzero(data.train & runner.drawn(share)))):
             continue
         judge = Judge(scores_of(runner, {name: Entry(each, share=share) for name, each in plans.items()}))
         gain, label = judge.gain("boosted", model), f"{count:,}"

@@ -105,7 +105,7 @@ STUDIES = {
 }
 
 
-def programme(names: Sequence[str] | None, models: Collection[str]) -> list[tuple[str, str]]:
+def plan_studies(names: Sequence[str] | None, models: Collection[str]) -> list[tuple[str, str]]:
     """Each study to run, with a model to run it of. Without `names`, all the studies of these `models`."""
     pairs = []
     for name in STUDIES if names is None else dict.fromkeys(names):

@@ -62,7 +62,7 @@ class ExperimentRunner:
     @cached_property
     def facts(self) -> pl.DataFrame:
         """The rows that are measured."""
-        return backtest(self.cache, [], self.training_set.spans.report)[0]
+        return backtest(self.cache, [], self.training_set.spans.test)[0]
 
     def result(self, entry: Entry) -> Result:
         if entry not in self._results:
@@ -75,7 +75,7 @@ class ExperimentRunner:
         if config or entry.network or entry.share < 1 or entry.reseeded:
             trainer = Trainer(with_settings(config or self.training_set.config, {"network": dict(entry.network)}))
         if entry.share < 1:
-            data = replace(data, fit=data.fit & self.drawn(entry.share))
+            data = replace(data, train=data.train & self.drawn(entry.share))
         data = replace(data, seed=data.seed + 1) if entry.reseeded else data
         start = time.perf_counter()
         recipe = choose(trainer, recipe, data)
@@ -86,10 +86,12 @@ class ExperimentRunner:
         scorer = scorer_for(fitted.stage, first_calibrator(fitted, self.cache, entry.plan.calibrated))
         for network in scorer.networks if entry.stateless else ():
             network.switch_off_state()
-        (pclick,) = backtest(self.cache, [scorer], self.training_set.spans.report)[1]
+        (prediction,) = backtest(self.cache, [scorer], self.training_set.spans.test)[1]
         arrays = split_arrays([fitted.stage.pack(), self.cache.state, scorer.state(self.cache.state)])[1]
         stages = sum(isinstance(part, Network | Trees) for part in fitted.stage.walk())
-        return Result(pclick, recipe, stages, seconds, sum(array.nbytes for array in arrays.values())), scorer
+        return Result(
+            prediction.pclick, recipe, stages, seconds, sum(array.nbytes for array in arrays.values())
+        ), scorer
 
     def drawn(self, share: float) -> np.ndarray:
         """The examples of this share of the users. A smaller share lies within a larger."""

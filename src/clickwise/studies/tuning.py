@@ -116,14 +116,14 @@ def tune(
 
 def time_folds(data: Examples) -> list[Examples]:
     """Each learns from all rows before its own span. The rows to report on are in none."""
-    count, pages = np.count_nonzero(data.fit | data.choose), data.batch.context["page"]
+    count, pages = np.count_nonzero(data.train | data.validation), data.batch.context["page"]
     inner = (count * (1 - FOLD_SHARE * np.arange(FOLDS, 0, -1))).astype(int)
     edges, place = [*np.searchsorted(pages, pages[inner]), count], np.arange(len(pages))
     folds = [
-        replace(data, fit=place < first, choose=(first <= place) & (place < stop), name=f"fold {first}")
+        replace(data, train=place < first, validation=(first <= place) & (place < stop), name=f"fold {first}")
         for first, stop in pairwise(edges)
     ]
-    if not all(data.labels[rows, 0].any() for fold in folds for rows in (fold.fit, fold.choose)):
+    if not all(data.labels[rows, 0].any() for fold in folds for rows in (fold.train, fold.validation)):
         raise UserError(f"The log has too few pages or clicks to tune on: each of {FOLDS} folds needs some.")
     return folds
 
@@ -173,7 +173,7 @@ class Search:
 
 def _loss(trainer: Trainer, recipe: Recipe, fold: Examples, calibrated: bool) -> float:
     fitted = trainer.fit(choose(trainer, recipe, fold), fold)
-    logits, labels = fitted.scores.logit[fold.choose].astype(np.float64), fold.labels[fold.choose]
+    logits, labels = fitted.scores.logit[fold.validation].astype(np.float64), fold.labels[fold.validation]
     if calibrated:  # The calibrator will set the level and the slope, so they must not decide the search.
         logits = recalibrated(logits, labels)
     return float(losses(labels, logits).sum())

@@ -30,10 +30,12 @@ def choose(trainer: Trainer, recipe: Recipe, data: Examples) -> Recipe:
         return trainer.fit(recipe, data).scores.logit
 
     best: Recipe = Net("gru")
-    if gain(data.labels[data.choose], logits(Lr(EFFECTS))[data.choose], logits(best)[data.choose]) < CLEAR:
+    if gain(data.labels[data.validation], logits(Lr(EFFECTS))[data.validation], logits(best)[data.validation]) < CLEAR:
         best = Stacked((best, Lr(EFFECTS)))
     if trees_find_more(data, logits(best)):
-        boosted = gain(data.labels[data.choose], logits(best)[data.choose], logits(Boosted(best))[data.choose])
+        boosted = gain(
+            data.labels[data.validation], logits(best)[data.validation], logits(Boosted(best))[data.validation]
+        )
         best = Boosted(best) if boosted > 0 else best
     return best
 
@@ -47,13 +49,13 @@ def gain(labels: np.ndarray, old: np.ndarray, new: np.ndarray) -> float:
 def trees_find_more(data: Examples, logits: np.ndarray) -> bool:
     """Boosting costs several times as much as the network, so a few quick trees first look for anything to mend.
 
-    They learn from some of the users to choose by, whom the model has not learned from, and are judged on the rest.
+    They learn from some of the validation users, whom the model has not learned from, and are judged on the rest.
     """
-    rows = np.flatnonzero(data.choose)[-PROBE_ROWS:]
+    rows = np.flatnonzero(data.validation)[-PROBE_ROWS:]
     batch, labels = data.batch.take(rows), data.labels[rows]
     logits = recalibrated(logits[rows], labels)  # The calibrator mends that much by itself.
     judged = uniforms(owners(batch), data.seed + PROBE) < 0.5
-    probe = replace(data, batch=batch, labels=labels, fit=~judged, choose=judged, negative_rate=1.0)
+    probe = replace(data, batch=batch, labels=labels, train=~judged, validation=judged, negative_rate=1.0)
     quick = TreeConfig(rate=0.2, feature_share=1)
     trees = grow_trees(probe, logits, tree_columns(data, sees_lr=True), quick, PROBE_TREES, Communicator())
     # The slope of the loss toward their correction, so that it does not matter how far they overshoot.

@@ -8,6 +8,7 @@ import polars as pl
 from clickwise.evaluation.columns import credited
 from clickwise.features.pipeline import State
 from clickwise.models.calibrator import SLOPE, Calibrator
+from clickwise.models.prediction import Prediction, concatenate
 from clickwise.models.stage import Stage
 from clickwise.models.stream import Scorer
 from clickwise.training.feature_cache import FeatureCache
@@ -20,9 +21,9 @@ MAX_REPORTED = 2_000_000
 
 
 def first_calibrator(fitted: Fitted, cache: FeatureCache, calibrated: bool) -> Calibrator:
-    """Its slope comes from the rows to choose by: on rows that it has learned, any model looks too timid."""
+    """Its slope comes from the validation rows: on rows that it has learned, any model looks too timid."""
     data = fitted.data
-    rows = np.flatnonzero(data.choose)
+    rows = np.flatnonzero(data.validation)
     if not calibrated or not len(rows):
         return Calibrator(len(data.priors), unit=cache.usual_weight, learning=calibrated)
     logits = fitted.scores.logit[rows].astype(np.float64)
@@ -31,18 +32,18 @@ def first_calibrator(fitted: Fitted, cache: FeatureCache, calibrated: bool) -> C
     return Calibrator(len(data.priors), centre, slope[0] - 1, cache.usual_weight)
 
 
-def backtest(cache: FeatureCache, scorers: Sequence[Scorer], first: int) -> tuple[pl.DataFrame, list[np.ndarray]]:
-    """The facts of the rows from `first` on, and each scorer's probabilities for them."""
+def backtest(cache: FeatureCache, scorers: Sequence[Scorer], first: int) -> tuple[pl.DataFrame, list[Prediction]]:
+    """The facts of the rows from `first` on, and each scorer's prediction for them."""
     first = max(first, cache.rows - MAX_REPORTED)
     facts: list[pl.DataFrame] = []
-    scores = [[np.empty(0)] for _ in scorers]
+    predictions: list[list[Prediction]] = [[] for _ in scorers]
     for chunk in cache:
         skipped = max(first - chunk.first, 0)
-        for scorer, found in zip(scorers, scores, strict=True):
-            found.append(scorer.fold(chunk.folded)[skipped:].copy())
+        for scorer, found in zip(scorers, predictions, strict=True):
+            found.append(scorer.fold(chunk.folded).take(np.arange(skipped, len(chunk.facts))))  # A view would hold all.
         if skipped < len(chunk.facts) or not facts:
             facts.append(chunk.facts[skipped:])
-    return credited(pl.concat(facts)), [np.concatenate(found) for found in scores]
+    return credited(pl.concat(facts)), list(map(concatenate, predictions))
 
 
 def scorer_for(stage: Stage, calibrator: Calibrator) -> Scorer:

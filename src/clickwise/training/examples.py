@@ -25,8 +25,8 @@ class Examples:
     priors: np.ndarray  # Each slot's usual click rate.
     batch: Batch
     labels: np.ndarray  # float32 [row, (clicks, impressions)], scaled to one impression a row on average
-    fit: np.ndarray  # Masks: the rows to learn from,
-    choose: np.ndarray  # those to stop early by and to choose by, which may be none,
+    train: np.ndarray  # Masks: the rows to learn from,
+    validation: np.ndarray  # those to stop early by and to choose by, which may be none,
     fresh: np.ndarray  # and those that an earlier model, if there is one, has not learned from.
     seed: int = 0
     negative_rate: float = 1.0
@@ -41,7 +41,7 @@ class Examples:
         """Examples that learn from half of the users, each with the rows that it leaves out."""
         first = uniforms(owners(self.batch), self.seed + HALVES) < 0.5
         return [
-            (replace(self, fit=self.fit & ~out, name=f"{self.name}/{index}"), self.fit & out)
+            (replace(self, train=self.train & ~out, name=f"{self.name}/{index}"), self.train & out)
             for index, out in enumerate((first, ~first))
         ]
 

@@ -57,10 +57,10 @@ def parameters(config: TreeConfig, seed: int) -> dict[str, Any]:
 
 def sampled(data: Examples) -> tuple[np.ndarray, np.ndarray, float]:
     """About MAX_ROWS rows at most, their labels, and the shift that thinning out the non-clicks causes."""
-    clicked, count = int(np.count_nonzero(data.labels[data.fit, 0])), int(np.count_nonzero(data.fit))
+    clicked, count = int(np.count_nonzero(data.labels[data.train, 0])), int(np.count_nonzero(data.train))
     rate = min(max(MAX_ROWS - clicked, MAX_ROWS / 2) / max(count - clicked, 1), data.negative_rate)
     labels, shift = data.thinned(rate)
-    rows = np.flatnonzero(data.fit & (labels[:, 1] > 0))
+    rows = np.flatnonzero(data.train & (labels[:, 1] > 0))
     rows = rows[:: max(round(len(rows) / MAX_ROWS), 1)]
     return rows, labels[rows], shift
 
@@ -73,7 +73,7 @@ def grow_trees(
     rounds: int | None,
     communicator: Communicator,
 ) -> Trees:
-    """Trees that correct the logits `base`: so many `rounds`, or else as many as help on the rows to choose by."""
+    """Trees that correct the logits `base`: so many `rounds`, or else as many as help on the validation rows."""
     rows, labels, shift = sampled(data)
     none = Trees(np.zeros((0, 0, 3), np.int16), np.zeros((0, 1), np.float32))
     if rounds == 0 or len(rows) < 2 * config.min_rows or not len(columns):
@@ -87,15 +87,16 @@ def grow_trees(
         )
 
     train = dataset(communicator.share(rows), communicator.share(labels), shift)
-    choose = np.flatnonzero(data.choose & (data.labels[:, 1] > 0))[-MAX_ROWS // 2 :]
+    validation = np.flatnonzero(data.validation & (data.labels[:, 1] > 0))[-MAX_ROWS // 2 :]
     settings = parameters(config, data.seed)
-    if rounds is not None or not len(choose):
+    if rounds is not None or not len(validation):
         return flatten(communicator.boost(settings, train, rounds or config.rounds), columns)
-    valid = dataset(choose, data.labels[choose], 0, reference=train)
+    valid = dataset(validation, data.labels[validation], 0, reference=train)
     stop = lightgbm.early_stopping(PATIENCE, verbose=False)
     trees = flatten(communicator.boost(settings, train, config.rounds, [valid], callbacks=[stop]), columns)
     before, after = (
-        losses(data.labels[choose], base[choose] + add).sum() for add in (0, trees.sums(data.batch.x[choose]))
+        losses(data.labels[validation], base[validation] + add).sum()
+        for add in (0, trees.sums(data.batch.x[validation]))
     )
     return trees if after < before else none
 

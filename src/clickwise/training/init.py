@@ -68,7 +68,7 @@ def initial_network(data: Examples, shape: Shape, config: NetworkConfig, random:
     def part(name: str, size: int) -> np.ndarray:
         return weights[head[name] : head[name] + size]
 
-    rows = np.flatnonzero(data.fit)
+    rows = np.flatnonzero(data.train)
     x = data.batch.x[rows[:: len(rows) // SCALING_ROWS + 1] if len(rows) else [0]].astype(np.float32)
     low, spread = (
         (x.mean(axis=0), x.std(axis=0)) if config.scaling == "standard" else (x.min(axis=0), np.ptp(x, axis=0))
@@ -84,7 +84,7 @@ def initial_network(data: Examples, shape: Shape, config: NetworkConfig, random:
             weights[layer["bias"] + layer["size"] :][:units] = np.linspace(0, np.log(LONGEST_MEMORY), units)
     if shape.layers[0][0] == "linear":
         part("readout", 1)[:] = 1
-    clicks, impressions = (column.sum(where=data.fit, dtype=np.float64) for column in data.labels.T)
+    clicks, impressions = (column.sum(where=data.train, dtype=np.float64) for column in data.labels.T)
     tops, scalars = data.priors[data.layout.top_slots], part("scalars", 3)
     if shape.skip_column >= 0:
         scalars[SKIP] = 1

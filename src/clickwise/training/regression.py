@@ -52,7 +52,7 @@ def log_odds(p: np.ndarray) -> np.ndarray:
 
 def fit_linear(data: Examples, learner: str = "lr") -> Linear:
     """The slots' offsets are fitted beside the LR's score, so that good ads in high slots do not inflate them."""
-    rows, column = np.flatnonzero(data.fit)[-MAX_ROWS:], data.layout.column(learner)
+    rows, column = np.flatnonzero(data.train)[-MAX_ROWS:], data.layout.column(learner)
     priors, scores = log_odds(data.priors), data.batch.x[rows, column][None] / FEATURE_UNIT
     offsets = priors - priors[data.layout.top_slots]
     weights, bias, offsets = regress(scores, data.labels[rows], np.ones(1), 20, data.slots[rows], offsets)
@@ -60,7 +60,7 @@ def fit_linear(data: Examples, learner: str = "lr") -> Linear:
 
 
 def fit_prior(data: Examples, offsets: np.ndarray) -> Linear:
-    rows = np.flatnonzero(data.fit)[-MAX_ROWS:]
+    rows = np.flatnonzero(data.train)[-MAX_ROWS:]
     clicks, impressions = data.labels[rows].sum(axis=0, dtype=np.float64)
     expected = (data.labels[rows, 1] * np.exp(offsets[data.slots[rows]])).sum()
     rate = (clicks + 0.5) / (impressions + 1)

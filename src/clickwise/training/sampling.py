@@ -19,10 +19,10 @@ MIN_ROWS = 100_000
 
 
 class Spans(NamedTuple):
-    """The first rows of the span to choose by, and of the span to report on."""
+    """The first rows of the validation span and of the test span. The training span comes before both."""
 
-    choose: int
-    report: int
+    validation: int
+    test: int
 
 
 def _drawn(batch: Batch, share: float, seed: int) -> np.ndarray:
@@ -68,13 +68,14 @@ def gather(
         labels[places >= 0] /= np.float32(mean)
     hidden = np.flatnonzero(uniforms(owners(batch), seed + HIDE_DWELL) < SHARE_WITHOUT_DWELL)
     batch.x[hidden[:, None], layout.dwell_columns] = 0
-    fit = places < spans.choose
-    return Examples(layout, cache.priors, batch, labels, fit, ~fit & (places < spans.report), ~fit, seed, negative_rate)
+    train = places < spans.validation
+    validation = ~train & (places < spans.test)
+    return Examples(layout, cache.priors, batch, labels, train, validation, ~train, seed, negative_rate)
 
 
 def whole(data: Examples) -> Examples:
     """The same examples, all to learn from."""
-    return replace(data, fit=np.ones_like(data.fit), choose=np.zeros_like(data.fit), name="whole")
+    return replace(data, train=np.ones_like(data.train), validation=np.zeros_like(data.train), name="whole")
 
 
 def keep(data: Examples) -> dict[str, np.ndarray]:

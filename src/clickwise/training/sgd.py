@@ -106,7 +106,7 @@ def fit_network(
     warm: bool,
     communicator: Communicator,
 ) -> Network:
-    """Stops at the best epoch on the rows to choose by; without any, after as many epochs as `earlier` had.
+    """Stops at the best epoch on the validation rows; without any, after as many epochs as `earlier` had.
 
     A `warm` start goes on from `earlier` for a few. A `member` of a bag, from 1, learns from a bootstrap sample.
     """
@@ -115,12 +115,12 @@ def fit_network(
     labels, shift = data.thinned(data.negative_rate)
     if member:
         labels = labels * bootstrap(data, member)[:, None]
-    rows = np.flatnonzero(data.fit if shape.recurrent else data.fit & (labels[:, 1] > 0)).astype(np.int32)
-    count, choose = max(len(rows), 1), np.flatnonzero(data.choose).astype(np.int32)
+    rows = np.flatnonzero(data.train if shape.recurrent else data.train & (labels[:, 1] > 0)).astype(np.int32)
+    count, validation = max(len(rows), 1), np.flatnonzero(data.validation).astype(np.int32)
     l2 = L2_ROWS / count if config.l2 is None else config.l2
     descent = Descent(start, replace(config, rate=config.rate * data.pace), l2, shift, communicator)
     sequences = link(start.net, data.batch, rows, True, descent.states.entries[:0], LONGEST)[0]
-    checks = link(start.net, data.batch, choose, True, descent.states.entries[:0])[0]
+    checks = link(start.net, data.batch, validation, True, descent.states.entries[:0])[0]
     epochs = config.epochs or (earlier.shape.epochs if earlier else min(max(BUDGET_ROWS // count, 1), MAX_EPOCHS))
     if warm:
         epochs = min(epochs, MAX_WARM_EPOCHS)
@@ -130,9 +130,11 @@ def fit_network(
         shuffled = sequences._replace(starts=sequences.starts[random.permutation(len(sequences.starts))])
         descent.epoch(data, shuffled, labels, count)
         network = descent.network(start.shape.epochs if warm else epoch)
-        if config.epochs or not len(choose):
+        if config.epochs or not len(validation):
             best = network
-        elif (loss := losses(data.labels[choose], network.run(data.batch, checks, True).logit[choose]).sum()) < least:
+        elif (
+            loss := losses(data.labels[validation], network.run(data.batch, checks, True).logit[validation]).sum()
+        ) < least:
             best, least = network, loss
         elif epoch - best.shape.epochs > epoch // 4:
             break

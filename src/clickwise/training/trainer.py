@@ -51,7 +51,7 @@ class Fitted:
     @cached_property
     def scores(self) -> Scores:
         """Of every example."""
-        return self.stage.fresh().score(self.data.batch, True)
+        return self.stage.fresh().score(self.data.batch, advance=True)
 
 
 class Trainer:
@@ -153,7 +153,7 @@ def tree_columns(data: Examples, sees_lr: bool) -> np.ndarray:
 
 
 def stack_weights(parts: list[Fitted], data: Examples) -> tuple[list[float], float]:
-    """Learned on the rows to choose by, which no part has learned from."""
-    logits = np.array([part.scores.logit[data.choose] for part in parts], np.float64)
-    weights, bias = blend(logits, data.labels[data.choose], np.full(len(parts), 1 / len(parts)), STACK_STRENGTH)
+    """Learned on the validation rows, which no part has learned from."""
+    logits = np.array([part.scores.logit[data.validation] for part in parts], np.float64)
+    weights, bias = blend(logits, data.labels[data.validation], np.full(len(parts), 1 / len(parts)), STACK_STRENGTH)
     return weights.tolist(), bias

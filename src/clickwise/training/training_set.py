@@ -29,7 +29,7 @@ from clickwise.training.examples import Examples
 from clickwise.training.feature_cache import FeatureCache
 from clickwise.training.sampling import Spans, gather
 
-# The share of the rows to choose by, and to report on.
+# The share of the rows in the validation span, and in the test span.
 LATE_SHARE = 0.125
 # So many unused columns are named.
 MAX_NAMED = 12
@@ -125,15 +125,15 @@ def split(log: Log, discounts: Discounts, test_from: int | None) -> Spans:
         found = starts.filter(place < stop).select(pl.when(place >= row).then(place).min().fill_null(place.max()))
         return found.collect(engine="streaming").item()
 
-    report = discounts.place_of(int((log.rows - len(discounts.refused)) * (1 - LATE_SHARE)))
+    test = discounts.place_of(int((log.rows - len(discounts.refused)) * (1 - LATE_SHARE)))
     if test_from is not None:
         if "time" not in log.columns:
             raise UserError(f"--test-from needs a time column, and {log.name} has none.")
-        report = log.scan().select((pl.col("time") < test_from).sum()).collect(engine="streaming").item()
-        if not first[2] <= report < log.rows:
-            side = "after" if report == log.rows else "before"
+        test = log.scan().select((pl.col("time") < test_from).sum()).collect(engine="streaming").item()
+        if not first[2] <= test < log.rows:
+            side = "after" if test == log.rows else "before"
             raise UserError(f"--test-from leaves too few rows of {log.name} {side} it.")
-    last = page_from(max(report, first[2]), log.rows)
-    before = report - int(np.searchsorted(discounts.refused, report))
-    choose = discounts.place_of(int(before * (1 - LATE_SHARE / (1 - LATE_SHARE))))
-    return Spans(page_from(max(choose, first[1]), last), last)
+    last = page_from(max(test, first[2]), log.rows)
+    before = test - int(np.searchsorted(discounts.refused, test))
+    validation = discounts.place_of(int(before * (1 - LATE_SHARE / (1 - LATE_SHARE))))
+    return Spans(page_from(max(validation, first[1]), last), last)

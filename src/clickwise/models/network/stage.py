@@ -22,15 +22,15 @@ PARALLEL_ROWS = 8192
 
 @kernel
 def _score(
-    net: Any, work: Any, sequences: Any, batch: Any, states: Any, payload: Any, shown: bool, quality: Any, logit: Any
+    net: Any, work: Any, sequences: Any, batch: Any, states: Any, payload: Any, advance: bool, quality: Any, logit: Any
 ) -> None:
     head, cursor = net.head[0], np.int64(0)
     while True:
-        count, cursor = plan_block(head, work, sequences, cursor, batch.context, batch.x, states, payload, shown)
+        count, cursor = plan_block(head, work, sequences, cursor, batch.context, batch.x, states, payload, advance)
         if count == 0:
             return
         forward(net, work, batch, count)
-        carry_states(head, work, count, states, payload, shown)
+        carry_states(head, work, count, states, payload, advance)
         for index in range(count):
             row = work.plan[index].row
             quality[row], logit[row] = work.outputs[index, 0], work.outputs[index, 1]
@@ -56,18 +56,18 @@ class Network(Stage):
         """Score every row as the head of its sequence, as Zhang 2014 does to show what the state is worth."""
         self.net.head["idle"] = -1
 
-    def score(self, batch: Batch, shown: bool) -> Scores:
+    def score(self, batch: Batch, advance: bool) -> Scores:
         count, table = len(batch.x), self.states
-        if shown and count and self.shape.recurrent:
+        if advance and count and self.shape.recurrent:
             table.reserve(count, batch.context["now"][0])
-        sequences, added = link(self.net, batch, np.arange(count, dtype=np.int32), shown, table.entries)
+        sequences, added = link(self.net, batch, np.arange(count, dtype=np.int32), advance, table.entries)
         table.used += added
-        return self.run(batch, sequences, shown)
+        return self.run(batch, sequences, advance)
 
-    def run(self, batch: Batch, sequences: Sequences, shown: bool) -> Scores:
+    def run(self, batch: Batch, sequences: Sequences, advance: bool) -> Scores:
         """Score the rows of these sequences. The other rows' scores are undefined."""
         scores = Scores(np.empty(len(batch.x), np.float32), np.empty(len(batch.x), np.float32))
-        rest = batch, self.states.entries, self.states.payload, shown, *scores
+        rest = batch, self.states.entries, self.states.payload, advance, *scores
         if len(batch.x) < PARALLEL_ROWS:
             _score(self.net, self.workspaces[0], sequences, *rest)
         else:
