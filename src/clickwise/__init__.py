@@ -1,7 +1,10 @@
 """Calibrated click prediction for sponsored search.
 
->>> model = clickwise.train("week1.parquet")  # doctest: +SKIP
->>> model.predict("week2.parquet")  # doctest: +SKIP
+>>> import clickwise
+>>> model = clickwise.train("week1.parquet", model="lr")
+>>> pclick = model.predict("week2.parquet")
+>>> bool(0 < pclick.min() < pclick.max() < 1)
+True
 """
 
 from importlib import import_module

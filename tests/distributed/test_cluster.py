@@ -13,9 +13,9 @@ import numpy as np
 import polars as pl
 import pytest
 import ray
-from tests.cluster import namespace
 
 import clickwise
+from clickwise.api.backend import backend_at
 from clickwise.config import Config
 from clickwise.distributed import backend, connection, fitting
 from clickwise.errors import UserError
@@ -23,9 +23,9 @@ from clickwise.events.replay import replay
 from clickwise.features.design import design
 from clickwise.features.pipeline import Fold
 from clickwise.io.reader import open_log
-from clickwise.training.backend import backend_at
 from clickwise.training.resume import Checkpoints
 from clickwise.training.training_set import open_training_set
+from tests.distributed import namespace
 
 LOST = "A worker was lost"
 
@@ -95,7 +95,7 @@ def test_the_commands_give_an_ordinary_model_and_its_scores(inside, address, ear
 
 
 def predict_and_lose_a_worker(address, model_path, log):
-    with connected(address), namespace.when_logged({"Scoring": lambda: kill_an_actor("Share")}) as lines:
+    with connected(address), namespace.when_logged({"Scoring": lambda: kill_an_actor("Shard")}) as lines:
         return clickwise.load(model_path).predict(log, position="ML-2", ray="auto"), lines
 
 
@@ -109,7 +109,7 @@ def train_and_lose_workers(address, log, output):
     """A worker dies while features are computed, and a whole node once the first stage is fitted."""
     doomed = namespace.cluster.add_node(num_cpus=1, object_store_memory=2**29)
     actions = {
-        "Computing features": lambda: kill_an_actor("Share"),
+        "Computing features": lambda: kill_an_actor("Shard"),
         "Stages fitted: 1": lambda: namespace.cluster.remove_node(doomed, allow_graceful=False),
     }
     with connected(address), namespace.when_logged(actions) as lines:
@@ -130,10 +130,8 @@ def test_training_outlives_a_worker_and_a_node(inside, address, early_log, later
 
 def grow_on_unlike_shares(trainer, data):
     """Each worker's labels follow a column of its own, so only trees that learn from both split on both."""
-    communicator, x = (
-        trainer.communicator,
-        np.random.default_rng(trainer.communicator.rank).integers(2, size=(2000, 2)).astype(np.float32),
-    )
+    communicator = trainer.communicator
+    x = np.random.default_rng(communicator.rank).integers(2, size=(2000, 2)).astype(np.float32)
     rows = lightgbm.Dataset(
         x, x[:, communicator.rank], weight=np.full(2000, 1.0 + 2 * communicator.rank), init_score=np.ones(2000)
     )

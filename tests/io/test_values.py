@@ -1,5 +1,7 @@
 """A request and a file agree on every value."""
 
+from zoneinfo import ZoneInfo
+
 import polars as pl
 import pytest
 from hypothesis import given, settings
@@ -7,9 +9,11 @@ from hypothesis import strategies as st
 
 from clickwise.errors import UserError
 from clickwise.io.reader import open_log
+from clickwise.io.times import parse_time
 from clickwise.schema.config import LogConfig
 from clickwise.schema.roles import SIDEBAR
-from clickwise.schema.values import field_text, id_text, parse_position, parse_time
+from clickwise.schema.times import from_iso
+from clickwise.schema.values import are_canonical, field_text, id_text, parse_position, unknown_values
 
 CONFIG = LogConfig(multi=("tags",), unknown={"*": ("a",), "ad": 42})
 PIECES = [*"a0-.,|[]'\" \t\n\0\1\x1f\xa0\u3000靴", "42", ".0", "NULL", "null", "\\N", "True"]
@@ -56,3 +60,28 @@ def test_times():
     for text in ("soon", "", "03/04/2026"):
         with pytest.raises(UserError, match="not a time"):
             parse_time(text, LogConfig())
+
+
+@given(st.lists(TEXTS, min_size=1, max_size=3))
+def test_the_shortcut_passes_only_values_that_need_no_cleaning(cells):
+    if are_canonical(cells, "\0".join(cells), unknown_values(CONFIG, "ad")):
+        assert [field_text(cell, "ad", CONFIG) or "" for cell in cells] == cells
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("2026-03-04", "2026-03-04T15:30", " 2026-03-04 15:30:00.25 ", "2026-03-04T15:30:00Z"),
+        *("2026-03-04T15:30:00-05:30", "2026-10-25T02:30:00", "1900-01-01T00:00:00Z", "2199-12-31T23:59:59Z"),
+    ],
+)
+def test_requests_and_files_agree_on_times(text):
+    assert from_iso(text, ZoneInfo("Europe/Berlin")) == parse_time(text, LogConfig(time_zone="Europe/Berlin"))
+
+
+@pytest.mark.parametrize("text", ["1899-12-31T23:59:59Z", "2200-01-01T00:00:00Z"])
+def test_requests_and_files_refuse_the_same_years(text):
+    with pytest.raises(ValueError, match="1900 and 2199"):
+        from_iso(text, ZoneInfo("UTC"))
+    with pytest.raises(UserError):
+        parse_time(text, LogConfig())

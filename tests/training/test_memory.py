@@ -60,7 +60,7 @@ def test_a_model_from_a_sample_is_calibrated(early_log, later_log, monkeypatch, 
 
 def test_evaluation_measures_the_same_whole_pages_for_two_models(model, later_log, monkeypatch, tmp_path):
     monkeypatch.setattr(assess, "MIN_ROWS", 5000)
-    report, objections = assess.evaluate(model, later_log, against=model, memory=SMALL)
+    report, objections = model.assess(later_log, against=model, memory=SMALL)
     report.write(tmp_path)
     assert "Random pages are measured" in (tmp_path / "report.html").read_text()
     first, second = (line.split()[-4:] for line in report.table().splitlines()[1:3])

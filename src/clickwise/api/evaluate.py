@@ -1,19 +1,17 @@
 """`evaluate`: how a saved model does on a later log, alone or against another model."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from clickwise.api.model import Model
-from clickwise.api.scoring import Seen
-from clickwise.config import DEFAULT_MEMORY, memory_bytes
-from clickwise.errors import UserError
+from clickwise.api.scoring import Part
 from clickwise.evaluation.columns import EvaluationColumns, credited, discount_notes, free_name, scored, top_position
 from clickwise.evaluation.release import check
 from clickwise.evaluation.report import Report, build_report
-from clickwise.events.discounts import Discounts, find_discounts
+from clickwise.events.discounts import Discounts
+from clickwise.features.layout import Layout
 from clickwise.kernels.scalar import uniforms
 from clickwise.schema.roles import OPENS_PAGE, ROW
 
@@ -50,48 +48,32 @@ class Sample:
         return pl.concat(self.parts).drop(DRAW)
 
 
-def evaluate(
-    model: Model,
-    log: Any,
-    *,
-    frozen: bool = False,
-    baseline_column: str | None = None,
-    against: Model | None = None,
-    columns: Mapping[str, str] | None = None,
-    memory: str | int = DEFAULT_MEMORY,
-) -> Assessment:
-    """Only rows that no model here has seen are measured. `baseline_column` holds a production score."""
+class Unseen(NamedTuple):
+    """One model's scores of the rows that it has not seen."""
 
-    def unseen(model: Model, baseline: str | None) -> tuple[Sample, Discounts, str, int]:
-        options = {"frozen": frozen, "columns": columns, "memory": memory, "need": ("click",), "baseline": baseline}
-        with model.open(log, **options) as opened:  # type: ignore[arg-type]
-            discounts = find_discounts(
-                model.layout,
-                Seen(model.start(), opened, model.sources).frames(opened, seen=False),
-                model.state["features"],
-            )
-            evaluation_columns, sample = (
-                EvaluationColumns(model.layout, discounts),
-                Sample(max(memory_bytes(memory) // 2 // ROW_BYTES, MIN_ROWS)),
-            )
-            for part in model.score(opened, frozen):
-                if not part.in_sample:
-                    sample.add(
-                        part.frame,
-                        evaluation_columns.facts(part.frame, part.batch).with_columns(pclick=part.prediction.pclick),
-                    )
-            if not sample.offered:
-                raise UserError(f"Every row of {opened.name} comes before the cut-off of {model.id}. Give a later log.")
-            return sample, discounts, opened.name, opened.rows
+    model_name: str
+    layout: Layout
+    sample: Sample
+    discounts: Discounts
+    log_name: str
+    log_rows: int
 
-    sample, discounts, name, rows = unseen(model, baseline_column)
-    facts, measurable, names = sample.rows(), sample.offered, {"pclick": model.name}
-    drawn = sample.share < 1
+
+def sample_unseen(parts: Iterable[Part], layout: Layout, discounts: Discounts, memory: int) -> Sample:
+    columns, sample = EvaluationColumns(layout, discounts), Sample(max(memory // ROW_BYTES, MIN_ROWS))
+    for part in parts:
+        if not part.in_sample:
+            sample.add(part.frame, columns.facts(part.frame, part.batch).with_columns(pclick=part.prediction.pclick))
+    return sample
+
+
+def assess(own: Unseen, against: Unseen | None, baseline_column: str | None, frozen: bool) -> Assessment:
+    facts, measurable, names = own.sample.rows(), own.sample.offered, {"pclick": own.model_name}
+    drawn, rows = own.sample.share < 1, own.log_rows
     if against:
-        sample = unseen(against, None)[0]
-        drawn |= sample.share < 1
-        other, measurable = sample.rows().select(ROW, other="pclick"), min(measurable, sample.offered)
-        facts, names["other"] = facts.join(other, on=ROW, maintain_order="left"), f"{against.name} (against)"
+        drawn |= against.sample.share < 1
+        other, measurable = against.sample.rows().select(ROW, other="pclick"), min(measurable, against.sample.offered)
+        facts, names["other"] = facts.join(other, on=ROW, maintain_order="left"), f"{against.model_name} (against)"
     scores = {name: facts[column].to_numpy() for column, name in names.items()}
     production = baseline_column and free_name(baseline_column, scores)
     both = scored(credited(facts.drop(ROW, *names)), scores, production)
@@ -103,7 +85,7 @@ def evaluate(
         notes.append(f"{rows - measurable:,} of {rows:,} rows come before a model's cut-off, and are left out.")
     if drawn:
         notes.append(f"Random pages are measured: {len(facts):,} of {measurable:,} rows. More --memory takes more.")
-    notes += discount_notes(discounts)
-    title, top = f"{model.name} on {name}", top_position(model.layout)
+    notes += discount_notes(own.discounts)
+    title, top = f"{own.model_name} on {own.log_name}", top_position(own.layout)
     report = build_report(both, title=title, baseline=names.get("other", production), top_position=top, notes=notes)
-    return Assessment(report, check(both, model.name, names["other"]) if against else [])
+    return Assessment(report, check(both, own.model_name, names["other"]) if against else [])

@@ -12,33 +12,34 @@ import numpy as np
 import polars as pl
 import xxhash
 
+from clickwise.api.backend import backend_at
 from clickwise.api.migrations import migrate_model
 from clickwise.api.scoring import Part, Results, Seen, score_log
 from clickwise.config import DEFAULT_MEMORY, Config, memory_bytes
 from clickwise.errors import UserError
+from clickwise.events.discounts import find_discounts
 from clickwise.events.timeline import saved_clock
 from clickwise.features.layout import Layout
 from clickwise.features.pipeline import State
 from clickwise.io.deletions import DELETION, NO_DELETIONS, not_among
-from clickwise.io.outputs import refuse_overwriting
+from clickwise.io.outputs import Location, refuse_overwriting
 from clickwise.io.reader import Log, open_log
-from clickwise.io.strays import is_in_future
 from clickwise.io.writer import write_table
 from clickwise.models.stage import Stage, unpack
 from clickwise.models.stream import Stream
 from clickwise.schema.roles import KEPT_PREFIX, ROW
-from clickwise.schema.values import iso_time, parse_position
+from clickwise.schema.times import is_in_future, iso_time
+from clickwise.schema.values import parse_position
 from clickwise.state.storage import read_folder, split_arrays, write_folder
 from clickwise.system.files import REPORT_FILES, staged
 from clickwise.system.progress import logger
 from clickwise.system.scratch import scratch_errors, scratch_folder
 from clickwise.system.settings import convert_settings
-from clickwise.training.backend import Backend, backend_at
+from clickwise.training.backend import Backend
 
 if TYPE_CHECKING:
+    from clickwise.api.evaluate import Assessment
     from clickwise.evaluation.document import Report
-
-Location = str | os.PathLike[str]
 
 
 @dataclass(frozen=True, repr=False)
@@ -147,10 +148,35 @@ class Model:
             return opened.rows
 
     def evaluate(self, log: Any, **options: Any) -> "Report":
-        """Measure the model on the rows after its cut-off. The options are those of `api.evaluate`."""
-        from clickwise.api.evaluate import evaluate
+        """Measure the model on the rows after its cut-off. The options are those of `assess`."""
+        return self.assess(log, **options).report
 
-        return evaluate(self, log, **options).report
+    def assess(
+        self,
+        log: Any,
+        *,
+        frozen: bool = False,
+        baseline_column: str | None = None,
+        against: "Model | None" = None,
+        columns: Mapping[str, str] | None = None,
+        memory: str | int = DEFAULT_MEMORY,
+    ) -> "Assessment":
+        """Only rows that neither model has seen are measured. `baseline_column` holds a production score."""
+        from clickwise.api.evaluate import Unseen, assess, sample_unseen  # Prediction does without reports.
+
+        def measure(model: Model, baseline: str | None = None) -> Unseen:
+            opened = model.open(log, frozen=frozen, columns=columns, memory=memory, need=["click"], baseline=baseline)
+            with opened:
+                unseen = Seen(model.start(), opened, model.sources).frames(opened, seen=False)
+                discounts = find_discounts(model.layout, unseen, model.state["features"])
+                sample = sample_unseen(model.score(opened, frozen), model.layout, discounts, memory_bytes(memory) // 2)
+                if not sample.offered:
+                    raise UserError(
+                        f"Every row of {opened.name} comes before the cut-off of {model.id}. Give a later log."
+                    )
+                return Unseen(model.name, model.layout, sample, discounts, opened.name, opened.rows)
+
+        return assess(measure(self, baseline_column), measure(against) if against else None, baseline_column, frozen)
 
     def catch_up(self, stream: Stream, log: Any) -> int:
         """Fold the rows of a log that `stream` has not seen, and give their number."""

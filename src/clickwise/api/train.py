@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from clickwise.api.backend import backend_at
 from clickwise.api.model import Location, Model
 from clickwise.config import DEFAULT_MEMORY, ConfigSource, make_config
 from clickwise.evaluation.columns import discount_notes, free_name, scored, top_position
@@ -21,7 +22,7 @@ from clickwise.retrieval.learn import learn_matching
 from clickwise.state.storage import check_replaceable
 from clickwise.system.progress import logger, progress
 from clickwise.training.auto import choose
-from clickwise.training.backend import Backend, backend_at
+from clickwise.training.backend import Backend
 from clickwise.training.backtest import backtest, final_state, first_calibrator, scorer_for
 from clickwise.training.examples import Examples
 from clickwise.training.feature_cache import FeatureCache

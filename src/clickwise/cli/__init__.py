@@ -41,8 +41,6 @@ for command in COMMANDS:
 
 def run() -> None:
     """The command line, in a process of its own."""
-    # LightGBM would import scikit-learn wherever it is installed, which takes longer than a small training.
-    sys.modules["sklearn"] = None  # type: ignore[assignment]
     # Or else the collector walks the libraries' objects again and again while they load, and once more at exit.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)

@@ -1,7 +1,7 @@
 """The commands that make and use models."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Option
@@ -13,9 +13,6 @@ if TYPE_CHECKING:
     from clickwise.evaluation.document import Report
 
 NewModel = Annotated[Path, Option("--output", "-o", metavar="MODEL", help="The model folder to write.")]
-Ray = Annotated[
-    str | None, Option(metavar="ADDRESS", help="Share the work out on this Ray cluster: HOST:PORT, or auto.")
-]
 
 
 def show(report: "Report", folder: Path | None) -> None:
@@ -24,22 +21,14 @@ def show(report: "Report", folder: Path | None) -> None:
         print(f"Report: {folder / 'report.html'}")
 
 
+@options.reads_logs(*options.TRAINING, "baseline_column", "ray")
 def train(
     logs: options.Logs,
     output: NewModel,
     model: Annotated[
         str | None, Option(metavar="NAME", help="auto, lr, nn, rnn, gru, gbdt, gru+gbdt and more.")
     ] = None,
-    config: options.ConfigFile = None,
-    seed: options.Seed = None,
-    column: options.Columns = None,
-    features: options.Features = "",
-    numeric: options.Numeric = "",
-    test_from: options.TestFrom = None,
-    baseline_column: options.BaselineColumn = None,
-    skip_bad_rows: options.SkipBadRows = False,
-    memory: options.Memory = "2GB",
-    ray: Ray = None,
+    **shared: Any,
 ) -> None:
     """Train a calibrated model on an impression log, and write a report on it.
 
@@ -52,36 +41,20 @@ def train(
     """
     from clickwise.api import train as pipeline
 
-    trained = pipeline.train(
-        logs,
-        model=model,
-        config=config,
-        seed=seed,
-        columns=options.role_columns(column),
-        features=features,
-        numeric=numeric,
-        test_from=test_from,
-        baseline_column=baseline_column,
-        skip_bad_rows=skip_bad_rows,
-        memory=memory,
-        output=output,
-        ray=ray,
-    )
+    trained = pipeline.train(logs, model=model, output=output, **shared)
     assert trained.report
     show(trained.report, output)
     print(f"Model: {output}")
 
 
+@options.reads_logs("frozen", "ray")
 def predict(
     model: options.ModelFolder,
     logs: options.Logs,
     output: Annotated[Path, Option("--output", "-o", metavar="OUT", help="A .parquet or .csv file.")],
     position: Annotated[str | None, Option(metavar="P", help="Score each row as if first on its page, at P.")] = None,
-    frozen: options.Frozen = False,
     keep: Annotated[str, Option(metavar="A,B", help="Columns of the log to copy to the output.")] = "",
-    column: options.Columns = None,
-    memory: options.Memory = "2GB",
-    ray: Ray = None,
+    **shared: Any,
 ) -> None:
     """Write each row's click probability, as the column `pclick`, in input order.
 
@@ -93,25 +66,20 @@ def predict(
     from clickwise.api.model import load
     from clickwise.config import split_names
 
-    columns = options.role_columns(column)
-    rows = load(model).write_predictions(
-        logs, output, keep=split_names(keep), position=position, frozen=frozen, columns=columns, memory=memory, ray=ray
-    )
+    rows = load(model).write_predictions(logs, output, keep=split_names(keep), position=position, **shared)
     print(f"Wrote {rows:,} rows to {output}.")
 
 
+@options.reads_logs("frozen", "baseline_column")
 def evaluate(
     model: options.ModelFolder,
     logs: options.Logs,
     output: Annotated[
         Path | None, Option("--output", "-o", metavar="DIR", help="Where report.html and metrics.json go.")
     ] = None,
-    frozen: options.Frozen = False,
-    baseline_column: options.BaselineColumn = None,
     against: Annotated[Path | None, Option(metavar="MODEL", help="Another model, to compare with.")] = None,
     check: Annotated[bool, Option("--check", help="Exit 1 if it is worse than that one, or miscalibrated.")] = False,
-    column: options.Columns = None,
-    memory: options.Memory = "2GB",
+    **shared: Any,
 ) -> None:
     """Measure a model on the rows of a log that come after its cut-off.
 
@@ -122,7 +90,6 @@ def evaluate(
     """
     if check and not against:
         raise UserError("--check needs a model to compare with: add --against MODEL.")
-    from clickwise.api import evaluate as assess
     from clickwise.api.model import load
     from clickwise.io.outputs import refuse_report_overwriting
 
@@ -130,15 +97,7 @@ def evaluate(
     for each in (loaded, rival):
         if output and each:
             refuse_report_overwriting(output, logs, config=each.config.log)
-    report, objections = assess.evaluate(
-        loaded,
-        logs,
-        frozen=frozen,
-        baseline_column=baseline_column,
-        against=rival,
-        columns=options.role_columns(column),
-        memory=memory,
-    )
+    report, objections = loaded.assess(logs, against=rival, **shared)
     if output:
         report.write(output)
     show(report, output)
@@ -147,13 +106,8 @@ def evaluate(
         raise typer.Exit(bool(objections) * 1)
 
 
-def update(
-    model: options.ModelFolder,
-    logs: options.Logs,
-    output: NewModel,
-    column: options.Columns = None,
-    memory: options.Memory = "2GB",
-) -> None:
+@options.reads_logs()
+def update(model: options.ModelFolder, logs: options.Logs, output: NewModel, **shared: Any) -> None:
     """Carry a model forward over new days, without the old log. Rows that it already holds are skipped.
 
     \b
@@ -168,5 +122,5 @@ def update(
     check_replaceable(output, "model")
     loaded = load(model)
     refuse_model_overwriting(output, logs, config=loaded.config.log)
-    update.update(loaded, logs, columns=options.role_columns(column), memory=memory).save(output)
+    update.update(loaded, logs, **shared).save(output)
     print(f"Model: {output}")

@@ -29,9 +29,9 @@ def simulate(
     """
     from datetime import UTC, datetime
 
+    from clickwise.io.times import parse_time
     from clickwise.schema.config import LogConfig
     from clickwise.schema.roles import SECOND
-    from clickwise.schema.values import parse_time
     from clickwise.simulate import Scenario, write_log
 
     last = datetime.fromtimestamp(parse_time(end, LogConfig()) / SECOND, UTC) if end else None

@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -13,6 +13,17 @@ from clickwise.errors import UserError
 ReportFolder = Annotated[Path, Option("--output", "-o", metavar="DIR", help="Where report.html and metrics.json go.")]
 
 
+def check_report_folder(output: Path, logs: list[str], shared: dict[str, Any]) -> None:
+    from clickwise.config import make_config
+    from clickwise.io.outputs import refuse_report_overwriting
+    from clickwise.system.files import check_writable
+
+    check_writable(output)
+    stated = {name: shared[name] for name in ("columns", "features", "numeric") if name in shared}
+    refuse_report_overwriting(output, logs, shared["config"], config=make_config(shared["config"], **stated).log)
+
+
+@options.reads_logs(*options.TRAINING, "baseline_column")
 def compare(
     logs: options.Logs,
     output: ReportFolder,
@@ -21,15 +32,7 @@ def compare(
         str | None, Option(metavar="A,B", help="The papers' studies to run, or none. By default, those of the models.")
     ] = None,
     baseline: Annotated[str | None, Option(metavar="MODEL", help="The model that gains are measured over.")] = None,
-    config: options.ConfigFile = None,
-    seed: options.Seed = None,
-    column: options.Columns = None,
-    features: options.Features = "",
-    numeric: options.Numeric = "",
-    test_from: options.TestFrom = None,
-    baseline_column: options.BaselineColumn = None,
-    skip_bad_rows: options.SkipBadRows = False,
-    memory: options.Memory = "2GB",
+    **shared: Any,
 ) -> None:
     """Train many models on one time split, and report which to ship.
 
@@ -39,65 +42,35 @@ def compare(
       clickwise compare log.parquet -o report --models lr,gru,gru+gbdt --studies none
       clickwise compare log.parquet -o report --models zhang-lr,zhang-nn,zhang-rnn --studies state,unfolding
     """
-    from clickwise.config import make_config
-    from clickwise.io.outputs import refuse_report_overwriting
     from clickwise.studies import comparison
-    from clickwise.system.files import check_writable
 
-    check_writable(output)
-    columns = options.role_columns(column)
-    stated = make_config(config, columns=columns, features=features, numeric=numeric)
-    refuse_report_overwriting(output, logs, config, config=stated.log)
-    report = comparison.compare(
-        logs,
-        models=models,
-        studies=True if studies is None else studies != "none" and studies,
-        baseline=baseline,
-        config=config,
-        seed=seed,
-        columns=columns,
-        features=features,
-        numeric=numeric,
-        test_from=test_from,
-        baseline_column=baseline_column,
-        skip_bad_rows=skip_bad_rows,
-        memory=memory,
-    )
+    check_report_folder(output, logs, shared)
+    chosen = True if studies is None else studies != "none" and studies
+    report = comparison.compare(logs, models=models, studies=chosen, baseline=baseline, **shared)
     report.write(output)
     for study in report.figures["studies"]:
         print(f"\n{study.title}", *study.findings, sep="\n  ")
     show(report, output)
 
 
-def analyze(
-    logs: options.Logs,
-    output: ReportFolder,
-    config: options.ConfigFile = None,
-    seed: options.Seed = None,
-    column: options.Columns = None,
-    skip_bad_rows: options.SkipBadRows = False,
-    memory: options.Memory = "2GB",
-) -> None:
+@options.reads_logs("config", "seed", "skip_bad_rows")
+def analyze(logs: options.Logs, output: ReportFolder, **shared: Any) -> None:
     """Say whether order matters in a log: dwell, quick-backs, topics and positions. No model is trained.
 
     \b
     Example:
       clickwise analyze log.parquet -o analysis
     """
-    from clickwise.config import make_config
-    from clickwise.io.outputs import refuse_report_overwriting
     from clickwise.studies import order
-    from clickwise.system.files import check_writable
 
-    check_writable(output)
-    columns = options.role_columns(column)
-    refuse_report_overwriting(output, logs, config, config=make_config(config, columns=columns).log)
-    report = order.analyze(logs, config=config, seed=seed, columns=columns, skip_bad_rows=skip_bad_rows, memory=memory)
+    check_report_folder(output, logs, shared)
+    report = order.analyze(logs, **shared)
     report.write(output)
     print("", *report.findings, sep="\n")
     show(report, output)
 
 
+@options.reads_logs(*options.TRAINING)
 def tune(
     logs: options.Logs,
     output: Annotated[
@@ -106,14 +79,7 @@ def tune(
     model: Annotated[str | None, Option(metavar="NAME", help="The model to tune, as in `train`.")] = None,
     minutes: Annotated[float, Option(metavar="N", help="The time budget.")] = 5,
     trials: Annotated[int | None, Option(metavar="N", help="Stop after so many trials, if that is sooner.")] = None,
-    config: options.ConfigFile = None,
-    seed: options.Seed = None,
-    column: options.Columns = None,
-    features: options.Features = "",
-    numeric: options.Numeric = "",
-    test_from: options.TestFrom = None,
-    skip_bad_rows: options.SkipBadRows = False,
-    memory: options.Memory = "2GB",
+    **shared: Any,
 ) -> None:
     """Search network and tree settings on time-ordered folds, and write them as a config for `train`.
 
@@ -128,32 +94,18 @@ def tune(
     from clickwise.system.files import check_writable
 
     check_writable(output.parent)
-    found = tuning.tune(
-        logs,
-        model=model,
-        minutes=minutes,
-        trials=trials,
-        config=config,
-        seed=seed,
-        columns=options.role_columns(column),
-        features=features,
-        numeric=numeric,
-        test_from=test_from,
-        skip_bad_rows=skip_bad_rows,
-        memory=memory,
-    )
+    found = tuning.tune(logs, model=model, minutes=minutes, trials=trials, **shared)
     found.write(output)
     print(f"\n{found}\nTo use them, add --config {output} to `train`.")
 
 
+@options.reads_logs("frozen")
 def explain(
     model: options.ModelFolder,
     logs: options.Logs,
     row: Annotated[int, Option(metavar="N", help="The row's place in the input, from 0 and without the header.")],
-    frozen: options.Frozen = False,
     json: Annotated[bool, Option("--json", help="Print every figure as JSON.")] = False,
-    column: options.Columns = None,
-    memory: options.Memory = "2GB",
+    **shared: Any,
 ) -> None:
     """Show which features, and how much of the user's history, moved one prediction.
 
@@ -165,5 +117,5 @@ def explain(
 
     from clickwise.studies import explanation
 
-    found = explanation.explain(model, logs, row, frozen=frozen, columns=options.role_columns(column), memory=memory)
+    found = explanation.explain(model, logs, row, **shared)
     print(msgspec.json.format(msgspec.json.encode(found)).decode() if json else found)

@@ -1,4 +1,4 @@
-"""A Ray cluster as a place to work: one worker on each node that has a CPU."""
+"""A Ray cluster as a backend: one worker on each node that has a CPU."""
 
 from collections.abc import Callable
 from functools import partial
@@ -44,7 +44,7 @@ def on_node(node: dict[str, Any]) -> NodeAffinitySchedulingStrategy:
 
 class Cluster(Backend):
     def __init__(self) -> None:
-        self.shares: list[Any] = []
+        self.shards: list[Any] = []
         logger.info("Working on %d nodes of a Ray cluster.", len(self.run(self._checked_nodes)))
 
     def run(self, work: Callable[[], T]) -> T:
@@ -62,8 +62,8 @@ class Cluster(Backend):
                 if attempt < ATTEMPTS:
                     logger.warning("A worker was lost. Doing this step again on the nodes that are left.")
             finally:
-                while self.shares:
-                    ray.kill(self.shares.pop())
+                while self.shards:
+                    ray.kill(self.shards.pop())
         raise UserError(f"The Ray cluster's workers failed {ATTEMPTS} times: {last_line(str(failure))}.") from failure
 
     def spread(self, fold: Fold, scorer: Scorer | None = None) -> None:
@@ -71,11 +71,11 @@ class Cluster(Backend):
         actor = partial(ray.remote(Shard).options, num_cpus=1, max_concurrency=3)
         nodes = working_nodes()
         for index, node in enumerate(nodes):
-            self.shares.append(actor(scheduling_strategy=on_node(node)).remote(fold.layout, index, len(nodes)))
-        ray.get([share.ready.remote() for share in self.shares], timeout=START_SECONDS)
-        distribute_fold(fold, self.shares)
+            self.shards.append(actor(scheduling_strategy=on_node(node)).remote(fold.layout, index, len(nodes)))
+        ray.get([shard.ready.remote() for shard in self.shards], timeout=START_SECONDS)
+        distribute_fold(fold, self.shards)
         if scorer:
-            distribute_scorer(scorer, self.shares, fold.timeline.now)
+            distribute_scorer(scorer, self.shards, fold.timeline.now)
 
     def fit_ahead(
         self, fit: Callable[[Any, Any], Any], config: Config, data: Examples, checkpoints: Checkpoints

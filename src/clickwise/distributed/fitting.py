@@ -74,19 +74,19 @@ class HandedIn(Checkpoints):
 
     def add(self, name: str, stage: Packed) -> None:
         if self.communicator.rank == 0:
-            ray.get(self.communicator.meeting.hand_in.remote(name, stage))
+            ray.get(self.communicator.rendezvous.hand_in.remote(name, stage))
 
 
-def _work(fit: Fit, config: Config, empty: Examples, rows: int, stages: dict[str, Packed], meeting: Any) -> None:
-    communicator, data = RayCommunicator(meeting), from_dataset(get_dataset_shard("examples"), deepcopy(empty), rows)
+def _work(fit: Fit, config: Config, empty: Examples, rows: int, stages: dict[str, Packed], rendezvous: Any) -> None:
+    communicator, data = RayCommunicator(rendezvous), from_dataset(get_dataset_shard("examples"), deepcopy(empty), rows)
     fit(ResumingTrainer(config, HandedIn(stages, communicator), communicator), data)
     communicator.leave()
 
 
 def fit_together(fit: Fit, config: Config, data: Examples, checkpoints: Checkpoints, workers: int, cpus: int) -> None:
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-    meeting: Any = ray.remote(Rendezvous).options(num_cpus=0, scheduling_strategy=here).remote(workers)
-    work = partial(_work, fit, config, _blank(data, 0), len(data.labels), dict(checkpoints.stages), meeting)
+    rendezvous: Any = ray.remote(Rendezvous).options(num_cpus=0, scheduling_strategy=here).remote(workers)
+    work = partial(_work, fit, config, _blank(data, 0), len(data.labels), dict(checkpoints.stages), rendezvous)
     with progress(f"Training on {workers} workers"), scratch_folder() as scratch, ThreadPoolExecutor(1) as thread:
         # Ray's own retries would forget the stages fitted since the start, and wait for a lost node to come back.
         run: Any = RunConfig(storage_path=str(scratch), failure_config=FailureConfig(controller_failure_limit=0))
@@ -104,7 +104,7 @@ def fit_together(fit: Fit, config: Config, data: Examples, checkpoints: Checkpoi
         try:
             while not ended:
                 ended = bool(wait([running], timeout=0.2).done)
-                for name, stage in ray.get(meeting.collect.remote()):
+                for name, stage in ray.get(rendezvous.collect.remote()):
                     checkpoints.add(name, stage)
                     logger.info("Stages fitted: %d.", len(checkpoints.stages))
             running.result()
@@ -113,4 +113,4 @@ def fit_together(fit: Fit, config: Config, data: Examples, checkpoints: Checkpoi
                 (cause for cause in error.worker_failures.values() if isinstance(cause, UserError)), error
             ) from None
         finally:
-            ray.kill(meeting)  # Workers that are still running fail, and Ray ends the run.
+            ray.kill(rendezvous)  # Workers that are still running fail, and Ray ends the run.

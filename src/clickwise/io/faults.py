@@ -1,6 +1,7 @@
 """What is wrong with the rows of one batch."""
 
 from dataclasses import dataclass, field
+from typing import Self
 
 import polars as pl
 
@@ -81,8 +82,19 @@ class Column:
     unknown: frozenset[str] = frozenset()
     not_a_number: str = "is not a number. If it means unknown, list it in `unknown`."
 
+    @classmethod
+    def alone(cls, values: pl.Series) -> Self:
+        return cls(values, Faults("", values.to_frame(), 1))
+
+    def without_unknown(self, text: pl.Series) -> pl.Series:
+        return null_where(text, text.is_in(list(self.unknown))) if self.unknown else text
+
     def reject(self, bad: pl.Series, problem: str) -> None:
         self.faults.add(bad, self.values.name, problem)
 
     def refuse(self, bad: pl.Series, problem: str) -> None:
         self.faults.refuse(bad, self.values.name, problem)
+
+
+def null_where(values: pl.Series, condition: pl.Series) -> pl.Series:
+    return values.set(condition.fill_null(False), None)

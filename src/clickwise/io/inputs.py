@@ -19,6 +19,7 @@ from clickwise.io.delimited import Delimited, open_delimited
 from clickwise.io.json_lines import JsonLines
 from clickwise.schema.config import FileConfig
 from clickwise.schema.limits import MAX_COLUMNS
+from clickwise.schema.values import plain_text
 from clickwise.system.settings import suggestion
 
 BAD_ROWS_SUFFIX = ".bad-rows.csv"
@@ -154,8 +155,6 @@ def _from_table(table: Any) -> Input:
 
 def _from_pandas(table: Any) -> pl.DataFrame:
     import pyarrow
-
-    from clickwise.schema.values import plain_text
 
     if any(name is not None and name not in table.columns for name in table.index.names):
         table = table.reset_index()

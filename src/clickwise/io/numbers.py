@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 import polars as pl
 
-from clickwise.io.faults import Column
-from clickwise.schema.values import BLANKS
+from clickwise.io.faults import Column, null_where
+from clickwise.schema.values import BLANKS, unknown_numbers
 
 MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n", "-")
 _TRUTH = dict.fromkeys(("true", "t", "yes", "y"), "1") | dict.fromkeys(("false", "f", "no", "n"), "0")
@@ -44,7 +44,7 @@ class Numbers:
     def _study(self, column: Column) -> pl.Series:
         text = column.values.str.strip_chars(BLANKS)
         lower = text.str.to_lowercase()
-        text = text.set((lower.is_in(MISSING) | text.is_in(list(column.unknown))).fill_null(False), None)
+        text = null_where(column.without_unknown(text), lower.is_in(MISSING))
         text = lower.replace_strict(_TRUTH, default=None).fill_null(text).zip_with(text.is_not_null(), text)
         text = text.str.strip_chars(BLANKS + "$€£¥").str.replace("\u2212", "-", literal=True)
         text = text.str.replace_all(_GROUP_SPACE, "${1}${2}").str.replace_all(_GROUP_SPACE, "${1}${2}")
@@ -89,7 +89,6 @@ def _finite(column: Column, number: pl.Series) -> pl.Series:
     if not column.values.dtype.is_integer():
         number = number.fill_nan(None)
     if column.unknown:
-        unknown = pl.Series(list(column.unknown)).cast(pl.Float64, strict=False).drop_nulls().to_list()
-        number = number.set(number.is_in(unknown).fill_null(False), None)
+        number = null_where(number, number.is_in(list(unknown_numbers(column.unknown))))
     column.reject(number.abs() > _LARGEST, "is infinite or too large. If it means unknown, list it in `unknown`.")
     return number

@@ -4,7 +4,6 @@ import json
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +13,13 @@ import tomli_w
 
 from clickwise.errors import UserError
 from clickwise.io import leaks, text
-from clickwise.io.faults import Column, Faults
+from clickwise.io.faults import Column
 from clickwise.io.numbers import Numbers
 from clickwise.io.reader import Log, open_log
 from clickwise.schema import roles
 from clickwise.schema.config import LogConfig
 from clickwise.schema.spellings import usual_role
+from clickwise.schema.times import EPOCH, HOUR, MICROSECOND
 from clickwise.schema.values import quoted
 from clickwise.system.files import staged
 
@@ -60,10 +60,10 @@ def propose(
     by_objection = {"": list(config.listed)}
     for proposal in proposals:
         by_objection.setdefault(proposal.objection, []).append(proposal.name)
-    roles = (name if name == own else f"{name} ({own})" for name, own in log.layout.items() if name in roles.ROLES)
+    found = (name if name == own else f"{name} ({own})" for name, own in log.layout.items() if name in roles.ROLES)
     lines = [
         *health,
-        ("Roles", ", ".join(roles)),
+        ("Roles", ", ".join(found)),
         ("Features", _some(by_objection.pop("")) or "none proposed"),
         *(("Left out", f"{_some(names)}: {objection}") for objection, names in by_objection.items()),
     ]
@@ -93,24 +93,21 @@ def _proposals(log: Log) -> list[_Proposal]:
 
 
 def _read_as_feature(raw: pl.Series, config: LogConfig) -> tuple[str, pl.Series]:
-    def column() -> Column:
-        return Column(raw, Faults("", raw.to_frame(), 1))
-
     if raw.dtype in (pl.List, pl.Array):
-        return "multi", text.multi_texts(column(), config)
+        return "multi", text.multi_texts(Column.alone(raw), config)
     if raw.dtype.is_numeric() or raw.dtype == pl.String:
-        [numbers] = Numbers(config.decimal).read([as_numbers := column()])
+        [numbers] = Numbers(config.decimal).read([as_numbers := Column.alone(raw)])
         is_padded = raw.dtype == pl.String and raw.str.contains(r"^0\d").any()
         if not (as_numbers.faults.found or is_padded or _ID_WORDS.search(_words(raw.name))):
             is_count = numbers.n_unique() > _MAX_CATEGORIES_AMONG_NUMBERS and not (numbers.abs() > 1e15).any()
             if is_count or (numbers != numbers.floor()).any():
                 return "numeric", numbers
-    whole = text.texts(as_text := column(), ids=True)
+    whole = text.texts(as_text := Column.alone(raw), ids=True)
     if as_text.faults.found:
         raise UserError(as_text.faults.first())
-    several = text.multi_texts(column(), config)
+    several = text.multi_texts(Column.alone(raw), config)
     items = several.str.split(roles.VALUE_SEPARATOR).explode()
-    # Values of a list recur in other company; the halves of "Paris, France" do not.
+    # Values of a list recur beside other values; the halves of "Paris, France" do not.
     if len(items) > 1.05 * len(whole) and items.n_unique() < whole.n_unique():
         return "multi", several
     return "features", whole
@@ -209,15 +206,14 @@ def _user_health(log: Log) -> list[tuple[str, str]]:
 
 
 def _time_health(log: Log) -> list[tuple[str, str]]:
-    hour = roles.DAY // 24
-    by_hour = log.scan().group_by(pl.col("time") // hour).agg(first=pl.min("time"), last=pl.max("time"))
+    by_hour = log.scan().group_by(pl.col("time") // HOUR).agg(first=pl.min("time"), last=pl.max("time"))
     hours = (
         by_hour.collect(engine="streaming").sort("first").with_columns(gap=pl.col("first").shift(-1) - pl.col("last"))
     )
     first, last = hours["first"][0], hours["last"][-1]
-    gaps = hours.filter(pl.col("gap") > hour).sort("gap", descending=True)
+    gaps = hours.filter(pl.col("gap") > HOUR).sort("gap", descending=True)
     longest = (
-        f"; the longest is {gaps['gap'][0] / hour:.1f} hours, from {_date(gaps['last'][0])}" if gaps.height else ""
+        f"; the longest is {gaps['gap'][0] / HOUR:.1f} hours, from {_date(gaps['last'][0])}" if gaps.height else ""
     )
     return [
         ("Span", f"{_date(first)} to {_date(last)} ({(last - first) / roles.DAY:.1f} days)"),
@@ -226,4 +222,4 @@ def _time_health(log: Log) -> list[tuple[str, str]]:
 
 
 def _date(time: int) -> str:
-    return f"{datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=time):%Y-%m-%d %H:%M} UTC"
+    return f"{EPOCH + time * MICROSECOND:%Y-%m-%d %H:%M} UTC"

@@ -22,7 +22,7 @@ from clickwise.io.strays import first_stray
 from clickwise.io.writer import write_table
 from clickwise.schema import roles
 from clickwise.schema.config import LogConfig
-from clickwise.schema.values import iso_time
+from clickwise.schema.times import iso_time
 from clickwise.system.progress import logger
 from clickwise.system.scratch import scratch_errors, scratch_folder
 

@@ -1,22 +1,14 @@
 """Rows dated far past the rest of their log. The last of them would be a model's cut-off, and hide every later row."""
 
-import time
-
 import numpy as np
 import polars as pl
 
-from clickwise.schema.roles import DAY, SECOND
+from clickwise.schema.roles import DAY
+from clickwise.schema.times import HOUR, is_in_future
 
-HOUR = 3_600 * SECOND
-# No true time is further ahead of this machine's clock.
-MAX_FUTURE = HOUR
 # A gap is a jump if it is so many times the usual one, and rows are a trickle if they come so many times more slowly.
 UNUSUAL = 10
 MAX_SHARE, FEW, LONG_GAP = 0.05, 20, 30 * DAY
-
-
-def is_in_future(moment: int) -> bool:
-    return moment > time.time_ns() // 1000 + MAX_FUTURE
 
 
 def first_stray(rows: pl.LazyFrame, cut_off: int | None = None) -> int | None:

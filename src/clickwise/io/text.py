@@ -1,4 +1,4 @@
-"""Columns of ids, text, multiple values and positions, by the rules in `values.py`."""
+"""Columns of ids, text, multiple values and positions, by the rules in `schema/values.py`."""
 
 from contextlib import suppress
 
@@ -12,11 +12,10 @@ from clickwise.schema.limits import MAX_FIELD_LENGTH, MAX_TERMS
 from clickwise.schema.roles import VALUE_SEPARATOR
 
 _SPREADSHEET_ROUNDED = r"^[0-9][.,][0-9]+[eE]\+[1-9][0-9]$"
-_RESPELT = ("True", "False", "TRUE", "FALSE")
 # All that cleaning could change, in values joined by and wrapped in the byte 1. One search of the joined text is
 # several times faster than cleaning, and most columns need none.
 _UNTIDY = (f"[{rules.BLANKS}]\1|\1[{rules.BLANKS}\1]", r"\x00")
-_UNTIDY_ID = (r"\.0\x01|[eE]\+|\\N\x01|NULL|" + "|".join(_RESPELT),)
+_UNTIDY_ID = (rf"\.0\x01|[eE]\+|(?:{rules.RESPELT_WORD})\x01",)
 
 
 def texts(column: Column, *, ids: bool) -> pl.Series:
@@ -26,9 +25,7 @@ def texts(column: Column, *, ids: bool) -> pl.Series:
         text = pl.select(_tidy(pl.lit(text), ids=ids)).to_series()
         if ids:
             column.reject(text.str.contains(_SPREADSHEET_ROUNDED), rules.ROUNDED_ID)
-    if column.unknown:
-        text = text.set(text.is_in(list(column.unknown)).fill_null(False), None)
-    return _within_limits(column, text)
+    return _within_limits(column, column.without_unknown(text))
 
 
 def multi_texts(column: Column, config: LogConfig) -> pl.Series:
@@ -94,8 +91,7 @@ def _tidy(text: pl.Expr, *, ids: bool) -> pl.Expr:
     text = text.str.replace_all("\0", " ", literal=True).str.strip_chars(rules.BLANKS)
     if not ids:
         return _null_if(text, "")
-    respelt = {word: word.lower() for word in _RESPELT} | dict.fromkeys(("", *rules.DATABASE_NULLS))
-    return text.str.replace(rules.WHOLE_FLOAT, "${1}").replace(respelt)
+    return text.str.replace(rules.WHOLE_FLOAT, "${1}").replace(rules.RESPELT | {"": None})
 
 
 def _null_if(text: pl.Expr, *values: str) -> pl.Expr:
@@ -103,7 +99,7 @@ def _null_if(text: pl.Expr, *values: str) -> pl.Expr:
 
 
 def _within_limits(column: Column, text: pl.Series) -> pl.Series:
-    if (text.str.len_bytes() > 2 * MAX_TERMS).any():
+    if (text.str.len_bytes() > rules.SHORT_TEXT).any():
         column.reject(text.str.len_chars() > MAX_FIELD_LENGTH, rules.TOO_LONG)
         column.reject(text.str.count_matches(rules.TERM) > MAX_TERMS, rules.TOO_MANY_TERMS)
     return text

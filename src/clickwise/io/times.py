@@ -6,11 +6,12 @@ from contextlib import suppress
 import polars as pl
 
 from clickwise.errors import UserError
-from clickwise.io.faults import Column, Faults
+from clickwise.io.faults import Column, null_where
 from clickwise.io.numbers import MISSING
 from clickwise.schema.config import TIME_UNITS, LogConfig
 from clickwise.schema.roles import DAY, SECOND
 from clickwise.schema.spellings import unit_of
+from clickwise.schema.times import EARLIEST, TOO_LATE
 from clickwise.schema.values import BLANKS
 
 _ISO = [f"%Y-%m-%d{gap}%H:%M:%S%.f{offset}" for gap in "T " for offset in ("%#z", "")]
@@ -24,7 +25,6 @@ _DIGITS_ONLY = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S
 # An epoch number below the bound is in that unit: each bound is the year 5138.
 _EPOCH_BOUNDS = {"s": 1e11, "ms": 1e14, "us": 1e17, "ns": float("inf")}
 _EXCEL_1970 = 25_569
-_EARLIEST, _LATEST = -70 * 365 * DAY, 230 * 365 * DAY
 _SET_FORMAT = 'Set `time_format` under [log], such as "%d/%m/%Y %H:%M:%S"'
 
 
@@ -53,15 +53,15 @@ class Times:
         else:
             time, given = self._from_text(column)
         column.reject(given & time.is_null(), f"is not a time that can be read in {self._zone}. {_SET_FORMAT}.")
-        column.reject(~time.is_between(_EARLIEST, _LATEST), f'is not between 1900 and 2199. {_SET_FORMAT} or "ms".')
+        outside = ~time.is_between(EARLIEST, TOO_LATE, closed="left")
+        column.reject(outside, f'is not between 1900 and 2199. {_SET_FORMAT} or "ms".')
         return time
 
     def _from_text(self, column: Column) -> tuple[pl.Series, pl.Series]:
         text = column.values.cast(pl.String)
         if column.values.dtype.is_float():
             text = text.str.strip_suffix(".0")
-        if column.unknown:
-            text = text.set(text.is_in(list(column.unknown)).fill_null(False), None)
+        text = column.without_unknown(text)
         time = self._parse(text, self._pattern) if self._pattern else _no_times(text)
         if time.null_count() > text.null_count():
             time = time.fill_null(self._from_iso(text))
@@ -70,7 +70,7 @@ class Times:
             time = time.fill_null(self._parse(text, self._pattern)) if self._pattern else time
             time = time.fill_null(self._from_numbers(column, _without(text, time)))
         if time.null_count() > text.null_count():
-            text = text.set(text.str.to_lowercase().is_in(MISSING).fill_null(False), None)
+            text = null_where(text, text.str.to_lowercase().is_in(MISSING))
             time = time.fill_null(self._from_other_forms(column, _without(text, time)))
         return time, text.is_not_null()
 
@@ -92,7 +92,7 @@ class Times:
         if unit is None:
             unit = self._unit = self._unit or _guess_unit(column, number)
             if self._pattern:  # A number that misses the stated pattern is an epoch time only if it is a recent one.
-                number = number.set((number < 1e9).fill_null(False), None)
+                number = null_where(number, number < 1e9)
                 whole = whole.set(number.is_null(), None)
         if "%" in unit:
             return self._parse(whole.cast(pl.String), unit)
@@ -112,7 +112,7 @@ class Times:
         day = year_first.str.to_date("%Y %m %d", strict=False).fill_null(self._year_last(column, parts["date"]))
         for pattern in _NAMED_MONTHS:
             named = date.str.to_date(pattern, strict=False)
-            day = day.fill_null(named.set((named.dt.year() < 100).fill_null(False), None))
+            day = day.fill_null(null_where(named, named.dt.year() < 100))
         hour, half = pl.col("hour").cast(pl.Int32, strict=False).fill_null(0), pl.col("half").str.to_lowercase()
         hour = pl.when(half.is_null()).then(hour).otherwise(hour % 12 + 12 * (half == "pm"))
         second = pl.col("second").fill_null("00").str.replace(",", ".")
@@ -165,12 +165,12 @@ class Times:
         return times.dt.epoch("us")
 
 
-def parse_one(text: str, config: LogConfig) -> int:
-    values = pl.Series("value", [str(text)])
-    faults = Faults("", values.to_frame(), 1)
+def parse_time(text: str, config: LogConfig) -> int:
+    """One time, in any form that a log's may have."""
+    column = Column.alone(pl.Series("value", [str(text)]))
     with suppress(UserError):
-        time = Times(config, lambda: [values]).read(Column(values, faults))[0]
-        if time is not None and not faults.found:
+        time = Times(config, lambda: [column.values]).read(column)[0]
+        if time is not None and not column.faults.found:
             return int(time)
     raise UserError(f"{text!r} is not a time, or could mean two. Write it like 2026-03-04 or 2026-03-04T15:30:00Z.")
 

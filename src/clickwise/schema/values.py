@@ -1,9 +1,9 @@
-"""The rules for one value, as a request gives it. `text.py` applies the same rules to whole columns."""
+"""The rules for values, and their use on a request's. `io/text.py` applies the same tables and patterns to columns."""
 
 import math
 import re
-from collections.abc import Iterable
-from datetime import UTC, datetime, timedelta
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Any
 
 from clickwise.errors import UserError
@@ -11,15 +11,17 @@ from clickwise.schema import roles
 from clickwise.schema.config import LogConfig
 from clickwise.schema.limits import MAX_FIELD_LENGTH, MAX_TERMS
 
-EPOCH, MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
 BLANKS = " \t\r\n\xa0\u3000"
-DATABASE_NULLS = ("\\N", "NULL")
+# Ids that stand for another, or for none: what databases write for a null, and other spellings of a boolean.
+RESPELT = {"\\N": None, "NULL": None} | {word: word.lower() for word in ("True", "False", "TRUE", "FALSE")}
+RESPELT_WORD = "|".join(map(re.escape, RESPELT))
 # An integer that went through a float on its way to text.
 WHOLE_FLOAT = r"^(0|-?[1-9][0-9]*)\.0$"
 LIST_BRACKETS = r"""^\[["']?|["']?\]$"""
 LIST_COMMA = r"""["']?, ?["']?"""
 TERM = r"[^ \t\r\n\x1f]+"
 LARGEST_EXACT_FLOAT = 2**53
+SHORT_TEXT = 2 * MAX_TERMS  # characters: too few to pass a limit
 
 TOO_LONG = f"is longer than the limit of {MAX_FIELD_LENGTH:,} characters."
 TOO_MANY_TERMS = f"has more than the limit of {MAX_TERMS:,} terms."
@@ -27,25 +29,16 @@ ROUNDED_ID = "is an id that was stored as a floating-point number, and has lost 
 NOT_A_POSITION = "is not a position: write ML-1, SB-2 or a plain rank."
 
 _POSITION = re.compile(r"(?:ml|mainline|(sb|sidebar))?(?:(?<=[a-z])[-_ \u2013]?)?([0-9]{1,6})(?:[.,]0+)?")
+# In cells between NULs, finds any that `id_text` might change.
+_MAY_CHANGE = re.compile(rf"\0(?:[{BLANKS}]|(?:{RESPELT_WORD})\0|(?<=[{BLANKS}]\0)|(?<=\.0\0))").search
 
 
 def parse_position(value: str | int) -> int:
-    """The code of `ML-1`, `sb2` or a plain rank: see `schema`."""
+    """The code of `ML-1`, `sb2` or a plain rank: see `roles.py`."""
     found = _POSITION.fullmatch(str(value).strip(BLANKS).lower())
     if not found:
         raise UserError(f"{quoted(value)} {NOT_A_POSITION}")
     return int(found[2]) + (roles.SIDEBAR if found[1] else 0)
-
-
-def iso_time(time: int) -> str:
-    return (EPOCH + time * MICROSECOND).isoformat().replace("+00:00", "Z")
-
-
-def parse_time(text: str, config: LogConfig) -> int:
-    """Microseconds since 1970 UTC, from any form that a log's times may have."""
-    from clickwise.io.times import parse_one  # Polars is slow to import, and the other rules do without it.
-
-    return parse_one(text, config)
 
 
 def plain_text(value: Any) -> str | None:
@@ -65,10 +58,8 @@ def plain_text(value: Any) -> str | None:
 def id_text(value: Any) -> str | None:
     """The canonical form of an id or a category: 42, 42.0 and "42" are one id, and "007" is another."""
     text = plain_text(value)
-    if text is None or text in DATABASE_NULLS:
-        return None
-    if text in ("True", "False", "TRUE", "FALSE"):
-        return text.lower()
+    if text is None or text in RESPELT:
+        return text and RESPELT[text]
     return text[:-2] if text.endswith(".0") and re.match(WHOLE_FLOAT, text) else text
 
 
@@ -99,6 +90,15 @@ def unknown_values(config: LogConfig, column: str) -> frozenset[str]:
     return frozenset(filter(None, found))
 
 
+def unknown_numbers(unknown: Iterable[str]) -> set[float]:
+    """Those of `unknown_values` that a column of numbers can hold."""
+    numbers = set()
+    for text in unknown:
+        with suppress(ValueError):
+            numbers.add(float(text))
+    return numbers
+
+
 def field_text(value: Any, column: str, config: LogConfig, unknown: frozenset[str] | None = None) -> str | None:
     """All that a file's value goes through in a String column, limits included.
 
@@ -115,9 +115,19 @@ def field_text(value: Any, column: str, config: LogConfig, unknown: frozenset[st
         return None
     if len(text) > MAX_FIELD_LENGTH:
         raise UserError(f"'{column}' {TOO_LONG}")
-    if len(text) > 2 * MAX_TERMS and len(re.findall(TERM, text)) > MAX_TERMS:
+    if len(text) > SHORT_TEXT and len(re.findall(TERM, text)) > MAX_TERMS:
         raise UserError(f"'{column}' {TOO_MANY_TERMS}")
     return text
+
+
+def are_canonical(cells: Sequence[str], joined: str, unknown: frozenset[str]) -> bool:
+    """Whether `field_text` is sure to leave single values as they are, as it does most. `joined` has NULs between."""
+    return (
+        joined.count("\0") == len(cells) - 1
+        and not _MAY_CHANGE(f"\0{joined}\0")
+        and (len(joined) <= SHORT_TEXT or max(map(len, cells)) <= SHORT_TEXT)
+        and (not unknown or unknown.isdisjoint(cells))
+    )
 
 
 def quoted(value: Any) -> str:

@@ -16,12 +16,12 @@ from clickwise.errors import UserError
 from clickwise.events.text import hash_ids
 from clickwise.retrieval.catalogue import CANDIDATES, CUT_OFF
 from clickwise.schema.roles import DAY
+from clickwise.schema.times import iso_time
 from clickwise.serving import rollbacks
 from clickwise.serving.handler import AuctionSettings, Reply, Request, RequestHandler, as_body
 from clickwise.serving.journal import retention
 from clickwise.serving.journal.contract import UnavailableError, UnwritableError, open_journal
 from clickwise.serving.journal.entries import Entry, Forget, encode_entry
-from clickwise.serving.parser import iso_time
 from clickwise.serving.recovery import BehindError, LostError, describe_to, follow, recover
 from clickwise.system.progress import logger
 from clickwise.system.scratch import scratch_folder
@@ -41,9 +41,10 @@ class Engine:
 
     Threads may share it. With neither `data` nor `redis`, its journal is a temporary one.
 
-    >>> with Engine("model", data="clickwise-data") as engine:  # doctest: +SKIP
+    >>> with Engine("model", data="clickwise-data") as engine:
     ...     page = engine.auction({"user": "u1", "query": "boots", "ads": [{"ad": "a1", "bid": 0.5}]})
     ...     engine.events([page, {"type": "click", "page": page["page"], "ad": "a1"}])
+    {'accepted': 2}
     """
 
     def __init__(

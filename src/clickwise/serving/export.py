@@ -15,13 +15,14 @@ from clickwise.events.label_join import LabelJoin
 from clickwise.events.records import CLICK, DWELL, PAGE, Event, Facts
 from clickwise.io.deletions import DELETION, deletion_column
 from clickwise.io.outputs import refuse_overwriting
+from clickwise.io.times import parse_time
 from clickwise.io.writer import write_table
 from clickwise.schema import roles
 from clickwise.schema.config import LogConfig
-from clickwise.schema.values import iso_time, parse_time
+from clickwise.schema.times import iso_time, now
 from clickwise.serving.arrivals import arrivals_of, numbers_of
 from clickwise.serving.journal.contract import Journal, arrival_of, open_journal
-from clickwise.serving.journal.entries import CELL_END, Entry, Forget, Page, now
+from clickwise.serving.journal.entries import CELL_END, Entry, Forget, Page
 from clickwise.serving.journal.retention import user_hashes
 from clickwise.system.progress import logger
 from clickwise.system.scratch import scratch_errors, scratch_folder

@@ -17,10 +17,11 @@ from clickwise.errors import UserError
 from clickwise.features.layout import NO_POSITION
 from clickwise.retrieval.catalogue import CANDIDATES, CUT_OFF, Catalogue
 from clickwise.schema.roles import VALUE_SEPARATOR, position_name
+from clickwise.schema.times import iso_time
 from clickwise.serving.journal.entries import CELL_END, Entry, Page
 from clickwise.serving.lookups import Watched, fill, has_gaps, side_tables
 from clickwise.serving.online_model import OnlineModel
-from clickwise.serving.parser import RequestParser, iso_time
+from clickwise.serving.parser import RequestParser
 from clickwise.serving.schemas import Kind
 
 Reply = dict[str, Any]

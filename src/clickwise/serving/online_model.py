@@ -10,10 +10,10 @@ from clickwise.api.model import Model
 from clickwise.events.label_join import LabelJoin
 from clickwise.events.records import CLICK, PAGE, PEEK, Event, Rows
 from clickwise.features.pipeline import State
-from clickwise.io.strays import is_in_future
 from clickwise.models.prediction import Prediction
 from clickwise.models.stream import Stream
 from clickwise.schema.roles import SECOND
+from clickwise.schema.times import is_in_future
 from clickwise.serving.arrivals import arrivals_of, encode_pages
 from clickwise.serving.journal.entries import Entry, Forget, Page
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from datetime import UTC, datetime
+from datetime import UTC
 from functools import lru_cache
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -13,25 +13,10 @@ from msgspec.structs import astuple
 from clickwise.errors import UserError
 from clickwise.schema import roles, values
 from clickwise.schema.config import LogConfig
-from clickwise.schema.limits import MAX_TERMS
-from clickwise.schema.values import EPOCH, MICROSECOND
-from clickwise.schema.values import iso_time as iso_time
-from clickwise.serving.journal.entries import CELL_END, Click, Dwell, Entry, Page, now
-from clickwise.serving.schemas import (
-    MAX_FUTURE,
-    MAX_OBJECTS,
-    MAX_SHARED_CHARACTERS,
-    ClickEvent,
-    DwellEvent,
-    Kind,
-    RequestSchemas,
-)
+from clickwise.schema.times import MAX_FUTURE, from_iso, iso_time, now
+from clickwise.serving.journal.entries import CELL_END, Click, Dwell, Entry, Page
+from clickwise.serving.schemas import MAX_OBJECTS, MAX_SHARED_CHARACTERS, ClickEvent, DwellEvent, Kind, RequestSchemas
 from clickwise.system.settings import suggestion
-
-SPECIAL_WORDS = (*values.DATABASE_NULLS, "True", "False", "TRUE", "FALSE")
-_BLANK, _WORDS = f"[{values.BLANKS}]", "|".join(map(re.escape, SPECIAL_WORDS))
-# In cells between NULs, finds any that `values.field_text` might change. Most columns have none, and skip it.
-MAY_CHANGE = re.compile(rf"\0(?:{_BLANK}|(?:{_WORDS})\0|(?<={_BLANK}\0)|(?<=\.0\0))").search
 
 
 class MalformedError(UserError):
@@ -65,7 +50,8 @@ class RequestParser:
         self._zone = UTC if config.time_zone == "UTC" else ZoneInfo(config.time_zone)
         self._unknown = {name: values.unknown_values(config, name) for name in (*self.schemas.ad_fields, "page")}
         # Letters and digits alone are canonical, but for these.
-        self._special = {name: unknown.union(SPECIAL_WORDS) for name, unknown in self._unknown.items()}
+        self._special = {name: unknown.union(values.RESPELT) for name, unknown in self._unknown.items()}
+        self._unknown_numbers = {name: values.unknown_numbers(unknown) for name, unknown in self._unknown.items()}
         self._known = (*self.schemas.ad_fields, "ads", "time", "page", "slots", "threshold", "reserve", "exclude")
         self.position = lru_cache(4096, typed=True)(self._position)
 
@@ -81,12 +67,9 @@ class RequestParser:
         if text is None:
             return now()
         try:
-            moment = datetime.fromisoformat(text.strip())
-            if not 1900 <= moment.year < 2200:
-                raise ValueError
+            return from_iso(text, self._zone)
         except ValueError:
             raise UserError(f"'time' must be ISO 8601, like 2026-03-04T15:30:00Z, not {values.quoted(text)}.") from None
-        return ((moment if moment.tzinfo else moment.replace(tzinfo=self._zone)) - EPOCH) // MICROSECOND
 
     def page(self, request: Any, count: int | None = None, *, is_event: bool = False) -> Page:
         """The page of a request's ads, or one of `count` ads that have only the top level's values."""
@@ -152,7 +135,7 @@ class RequestParser:
             raise UserError("'ad' is missing.")
         if isinstance(event, ClickEvent):
             return Click(page_id, self.time(event.time), ad, event.click)
-        if event.dwell is None or _spelling(event.dwell) in self._unknown["dwell"]:
+        if event.dwell is None or event.dwell in self._unknown_numbers["dwell"]:
             return None
         return Dwell(page_id, self.time(event.time), ad, event.dwell)
 
@@ -163,12 +146,7 @@ class RequestParser:
             except TypeError:
                 column = [cell if type(cell) is str else self._plain(field, cell) for cell in column]
                 joined = CELL_END.join(column)
-            if (
-                joined.count(CELL_END) == len(column) - 1
-                and not MAY_CHANGE(f"\0{joined}\0")
-                and (len(joined) <= 2 * MAX_TERMS or max(map(len, column)) <= 2 * MAX_TERMS)
-                and (not (unknown := self._unknown[field]) or unknown.isdisjoint(column))
-            ):
+            if values.are_canonical(column, joined, self._unknown[field]):
                 return joined
         return CELL_END.join([self.text(field, cell) for cell in column])
 
@@ -183,8 +161,8 @@ class RequestParser:
             if is_event:
                 raise UserError(f"'{field}' does not belong in a page. Send each click and dwell as its own event.")
         else:
-            if unknown := self._unknown[field]:
-                column = [None if value is None or _spelling(value) in unknown else value for value in column]
+            if unknown := self._unknown_numbers[field]:
+                column = [None if value in unknown else value for value in column]
             if is_event:
                 column = [value if value is None else float(value) for value in column]
             page.numbers[field] = merged(page.numbers.get(field), column)
@@ -199,10 +177,6 @@ class RequestParser:
 def merged(own: Sequence[Any] | None, others: Sequence[Any]) -> Sequence[Any]:
     """`own`, with its gaps filled from `others`."""
     return others if own is None else [b if a is None else a for a, b in zip(own, others, strict=True)]
-
-
-def _spelling(number: float) -> str:
-    return str(int(number) if number == int(number) else number)
 
 
 def _check_shared(pages: Sequence[Page]) -> None:

@@ -8,12 +8,12 @@ from clickwise.api.migrations import migrate_snapshot
 from clickwise.api.model import Model
 from clickwise.errors import UserError
 from clickwise.events.text import hash_ids
+from clickwise.schema.times import MAX_FUTURE, iso_time, now
 from clickwise.serving.handler import AuctionSettings, RequestHandler
 from clickwise.serving.journal.contract import FORMAT_VERSION, Journal, UnavailableError, position_at
-from clickwise.serving.journal.entries import Forget, Page, now
+from clickwise.serving.journal.entries import Forget, Page
 from clickwise.serving.online_model import OnlineModel
-from clickwise.serving.parser import iso_time
-from clickwise.serving.schemas import MAX_FUTURE, Kind, field_kinds
+from clickwise.serving.schemas import Kind, field_kinds
 from clickwise.system.progress import logger
 
 KIND_NAMES = {"text": "a category", "multi": "multi-valued", "number": "numeric"}

@@ -6,7 +6,6 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from clickwise.io import strays
 from clickwise.schema import roles
 from clickwise.schema.config import STRING_ROLES, LogConfig
 
@@ -17,7 +16,6 @@ MAX_OBJECTS = 100_000  # Events and ads together, in one body.
 MAX_EXCLUDED = 10_000
 # A value at the top level counts once for each ad.
 MAX_SHARED_CHARACTERS = 16_000_000
-MAX_FUTURE = strays.MAX_FUTURE
 
 Kind = Literal["text", "multi", "number"]
 Id = str | int | float

@@ -20,8 +20,8 @@ from clickwise.features.design import design
 from clickwise.features.pipeline import Fold
 from clickwise.io.leaks import refuse_leaks, refuse_ordered_labels
 from clickwise.io.reader import Log, open_log
+from clickwise.io.times import parse_time
 from clickwise.schema.roles import OPENS_PAGE
-from clickwise.schema.values import parse_time
 from clickwise.system.progress import logger
 from clickwise.system.scratch import REUSABLE, salvage, scratch_folder
 from clickwise.training.backend import Backend

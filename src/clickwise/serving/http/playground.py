@@ -19,10 +19,10 @@ from starlette.responses import HTMLResponse, JSONResponse, Response
 from starlette.routing import Route
 
 from clickwise.schema.roles import SECOND
+from clickwise.schema.times import iso_time, now
 from clickwise.serving.engine import Engine
 from clickwise.serving.handler import Reply, RequestHandler
-from clickwise.serving.journal.entries import now
-from clickwise.serving.parser import decode, iso_time
+from clickwise.serving.parser import decode
 from clickwise.serving.schemas import Strict
 
 USER = "clickwise-scratch-user"

@@ -1,6 +1,5 @@
 """What the journal holds: checked events with canonical values, which any model can fold."""
 
-import time
 from collections.abc import Sequence
 
 import msgspec
@@ -67,8 +66,3 @@ class Forget(msgspec.Struct, tag=3, array_like=True, gc=False):
 Entry = Page | Click | Dwell | Forget
 encode_entry = msgspec.msgpack.Encoder().encode
 decode_entry = msgspec.msgpack.Decoder(Entry).decode
-
-
-def now() -> int:
-    """Microseconds since 1970."""
-    return time.time_ns() // 1000

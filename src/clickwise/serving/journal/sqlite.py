@@ -13,8 +13,8 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from clickwise.errors import UserError
+from clickwise.schema.times import now
 from clickwise.serving.journal.contract import Journal, UnavailableError, UnwritableError, position_at, snapshot_bytes
-from clickwise.serving.journal.entries import now
 from clickwise.state.storage import Parts, read_folder, write_folder
 from clickwise.system.files import DRAFT
 from clickwise.system.progress import logger

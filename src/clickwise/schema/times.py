@@ -1,0 +1,32 @@
+"""What a time is, in files and in requests alike: microseconds since 1970 UTC."""
+
+from datetime import UTC, datetime, timedelta, tzinfo
+from time import time_ns
+
+from clickwise.schema.roles import SECOND
+
+EPOCH, MICROSECOND, HOUR = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1), 3_600 * SECOND
+EARLIEST, TOO_LATE = ((datetime(year, 1, 1, tzinfo=UTC) - EPOCH) // MICROSECOND for year in (1900, 2200))
+# No true time is further ahead of this machine's clock.
+MAX_FUTURE = HOUR
+
+
+def now() -> int:
+    return time_ns() // 1000
+
+
+def is_in_future(time: int) -> bool:
+    return time > now() + MAX_FUTURE
+
+
+def iso_time(time: int) -> str:
+    return (EPOCH + time * MICROSECOND).isoformat().replace("+00:00", "Z")
+
+
+def from_iso(text: str, zone: tzinfo) -> int:
+    """A request's time, which is in `zone` unless it has an offset. `io/times.py` reads the many forms of logs."""
+    moment = datetime.fromisoformat(text.strip())
+    time = ((moment if moment.tzinfo else moment.replace(tzinfo=zone)) - EPOCH) // MICROSECOND
+    if not EARLIEST <= time < TOO_LATE:
+        raise ValueError(f"{text} is not between 1900 and 2199.")
+    return time
