@@ -4,13 +4,16 @@ BIN = $(VENV)/bin
 # For `make bench`: which benchmarks to run, and further logs. See docs/benchmarks.md.
 ARGS ?=
 
+# The tests start many processes, and each would compile every module again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint bench
 
 demo: $(VENV)/installed
 	$(BIN)/clickwise demo -o demo
 
 test: $(VENV)/installed-dev
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

@@ -14,6 +14,38 @@ os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
+NO_PUBLIC_LOGS = "The public logs are not in ../shared/data."
+# Workers take files in this order, and then the rest. One compiles the kernels while the other runs the bounds suite,
+# which has its own. The longest files come next, so that no worker ends up alone with one.
+FIRST = (
+    "bounds/",
+    "models/test_every_model.py",
+    "distributed/",
+    "serving/test_processes.py",
+    "training/",
+    "serving/",
+    "studies/",
+    "cli/",
+)
+
+
+def pytest_collection_modifyitems(items):
+    def rank(item):
+        return next((at for at, start in enumerate(FIRST) if item.nodeid.startswith(f"tests/{start}")), len(FIRST))
+
+    items.sort(key=rank)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """CI installs all that the tests need, so there a skip is a failure. Only the public logs may be missing."""
+    report = yield
+    if os.environ.get("CI") == "true" and report.skipped and not hasattr(report, "wasxfail"):
+        reason = report.longrepr[2]
+        if NO_PUBLIC_LOGS not in reason:
+            report.outcome, report.longrepr = "failed", f"No test may be skipped in CI. {reason}"
+    return report
+
 
 @pytest.fixture(scope="session")
 def small_log():
@@ -48,5 +80,5 @@ def shared_data():
     """The folder of public logs, which is not part of the project."""
     folder = Path(__file__).parents[2] / "shared" / "data"
     if not folder.is_dir():
-        pytest.skip("The public logs are not in ../shared/data.")
+        pytest.skip(NO_PUBLIC_LOGS)
     return folder
