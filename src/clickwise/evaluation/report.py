@@ -8,8 +8,6 @@ from clickwise.evaluation.figures import Figures, Measured, compute
 from clickwise.evaluation.scored import Scored
 from clickwise.evaluation.sections import Cell, Chart, Section, Series, Table
 
-__all__ = ["Report", "Section", "build_report"]
-
 MAX_CHARTED_MODELS, MAX_RANKED_MODELS = 3, 10
 MAX_FEATURES = 20
 HEADINGS = ["Model", "AUC", "RIG", "Log loss", "Predicted/actual"]
