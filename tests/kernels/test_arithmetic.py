@@ -4,15 +4,16 @@ import numpy as np
 import pytest
 
 from clickwise.kernels.jit import fingerprint, kernel
-from clickwise.kernels.matrix import multiply
+from clickwise.kernels.matrix import Matrix, multiply
 from clickwise.kernels.scalar import decay, fixed, log2, mix, uniforms
 from clickwise.kernels.simd import LANES, load, store
-from clickwise.models.network.forward import tanh
+from clickwise.models.network.dense import tanh
 
 
 @kernel
-def product(c, start, a, b, rows, depth, columns):
-    multiply(c, 0, columns, start, 0, 0, a, 0, depth, 1, b, 0, columns, rows, depth, columns)
+def product(c, start, a, b, rows, depth, columns, transposed):
+    a, b = Matrix(a, 0, a.shape[1]), Matrix(b, 0, columns)
+    multiply(Matrix(c, 0, columns), Matrix(start, 0, 0), a, b, (rows, depth, columns), transposed)
 
 
 @kernel
@@ -28,12 +29,13 @@ def squash(values):
         store(values, at, tanh(load(values, at)))
 
 
+@pytest.mark.parametrize("transposed", [False, True])
 @pytest.mark.parametrize(("rows", "depth", "columns"), [(1, 1, 16), (3, 7, 32), (4, 16, 48), (37, 50, 96)])
-def test_a_product_equals_numpys(rows, depth, columns):
+def test_a_product_equals_numpys(rows, depth, columns, transposed):
     random = np.random.default_rng(0)
     a, b, bias = (random.normal(size=shape).astype("f4") for shape in ((rows, depth), (depth, columns), columns))
     c = np.full((rows + 1, columns), 7, "f4")
-    product(c, bias, a, b, rows, depth, columns)
+    product(c, bias, a.T.copy() if transposed else a, b, rows, depth, columns, transposed)
     assert c[:rows] == pytest.approx(a @ b + bias, abs=1e-4)
     assert (c[rows] == 7).all()
 

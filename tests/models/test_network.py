@@ -6,12 +6,11 @@ from scipy.special import expit, logit
 
 from clickwise.events.records import IN_TURN, KEY_FIELDS, SIDE_BY_SIDE, Batch, Context
 from clickwise.kernels.scalar import FEATURE_UNIT
-from clickwise.models.network.backward import descend, learning
-from clickwise.models.network.parameters import Shape, wire
+from clickwise.models.network.descent import descend, optimizer_for
+from clickwise.models.network.layout import Shape, lay_out, parameters_of
 from clickwise.models.network.sequences import link, workspace
 from clickwise.models.network.stage import PARALLEL_ROWS, Network
 from clickwise.training.examples import losses
-from clickwise.training.init import freedoms
 
 FEATURES, SLOTS = 16, 3
 ACTIVATIONS = {"relu": lambda x: np.maximum(x, 0), "tanh": np.tanh, "sigmoid": expit, "rnn": np.tanh}
@@ -25,50 +24,69 @@ SHAPES = {
 
 
 def random_network(shape):
-    network, random = Network(shape, *wire(shape)[2:]), np.random.default_rng(0)
-    head, weights = network.net.head[0], network.net.weights
-    weights[:] = random.uniform(-0.4, 0.4, len(weights)) * (freedoms(network)[0] > 0)
-    weights[head["scale"] :][:FEATURES], weights[head["shift"] :][:FEATURES] = 1 / FEATURE_UNIT, -0.2
-    weights[head["prior"] :][:SLOTS] = 0, -0.5, -1
-    network.net.embeddings[:] = random.uniform(-0.4, 0.4, network.net.embeddings.shape)
+    network, random = Network(shape, *lay_out(shape)[2:]), np.random.default_rng(0)
+    layout, weights = network.flat.layout[0], network.flat.weights
+    for parameter in parameters_of(shape).values():
+        parameter.view(weights)[:] = random.uniform(-0.4, 0.4, parameter.shape) if parameter.speed else parameter.start
+    weights[layout["scale"] :][:FEATURES], weights[layout["shift"] :][:FEATURES] = 1 / FEATURE_UNIT, -0.2
+    weights[layout["prior"] :][:SLOTS] = 0, -0.5, -1
+    network.flat.embeddings[:] = random.uniform(-0.4, 0.4, network.flat.embeddings.shape)
     return network
 
 
 def random_batch(sizes, order, users=4):
     random, page = np.random.default_rng(1), np.repeat(np.arange(len(sizes)), sizes)
-    shown = np.zeros(len(page), Context)
-    shown["page"], shown["slot"], shown["order"] = page, random.integers(SLOTS, size=len(page)), order
+    context = np.zeros(len(page), Context)
+    context["page"], context["slot"], context["order"] = page, random.integers(SLOTS, size=len(page)), order
     keys = np.repeat(random.integers(users, size=(len(sizes), len(KEY_FIELDS)), dtype="u8"), sizes, axis=0)
     x = random.integers(-FEATURE_UNIT, FEATURE_UNIT, (len(page), FEATURES), "i2")
-    return Batch(x, shown, keys, random.integers(20, size=(len(page), 2), dtype="u4"))
+    return Batch(x, context, keys, random.integers(20, size=(len(page), 2), dtype="u4"))
+
+
+def random_labels(rows):
+    return np.column_stack([np.random.default_rng(2).random(rows) < 0.4, np.ones(rows)]).astype("f4")
+
+
+def learn_once(network, batch, labels, embedding_rate=0):
+    """The optimizer after one minibatch of all the rows. Its rate is zero, so the weights stay."""
+    rows = len(batch.x)
+    work = workspace(network.flat, 8, rows)
+    optimizer = optimizer_for(network.shape, network.flat, work)
+    optimizer.schedule["embedding_rate"] = embedding_rate
+    sequences = link(network.flat, batch, np.arange(rows, dtype="i4"), True)[0]
+    descend(network.flat, work, optimizer, sequences, batch, labels, 0, rows)
+    return optimizer
 
 
 def plain_row(network, w, embeddings, batch, row, state):
     """The row's logit, and each layer's output."""
-    head, shape, slot = network.net.head[0], network.shape, batch.context["slot"][row]
+    layout, shape, slot = network.flat.layout[0], network.shape, batch.context["slot"][row]
     value = x = batch.x[row] / FEATURE_UNIT - 0.2
     outputs = []
-    for depth, (layer, (kind, _)) in enumerate(zip(network.net.layers, shape.layers, strict=True)):
-        size, fan = layer["size"], layer["fan"]
-        sums = value @ w[layer["weights"] :][: len(value) * fan].reshape(-1, fan) + w[layer["bias"] :][:fan]
+    for depth, (layer, (kind, _)) in enumerate(zip(network.flat.layers, shape.layers, strict=True)):
+        size, width = layer["size"], layer["width"]
+        sums = value @ w[layer["weights"] :][: len(value) * width].reshape(-1, width) + w[layer["bias"] :][:width]
         if depth == 0 and shape.position == "mixed":
-            sums += w[head["slot_inputs"] + slot * fan :][:fan]
+            sums += w[layout["slot_inputs"] + slot * width :][:width]
         if depth == 0 and len(embeddings):
             sums += sum(embeddings[token % len(embeddings)] for token in batch.tokens[row] if token)
         old = state[depth] if state else np.zeros(size)
-        echo = old @ w[layer["recurrent"] :][: size * fan].reshape(size, fan) if kind in ("rnn", "gru") else 0
+        recurrent = old @ w[layer["own"] :][: size * width].reshape(size, width) if kind in ("rnn", "gru") else 0
         if kind == "gru":
-            (r, z, n), (hr, hz, hn) = np.split(sums, 3), np.split(echo + w[layer["recurrent_bias"] :][:fan], 3)
+            (r, z, n), (hr, hz, hn) = (
+                np.split(sums, 3),
+                np.split(recurrent + w[layer["own"] + size * width :][:width], 3),
+            )
             value = expit(z + hz) * old + (1 - expit(z + hz)) * np.tanh(n + expit(r + hr) * hn)
         else:
-            value = ACTIVATIONS[kind](sums + echo)
+            value = ACTIVATIONS[kind](sums + recurrent)
         outputs.append(value)
-    bias, skip, gain = w[head["scalars"] :][:3]
-    score = bias + np.concatenate(outputs) @ w[head["readout"] :][: head["outputs_size"]]
+    bias, skip, gain = w[layout["scalars"] :][:3]
+    score = bias + np.concatenate(outputs) @ w[layout["readout"] :][: sum(map(len, outputs))]
     if shape.skip_column >= 0:
-        score += skip * batch.x[row, shape.skip_column] / FEATURE_UNIT + x @ w[head["direct"] :][:FEATURES]
-    p = expit(score + w[head["offset"] + slot] + gain * w[head["prior"] + slot])
-    return logit(p * expit(w[head["reach"] + slot]) if shape.position == "multiplied" else p), outputs
+        score += skip * batch.x[row, shape.skip_column] / FEATURE_UNIT + x @ w[layout["direct"] :][:FEATURES]
+    p = expit(score + w[layout["offset"] + slot] + gain * w[layout["prior"] + slot])
+    return logit(p * expit(w[layout["examination"] + slot]) if shape.position == "multiplied" else p), outputs
 
 
 def plain_logits(network, weights, embeddings, batch):
@@ -89,7 +107,7 @@ def plain_logits(network, weights, embeddings, batch):
 @pytest.mark.parametrize("name", SHAPES)
 def test_scores_equal_the_reference(name, order):
     network, batch = random_network(SHAPES[name]), random_batch([3, 1, 70, 2, 5] * 6, order)
-    expected = plain_logits(network, network.net.weights.astype(float), network.net.embeddings, batch)
+    expected = plain_logits(network, network.flat.weights.astype(float), network.flat.embeddings, batch)
     assert network.score(batch, True).logit == pytest.approx(expected, abs=2e-4)
 
 
@@ -104,15 +122,10 @@ def test_two_threads_score_as_one_does():
 @pytest.mark.parametrize("name", SHAPES)
 def test_gradients_equal_finite_differences(name, order):
     network, batch = random_network(SHAPES[name]), random_batch([3, 1, 2, 4, 2, 3], order, 3)
-    random, rows, rate = np.random.default_rng(2), len(batch.x), 0.01
-    labels = np.column_stack([random.random(rows) < 0.4, np.ones(rows)]).astype("f4")
-    start = [network.net.weights.astype(float), network.net.embeddings.astype(float)]
-    work, states = workspace(network.net, 8, rows), network.states
-    learner = learning(network.net, work.tape, *freedoms(network))
-    learner.schedule["embedding_rate"] = rate
-    sequences = link(network.net, batch, np.arange(rows, dtype="i4"), True, states.entries[:0])[0]
-    descend(network.net, work, learner, sequences, batch, labels, states.entries, states.payload, 0, rows)
-    found = learner.gradient, (start[1] - network.net.embeddings) / rate
+    random, labels, rate = np.random.default_rng(2), random_labels(len(batch.x)), 0.01
+    start = [network.flat.weights.astype(float), network.flat.embeddings.astype(float)]
+    optimizer = learn_once(network, batch, labels, rate)
+    found = optimizer.gradients.weights, (start[1] - network.flat.embeddings) / rate
 
     def slope(part, place):
         totals = []
@@ -122,9 +135,9 @@ def test_gradients_equal_finite_differences(name, order):
             totals.append(losses(labels, plain_logits(network, *moved, batch)).sum())
         return (totals[0] - totals[1]) / 2e-6
 
-    free = np.flatnonzero(learner.speeds)
-    head, size = network.net.head[0], start[1].size
-    places = [(0, place) for place in {*random.choice(free, 80), *free[free >= head["scalars"]][:12]}]
+    free = np.flatnonzero(optimizer.speeds)
+    layout, size = network.flat.layout[0], start[1].size
+    places = [(0, place) for place in {*random.choice(free, 80), *free[free >= layout["scalars"]][:12]}]
     places += [(1, place) for place in range(0, size, 17)]
     expected = [slope(*place) for place in places]
     assert [found[part].flat[place] for part, place in places] == pytest.approx(expected, abs=3e-4)

@@ -7,11 +7,11 @@ import clickwise
 from clickwise.config import Config
 from clickwise.events.records import IN_TURN, KEY_FIELDS, Batch, Context
 from clickwise.kernels.scalar import FEATURE_UNIT
-from clickwise.models.network.backward import descend, learning
-from clickwise.models.network.parameters import BIAS, Shape, wire
+from clickwise.models.network.descent import descend, optimizer_for
+from clickwise.models.network.head import BIAS
+from clickwise.models.network.layout import Shape, lay_out, parameters_of
 from clickwise.models.network.sequences import link, workspace
 from clickwise.models.network.stage import Network
-from clickwise.training.init import freedoms
 from clickwise.training.recipes import MODELS, network_settings
 
 INPUTS, HIDDEN, STEPS, RATE = 16, 13, 3, 0.05
@@ -19,17 +19,13 @@ INPUTS, HIDDEN, STEPS, RATE = 16, 13, 3, 0.05
 
 def matrices(network):
     """Views of U, R and V as the paper has them, and of the two biases that it adds."""
-    (head,), (layer,), weights, fan = network.net.head, network.net.layers, network.net.weights, 16
-
-    def part(at, rows):
-        return weights[at : at + rows * fan].reshape(rows, fan)[:, :HIDDEN]
-
+    parts = {name: parameter.view(network.flat.weights) for name, parameter in parameters_of(network.shape).items()}
     return {
-        "U": part(layer["weights"], INPUTS).T,
-        "R": part(layer["recurrent"], HIDDEN).T,
-        "V": part(head["readout"], 1)[0],
-        "b": part(layer["bias"], 1)[0],
-        "c": weights[head["scalars"] + BIAS :][:1],
+        "U": parts["0.weights"][:, 0].T,
+        "R": parts["0.recurrent"].T,
+        "V": parts["0.readout"],
+        "b": parts["0.bias"][0],
+        "c": parts["scalars"][BIAS:][:1],
     }
 
 
@@ -55,24 +51,24 @@ def paper_update(weights, inputs, label):
 def test_one_update_follows_the_equations(counted, l2):
     """With the last impression alone it is the paper's update. With all three, it is the sum of theirs."""
     random, shape = np.random.default_rng(0), Shape(INPUTS, 1, (("rnn", HIDDEN),), "mixed")
-    network = Network(shape, *wire(shape)[2:])
-    network.net.weights[network.net.head["scale"][0] :][:INPUTS] = 1 / FEATURE_UNIT
+    network = Network(shape, *lay_out(shape)[2:])
+    network.flat.weights[network.flat.layout["scale"][0] :][:INPUTS] = 1 / FEATURE_UNIT
     for matrix in matrices(network).values():
         matrix[:] = random.uniform(-0.4, 0.4, matrix.shape)
     before = {name: matrix.copy() for name, matrix in matrices(network).items()}
     x, clicks = (random.random((STEPS, INPUTS)) * FEATURE_UNIT).astype(np.int16), np.array([1, 0, 1])
-    shown = np.array([(page, page, 0, IN_TURN) for page in range(STEPS)], Context)
-    batch = Batch(x, shown, np.ones((STEPS, len(KEY_FIELDS)), np.uint64), np.empty((STEPS, 0), np.uint32))
+    context = np.array([(page, page, 0, IN_TURN) for page in range(STEPS)], Context)
+    batch = Batch(x, context, np.ones((STEPS, len(KEY_FIELDS)), np.uint64), np.empty((STEPS, 0), np.uint32))
     updates = [paper_update(before, x[: t + 1] / FEATURE_UNIT, clicks[t]) for t in range(STEPS)]
     logits = network.fresh().score(batch, True).logit
     np.testing.assert_allclose(1 / (1 + np.exp(-logits)), [y for y, _ in updates], rtol=1e-5)
 
-    work, states = workspace(network.net, 1, STEPS), network.states
-    learner = learning(network.net, work.tape, *freedoms(network))
-    learner.schedule["rate"], learner.schedule["l2"] = RATE, l2
-    sequences = link(network.net, batch, np.arange(STEPS, dtype=np.int32), True, states.entries[:0])[0]
+    work = workspace(network.flat, 1, STEPS)
+    optimizer = optimizer_for(shape, network.flat, work)
+    optimizer.schedule["rate"], optimizer.schedule["l2"] = RATE, l2
+    sequences = link(network.flat, batch, np.arange(STEPS, dtype=np.int32), True)[0]
     labels = np.column_stack([clicks * counted, counted]).astype(np.float32)
-    descend(network.net, work, learner, sequences, batch, labels, states.entries, states.payload, 0, STEPS)
+    descend(network.flat, work, optimizer, sequences, batch, labels, 0, STEPS)
 
     for name, after in matrices(network).items():
         expected = sum(count * changes[name] for count, (_, changes) in zip(counted, updates, strict=True))

@@ -72,7 +72,7 @@ class DistributedStage:
     """Each row is scored by the share that owns its sequence."""
 
     def __init__(self, scorer: Scorer, shares: Sequence[Any], now: int) -> None:
-        owners = {int(network.net.head["owner"][0]) for network in scorer.networks} or {0}
+        owners = {int(network.flat.layout["owner"][0]) for network in scorer.networks} or {0}
         # One sequence for the whole system cannot be cut, nor can sequences of two kinds.
         self.owner = max(owners)
         self.shares = shares if len(owners) == 1 and self.owner >= 0 else shares[:1]

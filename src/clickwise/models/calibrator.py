@@ -10,25 +10,32 @@ import numpy as np
 
 from clickwise.events.records import LEARN, Folded, Step
 from clickwise.kernels.jit import inlined, kernel
+from clickwise.kernels.record import Record, f8
 from clickwise.kernels.scalar import sigmoid
-from clickwise.models.network.forward import LARGEST_LOGIT
+from clickwise.models.stage import MAX_LOGIT
 
-# `drift` is the variance that a second adds, up to `widest`.
-BELIEF = np.dtype([(name, "f8") for name in ("value", "variance", "drift", "widest", "stamp")])
 CENTRE, SLOPE, LEVEL, SLOTS = range(4)
 # Standard deviations: at the start, and of a day's drift.
 SPREADS = {SLOPE: (0.05, 0.005), LEVEL: (0.1, 0.025), SLOTS: (0.03, 0.005)}
 NO_STEPS = np.empty(0, Step)
 
 
+class Belief(Record):
+    value: f8
+    variance: f8
+    drift: f8  # The variance that a second adds,
+    widest: f8  # up to this.
+    stamp: f8
+
+
 @inlined
-def _calibrated(beliefs: Any, logit: float, slot: int) -> float:
+def _calibrated(beliefs: np.ndarray, logit: float, slot: int) -> float:
     shift = beliefs[SLOPE].value * (logit - beliefs[CENTRE].value) + beliefs[LEVEL].value + beliefs[SLOTS + slot].value
-    return sigmoid(min(max(logit + shift, -LARGEST_LOGIT), LARGEST_LOGIT))
+    return sigmoid(min(max(logit + shift, -MAX_LOGIT), MAX_LOGIT))
 
 
 @inlined
-def _learn(beliefs: Any, logit: float, step: Any, unit: float) -> None:
+def _learn(beliefs: np.ndarray, logit: float, step: Step, unit: float) -> None:
     p, spread = _calibrated(beliefs, logit, step.slot), 0.0
     terms = (SLOPE, logit - beliefs[CENTRE].value), (LEVEL, 1.0), (SLOTS + step.slot, 1.0)
     for index, value in terms:
@@ -47,13 +54,21 @@ def _learn(beliefs: Any, logit: float, step: Any, unit: float) -> None:
 
 
 @kernel
-def _run(beliefs: Any, unit: float, held: Any, steps: Any, logits: Any, shown: Any, out: Any) -> None:
+def _run(
+    beliefs: np.ndarray,
+    unit: float,
+    held: np.ndarray,
+    steps: np.ndarray,
+    logits: np.ndarray,
+    context: np.ndarray,
+    out: np.ndarray,
+) -> None:
     done = 0
     for index in range(len(steps) + 1):
         if index < len(steps) and steps[index].kind != LEARN:
             continue
         while done < (steps[index].scored if index < len(steps) else len(out)):
-            out[done] = _calibrated(beliefs, np.float64(logits[done]), shown[done].slot)
+            out[done] = _calibrated(beliefs, np.float64(logits[done]), context[done].slot)
             done += 1
         if index < len(steps) and not np.isnan(held[steps[index].row]):
             _learn(beliefs, np.float64(held[steps[index].row]), steps[index], unit)
@@ -63,7 +78,7 @@ class Calibrator:
     """`unit` is the log's usual sampling weight. One that is not `learning` stays as it starts."""
 
     def __init__(self, slots: int, centre: float = 0, slope: float = 0, unit: float = 1, learning: bool = True) -> None:
-        self.beliefs, self.unit = np.zeros(SLOTS + slots, BELIEF), float(unit)
+        self.beliefs, self.unit = np.zeros(SLOTS + slots, Belief), float(unit)
         self.beliefs["value"][[CENTRE, SLOPE]] = centre, slope
         # The logits of the stream's rows from `base` on, until their labels come.
         self.held, self.base, self.size = np.empty(0, np.float32), 0, 0
@@ -76,9 +91,9 @@ class Calibrator:
         beliefs["variance"] = beliefs["widest"] = start**2 * learning
         beliefs["drift"] = daily**2 / 86_400
 
-    def peek(self, logits: np.ndarray, shown: np.ndarray) -> np.ndarray:
+    def peek(self, logits: np.ndarray, context: np.ndarray) -> np.ndarray:
         out = np.empty(len(logits))
-        _run(self.beliefs, self.unit, self.held, NO_STEPS, logits, shown, out)
+        _run(self.beliefs, self.unit, self.held, NO_STEPS, logits, context, out)
         return out
 
     def fold(
@@ -103,5 +118,5 @@ class Calibrator:
         return {"beliefs": self.beliefs.copy(), "unit": self.unit, "held": held, "base": base}
 
     def restore(self, state: dict[str, Any]) -> None:
-        self.beliefs, self.unit = state["beliefs"].view(BELIEF).copy(), state["unit"]
+        self.beliefs, self.unit = state["beliefs"].view(Belief).copy(), state["unit"]
         self.held, self.base, self.size = state["held"].copy(), state["base"], len(state["held"])

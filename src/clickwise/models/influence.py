@@ -6,7 +6,7 @@ import numpy as np
 
 from clickwise.events.records import UNSEEN, Batch
 from clickwise.features.layout import CASCADE, Layout
-from clickwise.models.network.parameters import IDLE
+from clickwise.models.network.layout import IDLE
 from clickwise.models.stage import Stage
 
 SAMPLE_ROWS = 1000

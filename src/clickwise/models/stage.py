@@ -9,6 +9,10 @@ import numpy as np
 from clickwise.events.records import Batch
 
 Packed = dict[str, Any]  # JSON values and arrays, nested.
+# Log odds stay within this, so that every probability is strictly between 0 and 1.
+MAX_LOGIT = 16
+# The columns of an array of labels.
+CLICKS, IMPRESSIONS = range(2)
 
 
 class Scores(NamedTuple):

@@ -4,7 +4,7 @@ A tree is its splits in the order that they were made: split i moves some rows o
 """
 
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,16 +18,28 @@ from clickwise.models.stage import Packed, Scores, Stage
 # So many trees are walked together, since each split has to wait for the one before.
 ABREAST = 4
 PARALLEL_WORK = 2**18  # Rows times trees.
+LEAF, FEATURE, THRESHOLD = range(3)
+SPLIT = THRESHOLD + 1
+
+
+class Forest(NamedTuple):
+    """Trees as one thread walks them."""
+
+    used: np.ndarray  # The features that they split on. `splits` counts among these.
+    splits: np.ndarray
+    values: np.ndarray
+    columns: np.ndarray  # Room for those features of 32 rows,
+    leaves: np.ndarray  # and for the leaves that the rows are at.
 
 
 @inlined
-def _split(leaves: Any, splits: Any, at: int, columns: Any, new_leaf: Any) -> Any:
-    values = load(columns, np.int64(splits[u64(at + 1)]) * SHORT_LANES)
-    return split_leaf(leaves, broadcast(splits, at), values, broadcast(splits, at + 2), new_leaf)
+def _split(leaves: Any, splits: np.ndarray, at: int, columns: np.ndarray, new_leaf: Any) -> Any:
+    values = load(columns, np.int64(splits[u64(at + FEATURE)]) * SHORT_LANES)
+    return split_leaf(leaves, broadcast(splits, at + LEAF), values, broadcast(splits, at + THRESHOLD), new_leaf)
 
 
 @routine
-def _gather(x: Any, start: int, used: Any, columns: Any) -> int:
+def _gather(x: np.ndarray, start: int, used: np.ndarray, columns: np.ndarray) -> int:
     rows = min(SHORT_LANES, len(x) - start)
     for row in range(rows):
         for index in range(len(used)):
@@ -36,17 +48,19 @@ def _gather(x: Any, start: int, used: Any, columns: Any) -> int:
 
 
 @kernel
-def _score(x: Any, used: Any, splits: Any, values: Any, columns: Any, leaves: Any, sums: Any, found: Any) -> None:
+def _score(forest: Forest, x: np.ndarray, sums: np.ndarray, found: np.ndarray) -> None:
     """Add each row's leaf values to `sums`, and write its leaves to `found` if that has room."""
+    used, splits, values, columns, leaves = forest
     count = values.shape[1] - 1
     for start in range(0, len(x), SHORT_LANES):
         rows = _gather(x, start, used, columns)
         for tree in range(0, len(values), ABREAST):
             a = b = c = d = shorts(0)
             for split in range(count):
-                at, new_leaf = 3 * (tree * count + split * ABREAST), shorts(split + 1)
-                a, b = _split(a, splits, at, columns, new_leaf), _split(b, splits, at + 3, columns, new_leaf)
-                c, d = _split(c, splits, at + 6, columns, new_leaf), _split(d, splits, at + 9, columns, new_leaf)
+                at, new_leaf = SPLIT * (tree * count + split * ABREAST), shorts(split + 1)
+                a, b = _split(a, splits, at, columns, new_leaf), _split(b, splits, at + SPLIT, columns, new_leaf)
+                at += 2 * SPLIT
+                c, d = _split(c, splits, at, columns, new_leaf), _split(d, splits, at + SPLIT, columns, new_leaf)
             store(leaves, 0, a)
             store(leaves, SHORT_LANES, b)
             store(leaves, 2 * SHORT_LANES, c)
@@ -68,12 +82,12 @@ class Trees(Stage):
         self.splits, self.values = splits, values
         spare = padded(len(splits), ABREAST) - len(splits)
         table = np.pad(splits, ((0, spare), (0, 0), (0, 0)), mode="edge" if len(splits) else "constant")
-        self.used, places = np.unique(table[..., 1], return_inverse=True)
-        table[..., 1] = places.reshape(table.shape[:2])
+        used, places = np.unique(table[..., FEATURE], return_inverse=True)
+        table[..., FEATURE] = places.reshape(table.shape[:2])
         table = table.reshape(len(table) // ABREAST, ABREAST, *table.shape[1:]).swapaxes(1, 2).ravel()
-        self.tables = self.used, table, np.pad(values, ((0, spare), (0, 0)))
-        sizes = len(self.used) * SHORT_LANES, ABREAST * SHORT_LANES
-        self.scratch = [[aligned(size, np.int16) for size in sizes] for _ in range(2)]
+        tables = used, table, np.pad(values, ((0, spare), (0, 0)))
+        sizes = len(used) * SHORT_LANES, ABREAST * SHORT_LANES
+        self.forests = [Forest(*tables, *(aligned(size, np.int16) for size in sizes)) for _ in range(2)]
         self.no_leaves = np.empty((0, 0), np.int16)
 
     def arguments(self) -> Packed:
@@ -86,14 +100,14 @@ class Trees(Stage):
     def sums(self, x: np.ndarray) -> np.ndarray:
         sums = np.zeros(len(x), np.float32)
         if len(x) * len(self.values) < PARALLEL_WORK:
-            _score(x, *self.tables, *self.scratch[0], sums, self.no_leaves)
+            _score(self.forests[0], x, sums, self.no_leaves)
         else:
-            halves = zip(np.array_split(x, 2), self.scratch, np.array_split(sums, 2), strict=True)
-            together([partial(_score, rows, *self.tables, *room, out, self.no_leaves) for rows, room, out in halves])
+            halves = zip(self.forests, np.array_split(x, 2), np.array_split(sums, 2), strict=True)
+            together([partial(_score, *half, self.no_leaves) for half in halves])
         return sums
 
     def leaves(self, x: np.ndarray) -> np.ndarray:
         """The leaf that each row reaches in each tree."""
-        found = np.empty((len(x), len(self.tables[2])), np.int16)
-        _score(x, *self.tables, *self.scratch[0], np.zeros(len(x), np.float32), found)
+        found = np.empty((len(x), len(self.forests[0].values)), np.int16)
+        _score(self.forests[0], x, np.zeros(len(x), np.float32), found)
         return found[:, : len(self.values)]

@@ -20,6 +20,7 @@ from clickwise.evaluation.intervals import paired_gain
 from clickwise.evaluation.resampling import Estimate
 from clickwise.evaluation.scored import Scored
 from clickwise.evaluation.sections import show
+from clickwise.models.stage import CLICKS
 from clickwise.studies.runner import Entry, ExperimentRunner, with_settings
 from clickwise.studies.space import Changes, is_tunable, suggest
 from clickwise.system.files import staged
@@ -123,7 +124,7 @@ def time_folds(data: Examples) -> list[Examples]:
         replace(data, train=place < first, validation=(first <= place) & (place < stop), name=f"fold {first}")
         for first, stop in pairwise(edges)
     ]
-    if not all(data.labels[rows, 0].any() for fold in folds for rows in (fold.train, fold.validation)):
+    if not all(data.labels[rows, CLICKS].any() for fold in folds for rows in (fold.train, fold.validation)):
         raise UserError(f"The log has too few pages or clicks to tune on: each of {FOLDS} folds needs some.")
     return folds
 

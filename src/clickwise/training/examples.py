@@ -5,9 +5,10 @@ from typing import Self
 
 import numpy as np
 
-from clickwise.events.records import Batch
+from clickwise.events.records import KEY_FIELDS, Batch
 from clickwise.features.layout import Layout
 from clickwise.kernels.scalar import uniforms
+from clickwise.models.stage import CLICKS, IMPRESSIONS
 
 # Seeds for the draws that must not line up with each other.
 SAMPLE, HIDE_DWELL, NEGATIVES, HALVES, KEEP, PROBE = (2**32 * n for n in range(1, 7))
@@ -15,7 +16,7 @@ SAMPLE, HIDE_DWELL, NEGATIVES, HALVES, KEEP, PROBE = (2**32 * n for n in range(1
 
 def owners(batch: Batch) -> np.ndarray:
     """What rows are drawn together by: the user, or the page where there is none."""
-    users = batch.keys[:, 0]
+    users = batch.keys[:, KEY_FIELDS.index("user")]
     return np.where(users != 0, users, batch.context["page"].astype(np.uint64))
 
 
@@ -60,4 +61,7 @@ class Examples:
 
 def losses(labels: np.ndarray, logits: np.ndarray) -> np.ndarray:
     """Each row's log loss."""
-    return labels[:, 1] * (np.maximum(logits, 0) + np.log1p(np.exp(-np.abs(logits)))) - labels[:, 0] * logits
+    return (
+        labels[:, IMPRESSIONS] * (np.maximum(logits, 0) + np.log1p(np.exp(-np.abs(logits))))
+        - labels[:, CLICKS] * logits
+    )

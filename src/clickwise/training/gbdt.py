@@ -8,7 +8,8 @@ import numpy as np
 from clickwise.kernels.jit import kernel
 from clickwise.kernels.scalar import sigmoid
 from clickwise.models.config import TreeConfig
-from clickwise.models.trees import Trees
+from clickwise.models.stage import CLICKS, IMPRESSIONS
+from clickwise.models.trees import LEAF, Trees
 from clickwise.training.communicator import Communicator
 from clickwise.training.examples import Examples, losses
 
@@ -22,7 +23,7 @@ def flatten(booster: Any, columns: np.ndarray) -> Trees:
     trees = booster.dump_model()["tree_info"]
     most = max(tree["num_leaves"] for tree in trees)
     splits, values = np.zeros((len(trees), most - 1, 3), np.int16), np.zeros((len(trees), most), np.float32)
-    splits[..., 0] = -1
+    splits[..., LEAF] = -1
     for index, tree in enumerate(trees):
         waiting = [(tree["tree_structure"], 0)]
         while waiting:
@@ -57,10 +58,10 @@ def parameters(config: TreeConfig, seed: int) -> dict[str, Any]:
 
 def sampled(data: Examples) -> tuple[np.ndarray, np.ndarray, float]:
     """About MAX_ROWS rows at most, their labels, and the shift that thinning out the non-clicks causes."""
-    clicked, count = int(np.count_nonzero(data.labels[data.train, 0])), int(np.count_nonzero(data.train))
+    clicked, count = int(np.count_nonzero(data.labels[data.train, CLICKS])), int(np.count_nonzero(data.train))
     rate = min(max(MAX_ROWS - clicked, MAX_ROWS / 2) / max(count - clicked, 1), data.negative_rate)
     labels, shift = data.thinned(rate)
-    rows = np.flatnonzero(data.train & (labels[:, 1] > 0))
+    rows = np.flatnonzero(data.train & (labels[:, IMPRESSIONS] > 0))
     rows = rows[:: max(round(len(rows) / MAX_ROWS), 1)]
     return rows, labels[rows], shift
 
@@ -83,11 +84,15 @@ def grow_trees(
     def dataset(rows: np.ndarray, labels: np.ndarray, shift: float, **options: Any) -> Any:
         x = data.batch.x.take(rows, axis=0).take(columns, axis=1).astype(np.float32)
         return lightgbm.Dataset(
-            x, labels[:, 0] / labels[:, 1], weight=labels[:, 1].copy(), init_score=base[rows] + shift, **options
+            x,
+            labels[:, CLICKS] / labels[:, IMPRESSIONS],
+            weight=labels[:, IMPRESSIONS].copy(),
+            init_score=base[rows] + shift,
+            **options,
         )
 
     train = dataset(communicator.share(rows), communicator.share(labels), shift)
-    validation = np.flatnonzero(data.validation & (data.labels[:, 1] > 0))[-MAX_ROWS // 2 :]
+    validation = np.flatnonzero(data.validation & (data.labels[:, IMPRESSIONS] > 0))[-MAX_ROWS // 2 :]
     settings = parameters(config, data.seed)
     if rounds is not None or not len(validation):
         return flatten(communicator.boost(settings, train, rounds or config.rounds), columns)
@@ -102,12 +107,14 @@ def grow_trees(
 
 
 @kernel
-def _learn_leaves(leaves: Any, labels: Any, base: Any, rate: float, values: Any, squares: Any) -> None:
+def _learn_leaves(
+    leaves: np.ndarray, labels: np.ndarray, base: np.ndarray, rate: float, values: np.ndarray, squares: np.ndarray
+) -> None:
     for row in range(len(leaves)):
         logit = np.float64(base[row])
         for tree in range(len(values)):
             logit += values[tree, leaves[row, tree]]
-        error = sigmoid(logit) * labels[row, 1] - labels[row, 0]
+        error = sigmoid(logit) * labels[row, IMPRESSIONS] - labels[row, CLICKS]
         for tree in range(len(values)):
             leaf = leaves[row, tree]
             squares[tree, leaf] += error * error

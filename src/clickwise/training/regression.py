@@ -4,6 +4,7 @@ import numpy as np
 
 from clickwise.kernels.scalar import FEATURE_UNIT
 from clickwise.models.linear import Linear
+from clickwise.models.stage import CLICKS, IMPRESSIONS
 from clickwise.training.examples import Examples
 
 MAX_ROWS = 100_000
@@ -20,7 +21,7 @@ def regress(
     weights, moved, ridge = prior.copy(), np.zeros(len(offsets)), np.full(len(x), strength)
     for _ in range(30):
         p = 1 / (1 + np.exp(-np.clip(np.einsum("i,ij->j", weights, x) + (offsets + moved)[slots], -30, 30)))
-        error, curvature = labels[:, 1] * p - labels[:, 0], labels[:, 1] * p * (1 - p)
+        error, curvature = labels[:, IMPRESSIONS] * p - labels[:, CLICKS], labels[:, IMPRESSIONS] * p * (1 - p)
         # The slots' part of the Hessian is diagonal, so they are eliminated first.
         by_slot = np.array([np.bincount(slots, row, len(offsets)) for row in (*(x * curvature), error)])
         cross, slot_slope, own = by_slot[:-1], by_slot[-1] + SLOT_STRENGTH * moved, by_slot[-2] + SLOT_STRENGTH
@@ -62,6 +63,6 @@ def fit_linear(data: Examples, learner: str = "lr") -> Linear:
 def fit_prior(data: Examples, offsets: np.ndarray) -> Linear:
     rows = np.flatnonzero(data.train)[-MAX_ROWS:]
     clicks, impressions = data.labels[rows].sum(axis=0, dtype=np.float64)
-    expected = (data.labels[rows, 1] * np.exp(offsets[data.slots[rows]])).sum()
+    expected = (data.labels[rows, IMPRESSIONS] * np.exp(offsets[data.slots[rows]])).sum()
     rate = (clicks + 0.5) / (impressions + 1)
     return Linear(0, 0, np.log(rate / (1 - rate)) - np.log((expected + 1) / (impressions + 1)), offsets)

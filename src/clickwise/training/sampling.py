@@ -7,6 +7,7 @@ import numpy as np
 
 from clickwise.events.records import Batch
 from clickwise.kernels.scalar import uniforms
+from clickwise.models.stage import IMPRESSIONS
 from clickwise.training.examples import HIDE_DWELL, KEEP, SAMPLE, Examples, owners
 from clickwise.training.feature_cache import FeatureCache, row_bytes
 
@@ -64,7 +65,7 @@ def gather(
         size = stop
     assert batch is not None
     batch, labels, places = Batch(*(array[:size] for array in batch)), labels[:size], places[:size]
-    if cache.credited and (mean := labels[places >= 0, 1].mean(dtype=np.float64)):
+    if cache.credited and (mean := labels[places >= 0, IMPRESSIONS].mean(dtype=np.float64)):
         labels[places >= 0] /= np.float32(mean)
     hidden = np.flatnonzero(uniforms(owners(batch), seed + HIDE_DWELL) < SHARE_WITHOUT_DWELL)
     batch.x[hidden[:, None], layout.dwell_columns] = 0

@@ -2,7 +2,6 @@
 
 import math
 from functools import partial
-from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
@@ -10,19 +9,19 @@ from msgspec.structs import replace
 from clickwise.errors import UserError
 from clickwise.kernels.jit import kernel
 from clickwise.kernels.scalar import trailing_zeros, u64, uniforms
-from clickwise.kernels.simd import LANES as SIMD_LANES
-from clickwise.kernels.simd import load, store
+from clickwise.kernels.simd import LANES, load, store
 from clickwise.kernels.threads import together
 from clickwise.models.config import NetworkConfig
-from clickwise.models.network.backward import descend, learning
-from clickwise.models.network.parameters import Shape
+from clickwise.models.network.descent import descend, optimizer_for
+from clickwise.models.network.layout import Shape
 from clickwise.models.network.sequences import Sequences, link, workspace
 from clickwise.models.network.stage import Network
+from clickwise.models.stage import IMPRESSIONS
 from clickwise.training.communicator import Communicator
 from clickwise.training.examples import Examples, losses, owners
-from clickwise.training.init import freedoms, initial_network
+from clickwise.training.init import initial_network
 
-SHARDS, LANES = 2, 16
+SHARDS, TRACKS = 2, 16
 ROUND_ROWS = 4096
 # A longer sequence is cut, so that one robot cannot hold up an epoch.
 LONGEST = 512
@@ -36,13 +35,15 @@ EMBEDDING_RATE = 0.03
 
 
 @kernel
-def _average_touched(first: Any, second: Any, first_touched: Any, second_touched: Any) -> None:
+def _average_touched(
+    first: np.ndarray, second: np.ndarray, first_touched: np.ndarray, second_touched: np.ndarray
+) -> None:
     width = first.shape[1]
     for word in range(len(first_touched)):
         bits, first_touched[word], second_touched[word] = first_touched[word] | second_touched[word], 0, 0
         while bits:
             row, bits = 64 * word + np.int64(trailing_zeros(bits)), bits & (bits - u64(1))
-            for at in range(row * width, (row + 1) * width, SIMD_LANES):
+            for at in range(row * width, (row + 1) * width, LANES):
                 mean = (load(first, at) + load(second, at)) * 0.5
                 store(first, at, mean)
                 store(second, at, mean)
@@ -54,41 +55,45 @@ class Descent:
     def __init__(
         self, start: Network, config: NetworkConfig, l2: float, shift: float, communicator: Communicator
     ) -> None:
-        self.shape, self.states, self.communicator = start.shape, start.fresh().states, communicator
-        self.nets = [start.fresh().net._replace(embeddings=start.net.embeddings.copy()) for _ in range(SHARDS)]
-        self.works = [workspace(start.net, LANES, config.unfold) for _ in range(SHARDS)]
-        self.learners = [learning(start.net, self.works[0].tape, *freedoms(start)) for _ in range(SHARDS)]
-        self.average, self.rows = start.net.weights.copy(), 0
+        self.shape, self.communicator = start.shape, communicator
+        self.copies = [start.fresh().flat._replace(embeddings=start.flat.embeddings.copy()) for _ in range(SHARDS)]
+        self.works = [workspace(start.flat, TRACKS, config.unfold) for _ in range(SHARDS)]
+        self.optimizers = [optimizer_for(start.shape, start.flat, work) for work in self.works]
+        self.average, self.rows = start.flat.weights.copy(), 0
         adam = config.optimizer == "adam"
-        for learner in self.learners:
-            learner.schedule[0] = config.rate, EMBEDDING_RATE if adam else config.rate, l2, shift, adam, 0
+        for optimizer in self.optimizers:
+            optimizer.schedule[0] = config.rate, EMBEDDING_RATE if adam else config.rate, l2, shift, adam, 0
 
     def epoch(self, data: Examples, sequences: Sequences, labels: np.ndarray, rows: int) -> None:
         """One pass over the sequences, which have `rows` rows."""
         ours = self.communicator.share(sequences.starts)
         shards = [sequences._replace(starts=ours[shard::SHARDS].copy()) for shard in range(SHARDS)]
-        rest = data.batch, labels, self.states.entries, self.states.payload
+        parts = zip(self.copies, self.works, self.optimizers, shards, strict=True)
+        runs = [partial(descend, *part, data.batch, labels) for part in parts]
         cursors, round_rows = [0] * SHARDS, min(ROUND_ROWS, rows // 32 + 1)
-        moving = self.learners[0].speeds > 0
+        moving = self.optimizers[0].speeds > 0
         while True:
-            parts = zip(self.nets, self.works, self.learners, shards, cursors, strict=True)
-            results = together([partial(descend, *part[:4], *rest, part[4], round_rows) for part in parts])
+            results = together([partial(run, cursor, round_rows) for run, cursor in zip(runs, cursors, strict=True)])
             cursors = [cursor for cursor, _ in results]
-            done, mean = self.communicator.average([count for _, count in results], [net.weights for net in self.nets])
+            done, mean = self.communicator.average(
+                [count for _, count in results], [copy.weights for copy in self.copies]
+            )
             if not done:
                 break
             self.rows += done
-            for net in self.nets:
-                np.copyto(net.weights, mean, where=moving)
-            _average_touched(*(net.embeddings for net in self.nets), *(learner.touched for learner in self.learners))
+            for copy in self.copies:
+                np.copyto(copy.weights, mean, where=moving)
+            _average_touched(
+                *(copy.embeddings for copy in self.copies), *(optimizer.touched for optimizer in self.optimizers)
+            )
             share = min(done / min(MEMORY * rows, EARLY_MEMORY * self.rows), 1)
-            self.average += (self.nets[0].weights - self.average) * np.float32(share)
-        self.communicator.agree([net.embeddings for net in self.nets])
+            self.average += (self.copies[0].weights - self.average) * np.float32(share)
+        self.communicator.agree([copy.embeddings for copy in self.copies])
 
     def network(self, epochs: int) -> Network:
-        if not (np.isfinite(self.average).all() and np.isfinite(self.nets[0].embeddings).all()):
+        if not (np.isfinite(self.average).all() and np.isfinite(self.copies[0].embeddings).all()):
             raise UserError("The network's weights overflowed. Lower `rate` under [network].")
-        return Network(replace(self.shape, epochs=epochs), self.average, self.nets[0].embeddings.copy())
+        return Network(replace(self.shape, epochs=epochs), self.average, self.copies[0].embeddings.copy())
 
 
 def bootstrap(data: Examples, member: int) -> np.ndarray:
@@ -115,12 +120,12 @@ def fit_network(
     labels, shift = data.thinned(data.negative_rate)
     if member:
         labels = labels * bootstrap(data, member)[:, None]
-    rows = np.flatnonzero(data.train if shape.recurrent else data.train & (labels[:, 1] > 0)).astype(np.int32)
+    rows = np.flatnonzero(data.train if shape.recurrent else data.train & (labels[:, IMPRESSIONS] > 0)).astype(np.int32)
     count, validation = max(len(rows), 1), np.flatnonzero(data.validation).astype(np.int32)
     l2 = L2_ROWS / count if config.l2 is None else config.l2
     descent = Descent(start, replace(config, rate=config.rate * data.pace), l2, shift, communicator)
-    sequences = link(start.net, data.batch, rows, True, descent.states.entries[:0], LONGEST)[0]
-    checks = link(start.net, data.batch, validation, True, descent.states.entries[:0])[0]
+    sequences = link(start.flat, data.batch, rows, True, longest=LONGEST)[0]
+    checks = link(start.flat, data.batch, validation, True)[0]
     epochs = config.epochs or (earlier.shape.epochs if earlier else min(max(BUDGET_ROWS // count, 1), MAX_EPOCHS))
     if warm:
         epochs = min(epochs, MAX_WARM_EPOCHS)

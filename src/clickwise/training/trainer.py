@@ -10,7 +10,7 @@ import numpy as np
 from clickwise.config import Config
 from clickwise.features.layout import CASCADE, EFFECTS
 from clickwise.models.ensembles import Boost, Cascade, Stack, with_feature
-from clickwise.models.network.parameters import Kind, Shape
+from clickwise.models.network.layout import Shape
 from clickwise.models.stage import Scores, Stage
 from clickwise.models.trees import Trees
 from clickwise.system.progress import progress
@@ -125,7 +125,7 @@ class Trainer:
 
     def _network(self, net: Net, data: Examples, earlier: Any, warm: bool) -> Stage:
         settings, layout = network_settings(net, self.config.network), data.layout
-        layers: list[tuple[Kind, int]] = [(settings.activation, units) for units in settings.dense]
+        layers: list[tuple[str, int]] = [(settings.activation, units) for units in settings.dense]
         if net.cell != "none" and has_sequences(data, settings.sequence):
             cells = [(net.cell, settings.hidden)] * settings.recurrent_layers
             layers = [*layers * (net.style != "zhang"), *cells]

@@ -1,6 +1,6 @@
-"""Threading rows into sequences, and dealing the sequences out to lanes so that many step at once.
+"""Threading rows into sequences, and dealing the sequences out to tracks so that many step at once.
 
-A block is a few waves, and a wave is one step of each lane. A step is one row, or rows that stand side by side.
+A minibatch is a few time steps, each one step of every track. A step is one row, or rows that stand side by side.
 """
 
 from typing import Any, NamedTuple
@@ -10,74 +10,86 @@ import numpy as np
 from clickwise.events.records import IN_TURN, UNSEEN, Batch
 from clickwise.kernels.jit import inlined, kernel, routine
 from clickwise.kernels.matrix import add_scaled, clear, set_scaled
+from clickwise.kernels.record import Record, i4, u8
 from clickwise.kernels.scalar import f32, mix, u64
 from clickwise.kernels.simd import aligned, prefetch
-from clickwise.models.network.parameters import Net
+from clickwise.models.network.records import FlatNetwork, NetworkLayout, Output, Planned, Workspace
 from clickwise.state.table import find, owned_key
 
-# A wider step is taken in pieces, so that the tape stays small.
+# A wider step is taken in pieces, so that the activations stay small.
 PIECE = 32
 LONG_AGO = -(2**30)
 
 STATE = np.dtype([("key", "u8"), ("stamp", "i8")])
-TAIL = np.dtype([("key", "u8"), ("row", "i4"), ("length", "i4")])
-# `place` is where the table of states has the sequence, or -1.
-SEQUENCE = np.dtype([("row", "i4"), ("place", "i4")])
-# A step's state is the mean of `sources` rows of the tape from `source` on; with none, it comes from its lane.
-LANE = np.dtype([(name, "i4") for name in ("row", "sequence", "place", "now", "source", "sources", "taken", "spare")])
-# `closes` is the step's number of rows on its last row, 0 on its others, and -1 on a row that moves no state.
-PLANNED = np.dtype(
-    [(name, "i4") for name in ("row", "lane", "sequence", "place", "source", "sources", "closes", "now")]
-)
+
+
+class States(NamedTuple):
+    """The table of recurrent states."""
+
+    entries: np.ndarray  # STATE
+    payload: np.ndarray
+
+
+class Tail(Record):
+    """The last row so far of a sequence that is being linked."""
+
+    key: u8
+    row: i4
+    length: i4
+
+
+class Start(Record):
+    row: i4
+    place: i4  # Where the table of states has the sequence, or -1.
+
+
+class Track(Record):
+    row: i4
+    sequence: i4
+    place: i4
+    now: i4
+    source: i4
+    sources: i4
+    taken: i4
 
 
 class Sequences(NamedTuple):
-    starts: np.ndarray  # SEQUENCE
+    starts: np.ndarray  # Start
     following: np.ndarray  # int32: each row's successor, or -1
 
 
-class Workspace(NamedTuple):
-    """What one thread needs to run a network."""
-
-    lanes: np.ndarray  # LANE
-    carried: np.ndarray  # [lane, 2, state]: the state, and the sum over a step that is not yet whole
-    plan: np.ndarray  # PLANNED, a record for each row of the tape
-    waves: np.ndarray  # where each wave starts
-    tape: np.ndarray
-    outputs: np.ndarray  # [row of the tape, 4]: quality, logit, and the logit's slopes in quality and in reach
+NO_STATES = States(np.zeros(0, STATE), np.zeros((0, 0), f32))
 
 
-def workspace(net: Net, lanes: int, waves: int) -> Workspace:
-    head, rows = net.head[0], lanes * (waves + PIECE)
-    idle = np.zeros(lanes, LANE)
+def workspace(network: FlatNetwork, tracks: int, time_steps: int) -> Workspace:
+    layout, rows, idle = network.layout[0], tracks * (time_steps + PIECE), np.zeros(tracks, Track)
     idle["row"] = -1
-    carried, tape = aligned(lanes * 2 * head["state_size"]), aligned(rows * head["tape"])
-    return Workspace(
-        idle, carried, np.zeros(rows, PLANNED), np.zeros(waves + 1, np.int64), tape, np.zeros((rows, 4), f32)
-    )
+    carried, activations = aligned(tracks * 2 * layout["state_size"]), aligned(rows * layout["stride"])
+    starts = np.zeros(time_steps + 1, np.int64)
+    return Workspace(idle, carried, np.zeros(rows, Planned), starts, activations, np.zeros(rows, Output))
 
 
 @inlined
-def _key(head: Any, keys: Any, row: int) -> Any:
-    if head.owner < 0:
+def _key(layout: NetworkLayout, keys: np.ndarray, row: int) -> Any:
+    if layout.owner < 0:
         return owned_key(1, u64(0), u64(0))
-    owner, other = keys[row, head.owner], keys[row, head.other]
+    owner, other = keys[row, layout.owner], keys[row, layout.other]
     return owned_key(1, owner, other) if owner != u64(0) and other != u64(0) else u64(0)
 
 
 @kernel
 def _link(
-    heads: Any, keys: Any, shown: Any, rows: Any, joined: bool, longest: int, tails: Any, states: Any,
-    starts: Any, following: Any,
+    layouts: np.ndarray, batch: Batch, rows: np.ndarray, joined: bool, longest: int, tails: np.ndarray,
+    states: np.ndarray, sequences: Sequences,
 ) -> tuple[int, int]:  # fmt: skip
-    count = added = 0
+    (starts, following), context, count, added = sequences, batch.context, 0, 0
     for index in range(len(rows)):
         row = rows[index]
-        key = _key(heads[0], keys, row)
-        name = key if joined and key != u64(0) else mix(shown[row].page, key) | u64(1)
+        key = _key(layouts[0], batch.keys, row)
+        name = key if joined and key != u64(0) else mix(context[row].page, key) | u64(1)
         tail = tails[find(tails, name)]
         following[row] = -1
-        if tail.key == name and (tail.length < longest or shown[tail.row].page == shown[row].page):
+        if tail.key == name and (tail.length < longest or context[tail.row].page == context[row].page):
             following[tail.row] = row
         else:
             place = np.int64(find(states, key)) if key != u64(0) and len(states) else -1
@@ -94,88 +106,100 @@ def _link(
 
 
 def link(
-    net: Net, batch: Batch, rows: np.ndarray, joined: bool, states: np.ndarray, longest: int = 2**31 - 1
-) -> tuple[Sequences, int]:
+    network: FlatNetwork, batch: Batch, rows: np.ndarray, joined: bool, states: np.ndarray = NO_STATES.entries,
+    longest: int = 2**31 - 1,
+) -> tuple[Sequences, int]:  # fmt: skip
     """The sequences of these rows, and how many keys were added to `states`.
 
     A key's pages are one sequence if `joined`, cut after `longest` rows. A page without a key is one alone.
     """
-    starts = np.empty(len(rows), SEQUENCE)
-    if not net.head["state_size"][0]:
+    starts = np.empty(len(rows), Start)
+    if not network.layout["state_size"][0]:
         starts["row"], starts["place"] = rows, -1
         return Sequences(starts, np.full(len(batch.x), -1, np.int32)), 0
-    tails, following = np.zeros(len(rows) * 5 // 4 + 8, TAIL), np.empty(len(batch.x), np.int32)
-    count, added = _link(net.head, batch.keys, batch.context, rows, joined, longest, tails, states, starts, following)
+    tails, following = np.zeros(len(rows) * 5 // 4 + 8, Tail), np.empty(len(batch.x), np.int32)
+    count, added = _link(network.layout, batch, rows, joined, longest, tails, states, Sequences(starts, following))
     return Sequences(starts[:count], following), added
 
 
 @routine
-def plan_block(
-    head: Any, work: Any, sequences: Any, cursor: int, shown: Any, x: Any, states: Any, payload: Any, moving: bool
+def plan_minibatch(
+    layout: NetworkLayout,
+    work: Workspace,
+    sequences: Sequences,
+    cursor: int,
+    batch: Batch,
+    states: States,
+    advance: bool,
 ) -> tuple[int, int]:
     """Fill the plan from sequence `cursor` on. Gives the number of rows, and the next sequence to start.
 
-    Side-by-side rows move no state unless `moving`.
+    Side-by-side rows move no state unless `advance`.
     """
-    count, size, waves = 0, head.state_size, len(work.waves) - 1
-    for index in range(len(work.lanes)):
-        work.lanes[index].sources = 0
-    for wave in range(waves):
-        work.waves[wave] = count
-        for index in range(len(work.lanes) if count < len(work.lanes) * waves else 0):
-            lane, carried = work.lanes[index], 2 * size * index
-            if lane.sources < 0:  # Its state is known only once the block has run.
+    count, size, time_steps = 0, layout.state_size, len(work.time_steps) - 1
+    context, x = batch.context, batch.x
+    for index in range(len(work.tracks)):
+        work.tracks[index].sources = 0
+    for time_step in range(time_steps):
+        work.time_steps[time_step] = count
+        for index in range(len(work.tracks) if count < len(work.tracks) * time_steps else 0):
+            track, carried = work.tracks[index], 2 * size * index
+            if track.sources < 0:  # Its state is known only once the minibatch has run.
                 continue
-            if lane.row < 0:
+            if track.row < 0:
                 if cursor == len(sequences.starts):
                     continue
-                lane.row, lane.place = sequences.starts[cursor].row, sequences.starts[cursor].place
-                lane.sequence, lane.now, lane.sources, cursor = lane.sequence + 1, LONG_AGO, 0, cursor + 1
-                if lane.place >= 0:
-                    lane.now = states[lane.place].stamp
-                    set_scaled(work.carried, carried, payload, lane.place * size, 1, size)
-            first, step = count, shown[lane.row]
-            blank, whole = lane.now == LONG_AGO or step.now - lane.now > head.idle, False
-            moves = step.order == IN_TURN or (moving and step.order != UNSEEN)
+                track.row, track.place = sequences.starts[cursor].row, sequences.starts[cursor].place
+                track.sequence, track.now, track.sources, cursor = track.sequence + 1, LONG_AGO, 0, cursor + 1
+                if track.place >= 0:
+                    track.now = states.entries[track.place].stamp
+                    set_scaled(work.carried, carried, states.payload, track.place * size, 1, size)
+            first, step = count, context[track.row]
+            blank, whole = track.now == LONG_AGO or step.now - track.now > layout.idle, False
+            moves = step.order == IN_TURN or (advance and step.order != UNSEEN)
             while not whole and count - first < PIECE:
-                out, row = work.plan[count], lane.row
-                out.row, out.lane, out.sequence, out.place, out.now = row, index, lane.sequence, lane.place, step.now
-                out.source, out.sources, out.closes = lane.source, 0 if blank else lane.sources, 0 if moves else -1
+                out, row = work.plan[count], track.row
+                out.row, out.track, out.sequence, out.place, out.now = row, index, track.sequence, track.place, step.now
+                out.source, out.sources, out.closes = track.source, 0 if blank else track.sources, 0 if moves else -1
                 for at in range(0, x.shape[1], 32):
                     prefetch(x, np.int64(row) * x.shape[1] + at)
                 if blank:
-                    clear(work.tape, count * head.tape + head.previous, size)
-                elif lane.sources == 0:
-                    set_scaled(work.tape, count * head.tape + head.previous, work.carried, carried, 1, size)
-                count, lane.row = count + 1, sequences.following[row]
-                whole = lane.row < 0 or step.order == IN_TURN
-                whole = whole or shown[lane.row].page != step.page or shown[lane.row].order != step.order
-            prefetch(shown, lane.row)
-            prefetch(sequences.following, lane.row)
+                    clear(work.activations, count * layout.stride + layout.previous, size)
+                elif track.sources == 0:
+                    set_scaled(
+                        work.activations, count * layout.stride + layout.previous, work.carried, carried, 1, size
+                    )
+                count, track.row = count + 1, sequences.following[row]
+                whole = track.row < 0 or step.order == IN_TURN
+                whole = whole or context[track.row].page != step.page or context[track.row].order != step.order
+            prefetch(context, track.row)
+            prefetch(sequences.following, track.row)
             if moves:
-                lane.taken += count - first
+                track.taken += count - first
                 if whole:
-                    work.plan[count - 1].closes = lane.taken
-                    lane.source, lane.sources = first, lane.taken if lane.taken == count - first else -1
-                    lane.taken, lane.now = 0, step.now
-    work.waves[waves] = count
+                    work.plan[count - 1].closes = track.taken
+                    track.source, track.sources = first, track.taken if track.taken == count - first else -1
+                    track.taken, track.now = 0, step.now
+    work.time_steps[time_steps] = count
     return count, cursor
 
 
 @routine
-def carry_states(head: Any, work: Any, count: int, states: Any, payload: Any, keep: bool) -> None:
-    """After a block has run, hand each step's state to its lane, and to the table if it is to `keep` it."""
-    size = head.state_size
+def carry_states(layout: NetworkLayout, work: Workspace, count: int, states: States, keep: bool) -> None:
+    """After a minibatch has run, hand each step's state to its track, and to the table if it is to `keep` it."""
+    size = layout.state_size
     for index in range(count):
         planned = work.plan[index]
-        carried = 2 * size * planned.lane
+        carried = 2 * size * planned.track
         if planned.closes >= 0:
-            add_scaled(work.carried, carried + size, work.tape, index * head.tape + head.hidden, 1, size)
+            add_scaled(
+                work.carried, carried + size, work.activations, index * layout.stride + layout.previous - size, 1, size
+            )
         if planned.closes > 0:
             share = f32(1) / f32(planned.closes)
-            if planned.sequence == work.lanes[planned.lane].sequence:
+            if planned.sequence == work.tracks[planned.track].sequence:
                 set_scaled(work.carried, carried, work.carried, carried + size, share, size)
             if keep and planned.place >= 0:
-                set_scaled(payload, planned.place * size, work.carried, carried + size, share, size)
-                states[planned.place].stamp = planned.now
+                set_scaled(states.payload, planned.place * size, work.carried, carried + size, share, size)
+                states.entries[planned.place].stamp = planned.now
             clear(work.carried, carried + size, size)
