@@ -1,4 +1,5 @@
 from pathlib import Path
+from random import Random
 
 import polars as pl
 import pytest
@@ -69,3 +70,31 @@ def test_the_catalogue_goes_through_the_same_reader(tmp_path):
     assert table.to_dict(as_series=False) == {"ad": ["9", "007"], "bid": [0.5, 1], "match": ["exact", None]}
     with pytest.raises(UserError, match="no column 'keyword'"):
         read_table(path, LogConfig(), need=["keyword"])
+
+
+@pytest.mark.parametrize("batch", [7, 1 << 16])
+def test_clicks_are_joined_as_a_search_of_all_showings_would(read, monkeypatch, caplog, batch):
+    monkeypatch.setattr("clickwise.io.sides._JOIN_ROWS", batch)
+    random, start = Random(1), 1_700_000_000
+    # Showings tie, and clicks repeat, come a little or far too early, or come days later.
+    shown = sorted((start + 20 * random.randrange(40), random.randrange(60)) for _ in range(150))
+    delays = [10 * random.randrange(-10, 90) for _ in range(200)] + [10**6] * 20
+    clicks = [(start + delay, random.randrange(65), dwell) for dwell, delay in enumerate(delays)]
+    expected, lost = {}, 0
+    for time, ad, dwell in sorted(clicks, key=lambda click: click[0]):
+        times = [at for at, other in shown if other == ad and at <= time + 60]
+        if times:
+            at = max((at for at in times if at <= time), default=times[0])
+            expected.setdefault(shown.index((at, ad)), (max(time, at) * 10**6, dwell))
+        lost += not times
+    pl.DataFrame(clicks, ["time", "ad", "dwell"], orient="row").write_csv("clicks.csv")
+    log = pl.DataFrame(shown, ["time", "ad"], orient="row").write_csv()
+    frame = read(log, clicks={"path": "clicks.csv", "key": "ad"}).filter(click=1)
+    assert {row: (time, dwell) for row, time, dwell in frame["_row", "click_time", "dwell"].rows()} == expected
+    assert f"{lost} of {len(clicks)} clicks match no impression" in caplog.text
+
+
+def test_a_click_without_a_time_yields_to_one_with(read):
+    Path("clicks.csv").write_text("ts,page,ad,dwell\n,p1,a,1\n,p1,b,2\n150,p1,a,3\n,,b,4\n")
+    frame = read(SHOWN, clicks={"path": "clicks.csv"})
+    assert frame.select("click", "click_time", "dwell").rows() == [(1, 150 * 10**6, 3), (1, None, 2), (0, None, None)]

@@ -182,8 +182,8 @@ class Model:
         """Fold the rows of a log that `stream` has not seen, and give their number."""
         with self.open_to_learn(log) as opened:
             seen, deletions = Seen(stream, opened, self.sources), self.new_deletions(opened)
-            if seen.timed and seen.cut_off != self.cut_off:  # A stream that has gone on has met the earlier ones.
-                deletions = deletions[deletions["time"] >= seen.cut_off]
+            if seen.timed and seen.cut_off.time != self.cut_off:  # A stream that has gone on has met the earlier ones.
+                deletions = deletions[deletions["time"] >= seen.cut_off.time]
             forget(stream, deletions)
             return sum(len(part.frame) for part in score_log(stream, opened, seen, frozen=False) if not part.in_sample)
 

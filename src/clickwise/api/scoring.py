@@ -7,14 +7,13 @@ import numpy as np
 import polars as pl
 from polars.io.plugins import register_io_source
 
-from clickwise.events.cut_off import is_folded
-from clickwise.events.encoder import encode_frame, slots_at
-from clickwise.events.records import Batch, Folded, Rows
+from clickwise.events.cut_off import CutOff
+from clickwise.events.encoder import slots_at
+from clickwise.events.records import Batch, Folded
 from clickwise.events.replay import CHUNK_ROWS, peek_frame, replay
 from clickwise.features.pipeline import Fold
 from clickwise.io.reader import Log
 from clickwise.io.store import Store
-from clickwise.kernels.scalar import mix
 from clickwise.kernels.threads import ahead
 from clickwise.models.calibrator import NO_STEPS
 from clickwise.models.prediction import Prediction
@@ -30,14 +29,6 @@ class Part(NamedTuple):
     in_sample: bool
 
 
-def _fingerprints(rows: Rows, which: np.ndarray) -> np.ndarray:
-    """A page is known by its id, as the server knows it, and without one by its fields."""
-    prints = pages = rows.facts["page"][which]
-    for column in rows.ids[which].T:
-        prints = mix.py_func(prints, column)
-    return np.where(pages != 0, pages, prints)
-
-
 class Seen:
     """Tells the rows that a stream has folded from those that it has not.
 
@@ -46,22 +37,15 @@ class Seen:
     """
 
     def __init__(self, stream: Stream, log: Log, sources: Collection[str]) -> None:
-        self.fold = stream.fold
         self.timed = stream.fold.layout.timed and "time" in log.columns
-        timeline = stream.fold.timeline
-        self.cut_off, held = timeline.read("time"), timeline.held
-        self.latest = _fingerprints(held, np.flatnonzero(held.facts["time"][: timeline.size] == self.cut_off))
+        if self.timed:
+            self.cut_off = CutOff(stream.fold.timeline, stream.fold.encoder)
         known = [source for source in log.sources() if sources and source.digest in sources]
         self.ranges = [(source.first_row, source.first_row + source.rows) for source in known]
 
     def mask(self, frame: pl.DataFrame) -> np.ndarray:
         if self.timed:
-            times = frame["time"].to_numpy()
-            is_held, ties = np.zeros(len(frame), bool), np.flatnonzero(times == self.cut_off)
-            if len(ties):
-                prints = _fingerprints(encode_frame(self.fold.encoder, frame[ties]), np.arange(len(ties)))
-                is_held[ties] = np.isin(prints, self.latest)
-            seen = is_folded.py_func(times, self.cut_off, is_held)
+            seen = self.cut_off.has_folded(frame)
         else:
             rows, seen = frame[ROW].to_numpy(), np.zeros(len(frame), bool)
             for first, stop in self.ranges:
@@ -72,7 +56,7 @@ class Seen:
     def frames(self, log: Log, seen: bool, chunk_rows: int = CHUNK_ROWS) -> Iterator[pl.DataFrame]:
         """The rows that were seen, or those that were not."""
         for frame in log.chunks(chunk_rows) if self.timed or self.ranges or not seen else ():
-            if seen and self.timed and frame["time"][0] > self.cut_off:
+            if seen and self.timed and frame["time"][0] > self.cut_off.time:
                 return
             wanted = self.mask(frame) == seen
             if wanted.any():

@@ -1,11 +1,52 @@
-"""The one rule for which pages a saved state holds already, offline and online."""
+"""Which pages a saved state holds already, so that neither a log nor a journal folds them again."""
 
-from typing import Any
+import numpy as np
+import polars as pl
 
-from clickwise.kernels.jit import inlined
+from clickwise.events.encoder import Encoder, encode_frame
+from clickwise.events.records import Rows
+from clickwise.events.timeline import Timeline
+from clickwise.io.label_join import DONE, UNHEARD, Impression, LabelJoin, keys_of
+from clickwise.kernels.scalar import mix, u64
+from clickwise.schema.events import CLICK, DWELL, is_folded
 
 
-@inlined
-def is_folded(time: Any, cut_off: int, is_held: Any) -> Any:
-    """Pages before the cut-off are. Several may share its very time, so of those only the ones that the state holds."""
-    return (time < cut_off) | ((time == cut_off) & is_held)
+class CutOff:
+    """Where a timeline stands now: its time, and the pages that time alone cannot place."""
+
+    def __init__(self, timeline: Timeline, encoder: Encoder) -> None:
+        self.time, self._encoder, facts = timeline.read("time"), encoder, timeline.held.facts[: timeline.size]
+        unplaced = facts["time"] == self.time if encoder.layout.timed else facts["page"] != 0
+        self.pages = np.unique(_fingerprints(timeline.held, np.flatnonzero(unplaced)))
+
+    def holds(self, pages: np.ndarray) -> np.ndarray:
+        return self.pages.searchsorted(pages, "right") > self.pages.searchsorted(pages)
+
+    def has_folded(self, frame: pl.DataFrame) -> np.ndarray:
+        """For each row of a log with times."""
+        times = frame["time"].to_numpy()
+        is_held, ties = np.zeros(len(frame), bool), np.flatnonzero(times == self.time)
+        if len(ties):
+            is_held[ties] = self.holds(_fingerprints(encode_frame(self._encoder, frame[ties]), np.arange(len(ties))))
+        return is_folded.py_func(times, self.time, is_held)
+
+
+def _fingerprints(rows: Rows, which: np.ndarray) -> np.ndarray:
+    """A page is known by its id, as the label join knows it, and without one by its fields."""
+    prints = pages = rows.facts["page"][which]
+    for column in rows.ids[which].T:
+        prints = mix.py_func(prints, column)
+    return np.where(pages != 0, pages, prints)
+
+
+def hand_over(timeline: Timeline, fields: tuple[str, ...], owed: np.ndarray, label_join: LabelJoin) -> None:
+    """Let a label join go on from the rows that came from a log. The fold will itself see to the `owed` events."""
+    base, time = timeline.read("base"), timeline.read("time")
+    named = np.flatnonzero(timeline.held.facts["page"][: timeline.size])
+    facts, rows = timeline.held.facts[named], np.zeros(len(named), Impression)
+    ads = timeline.held.ids[named, fields.index("ad")] if "ad" in fields else np.zeros(len(named), u64)
+    rows["key"], rows["row"], rows["impressions"] = keys_of(facts["page"], ads), base + named, facts["impressions"]
+    rows["stamp"] = facts["clock"] + time - timeline.read("clock")
+    for name, kind, had in (("clicked", CLICK, facts["clicks"]), ("returned", DWELL, facts["returned"])):
+        rows[name] = np.where((had > 0) | np.isin(rows["row"], owed["row"][owed["kind"] == kind]), DONE, UNHEARD)
+    label_join.adopt(time, base + timeline.size, facts["page"].copy(), rows)

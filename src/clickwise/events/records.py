@@ -5,9 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from clickwise.kernels.record import Record, f4, i2, i4, i8, u1, u4, u8
+from clickwise.schema.events import CLICK as CLICK
+from clickwise.schema.events import DWELL as DWELL
+from clickwise.schema.events import PAGE as PAGE
+from clickwise.schema.events import PEEK as PEEK
+from clickwise.schema.events import Event as Event
 
-# Kinds of event. At equal times they sort in this order. A PEEK scores a page and changes nothing.
-PAGE, CLICK, DWELL, PEEK = range(4)
 # Kinds of step.
 SCORE, SHOW, CLICKED, RETURNED, LEARN = range(5)
 # How the recurrent state passes through a row: in turn, as the mean over the page, or not at all.
@@ -15,15 +18,6 @@ IN_TURN, SIDE_BY_SIDE, UNSEEN = range(3)
 # A row's status.
 OPEN, SUSPECT, LEARNED, SKIPPED = range(4)
 KEY_FIELDS = ("user", "ad", "query", "advertiser")
-
-
-class Event(Record):
-    """What happened."""
-
-    time: i8
-    row: i8  # From the start of the stream.
-    value: f4  # A page's number of rows, a number of clicks, or seconds.
-    kind: i4
 
 
 class Step(Record):

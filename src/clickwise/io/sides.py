@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
 from msgspec.structs import replace
 
@@ -11,14 +12,16 @@ from clickwise.errors import UserError
 from clickwise.io.columns import KEY_PREFIX, find_column, find_layout, key_column, require
 from clickwise.io.convert import CLOCK_SKEW, Converter
 from clickwise.io.inputs import Input, find_inputs
+from clickwise.io.label_join import Arrival, Arrivals, LabelJoin
 from clickwise.io.store import collect_sample
 from clickwise.schema import roles
 from clickwise.schema.config import STRING_ROLES, ClickLog, FileConfig, LogConfig, SideTable
+from clickwise.schema.events import CLICK, NEVER, PAGE
 from clickwise.schema.spellings import plain, usual_role
 from clickwise.schema.values import quoted
 from clickwise.system.progress import logger
 
-_BATCH_MEMORY = 1 << 30
+_BATCH_MEMORY, _JOIN_ROWS = 1 << 30, 1 << 16
 # An ad table's `clicks` or `timestamp` is about the ad, not about an impression.
 FACT_ROLES = (*STRING_ROLES, "bid")
 
@@ -100,34 +103,46 @@ def attribute_clicks(log: pl.LazyFrame, clicks: pl.DataFrame, keys: Sequence[str
     has_time = "time" in log.collect_schema()
     shown_columns = dict.fromkeys((*keys, roles.ROW, *(["time"] if has_time else [])))
     showings = collect_sample(log.select(*shown_columns).join(clicks.lazy(), on=keys, how="semi"))
+    untimed, joined = clicks, []
     if has_time and "click_time" in clicks.columns and "time" not in keys:
         showings = showings.sort("time", roles.ROW).unique([*keys, "time"], keep="first", maintain_order=True)
-        timed = clicks.drop_nulls("click_time").sort("click_time")
-        before, just_after = (
-            timed.join_asof(showings, left_on="click_time", right_on="time", by=keys, check_sortedness=False, **how)
-            for how in _ASOF
-        )
-        matched = timed.with_columns(before[roles.ROW].fill_null(just_after[roles.ROW]))
-        untimed = _by_key_alone(showings, clicks.filter(pl.col("click_time").is_null()), keys, name)
-        matched = pl.concat([matched, untimed], how="diagonal")
-    else:
-        matched = _by_key_alone(showings, clicks, keys, name)
-    if 0 < (lost := matched[roles.ROW].null_count()) < matched.height:
-        logger.warning("%s: %d of %d clicks match no impression shown before them.", name, lost, matched.height)
-    return matched.drop_nulls(roles.ROW).unique(roles.ROW, keep="first").drop(keys)
-
-
-_ASOF: tuple[dict[str, Any], ...] = ({"strategy": "backward"}, {"strategy": "forward", "tolerance": CLOCK_SKEW})
-
-
-def _by_key_alone(showings: pl.DataFrame, clicks: pl.DataFrame, keys: Sequence[str], name: str) -> pl.DataFrame:
-    showings = showings.select(*keys, roles.ROW).join(clicks, on=keys, how="semi")
+        timed = clicks.drop_nulls("click_time").sort("click_time", maintain_order=True)
+        joined.append(_join(showings, timed, keys, pl.col("time"), pl.col("click_time")))
+        untimed = clicks.filter(pl.col("click_time").is_null())
+    showings = showings.join(untimed, on=keys, how="semi").sort(roles.ROW)
     if not {"page", "ad"} <= set(keys) and showings.select(keys).is_duplicated().any():
         raise UserError(
             f"{name}: a click fits several impressions, and has no time to choose by. "
             'Give a `key` under [log.clicks] that names one impression, such as ["page", "ad"].'
         )
-    return clicks.join(showings.sort(roles.ROW).unique(keys, keep="first"), on=keys, how="left", maintain_order="left")
+    joined.append(_join(showings, untimed, keys, pl.lit(0, pl.Int64), pl.lit(0, pl.Int64)))
+    if 0 < (lost := clicks.height - sum(found for _, found in joined)) < clicks.height:
+        logger.warning("%s: %d of %d clicks match no impression shown before them.", name, lost, clicks.height)
+    return pl.concat(matched for matched, _ in joined).unique(roles.ROW, keep="first").drop(keys)
+
+
+def _join(
+    showings: pl.DataFrame, clicks: pl.DataFrame, keys: Sequence[str], shown_at: pl.Expr, clicked_at: pl.Expr
+) -> tuple[pl.DataFrame, int]:
+    """The clicks that count, each with its ROW, and how many found a showing. Both tables are in time order."""
+    key = pl.struct(keys).hash() | 1
+    shown = showings.select(key=key, time=shown_at, kind=PAGE)
+    heard = clicks.select(key=key, time=clicked_at, kind=CLICK).with_row_index("click")
+    # Clocks differ, so a click just before its key's first showing arrives with that showing.
+    heard = heard.join(shown.group_by("key").agg(first=pl.min("time")), on="key", maintain_order="left")
+    heard = heard.filter(pl.col("time") >= pl.col("first") - CLOCK_SKEW)
+    heard = heard.with_columns(time=pl.max_horizontal("time", "first")).drop("first")
+    arrivals = pl.concat([shown, heard], how="diagonal").sort("time", maintain_order=True)
+    label_join, matched = LabelJoin(window=-NEVER), [clicks.clear().with_columns(showings[roles.ROW].clear())]
+    for part in arrivals.iter_slices(_JOIN_ROWS):
+        records = np.ones(len(part), Arrival)  # A showing is a page of one row, with no id.
+        records["kind"], records["time"], records["key"] = part["kind"], part["time"], part["key"]
+        row_keys = records["key"][is_page := records["kind"] == PAGE]
+        records["key"][is_page] = 0
+        events, taken = label_join.join(Arrivals(records, row_keys, np.ones(len(row_keys), np.float32)))
+        rows = showings[roles.ROW].gather(events["row"][events["kind"] == CLICK])
+        matched.append(clicks[part["click"].filter(taken & ~is_page)].with_columns(rows))
+    return pl.concat(matched), heard.height
 
 
 def join_clicks(frame: pl.DataFrame, matched: pl.DataFrame) -> pl.DataFrame:

@@ -7,27 +7,28 @@ from typing import Any
 import numpy as np
 
 from clickwise.events.encoder import Encoder
-from clickwise.events.label_join import ARRIVAL
 from clickwise.events.records import CLICK, DWELL, PAGE, Rows
-from clickwise.events.text import hash_joined
-from clickwise.serving.journal.entries import CELL_END, Click, Page
+from clickwise.events.text import hash_ids, hash_joined
+from clickwise.io.label_join import Arrival, Arrivals, keys_of
+from clickwise.serving.journal.entries import CELL_END, Click, Dwell, Page
+
+KINDS: dict[type, int] = {Page: PAGE, Click: CLICK, Dwell: DWELL}
 
 
-def arrivals_of(entries: Sequence[Any]) -> tuple[np.ndarray, np.ndarray]:
-    """Pages, clicks and dwells as ARRIVAL records, and the hashes of the pages' ads."""
-    arrivals = np.array(
-        [
-            (PAGE, entry.time, 0, 0, entry.count)
-            if type(entry) is Page
-            else (CLICK if type(entry) is Click else DWELL, entry.time, 0, 0, entry.value)
-            for entry in entries
-        ],
-        ARRIVAL,
-    )
-    arrivals["page"] = _hashes([entry.page for entry in entries], len(entries))
-    arrivals["ad"] = _hashes(["" if type(entry) is Page else entry.ad for entry in entries], len(entries))
+def arrivals_of(entries: Sequence[Any]) -> Arrivals:
+    """Pages, clicks and dwells, to be joined by page and ad."""
     pages = [entry for entry in entries if type(entry) is Page]
-    return arrivals, _hashes([page.joined("ad") for page in pages], sum(page.count for page in pages))
+    records = np.array(
+        [(KINDS[type(entry)], entry.time, 0, entry.count if type(entry) is Page else entry.value) for entry in entries],
+        Arrival.dtype,
+    )
+    is_page, counts = records["kind"] == PAGE, [page.count for page in pages]
+    ids = hash_ids([entry.page for entry in entries])
+    ads = hash_ids(["" if type(entry) is Page else entry.ad for entry in entries])
+    records["key"] = np.where(is_page, ids, keys_of(ids, ads))
+    shown = hash_joined(CELL_END.join([page.joined("ad") for page in pages]), sum(counts))
+    impressions = np.full(len(shown), numbers_of(pages, "impressions", 1), np.float32)
+    return Arrivals(records, keys_of(ids[is_page].repeat(counts), shown), impressions)
 
 
 def encode_pages(encoder: Encoder, pages: Sequence[Page]) -> Rows:
@@ -51,7 +52,3 @@ def numbers_of(pages: Sequence[Page], field: str, usual: float) -> np.ndarray | 
         return usual
     column = np.array([value for page in pages for value in page.numbers.get(field) or [None] * page.count], float)
     return np.where(np.isnan(column), usual, column)
-
-
-def _hashes(columns: Sequence[str], count: int) -> np.ndarray:
-    return hash_joined(CELL_END.join(columns), count)

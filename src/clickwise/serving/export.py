@@ -11,16 +11,16 @@ import polars as pl
 from clickwise.api.model import Location
 from clickwise.errors import UserError
 from clickwise.events.encoder import FACT_DEFAULTS
-from clickwise.events.label_join import LabelJoin
-from clickwise.events.records import CLICK, DWELL, PAGE, Event, Facts
+from clickwise.events.records import CLICK, DWELL, PAGE, Event
 from clickwise.io.deletions import DELETION, deletion_column
+from clickwise.io.label_join import LabelJoin
 from clickwise.io.outputs import refuse_overwriting
 from clickwise.io.times import parse_time
 from clickwise.io.writer import write_table
 from clickwise.schema import roles
 from clickwise.schema.config import LogConfig
 from clickwise.schema.times import iso_time, now
-from clickwise.serving.arrivals import arrivals_of, numbers_of
+from clickwise.serving.arrivals import arrivals_of
 from clickwise.serving.journal.contract import Journal, arrival_of, open_journal
 from clickwise.serving.journal.entries import CELL_END, Entry, Forget, Page
 from clickwise.serving.journal.retention import user_hashes
@@ -28,7 +28,7 @@ from clickwise.system.progress import logger
 from clickwise.system.scratch import scratch_errors, scratch_folder
 
 PART_ROWS = 200_000
-# An entry's position, a user's hash, and a row's number among those that label join took.
+# An entry's position, a user's hash, and a row's number among those that the label join took.
 AT, USER, ROW = "_at", "_user", "_row"
 HEAD = {AT: pl.Int64, "page": pl.String, "time": pl.Int64, USER: pl.UInt64, "count": pl.Int64}
 DELETED = {USER: pl.UInt64, "number": pl.Int64, "deleted_at": pl.Int64, "latest": pl.Int64, "arrival": pl.Int64}
@@ -56,16 +56,16 @@ def export(
         scratch_folder() as scratch,
         scratch_errors(),
     ):
-        spool = _Spool(scratch, first, stop)
-        spool.read(journal)
-        if not spool.parts:
+        exported = _Export(scratch, first, stop)
+        exported.read(journal)
+        if not exported.parts:
             raise UserError(f"The journal in {journal.name} has no pages{' in that period' * bool(since or until)}.")
-        pages, deletions = spool.pages_and_deletions(journal.tombstones())
+        pages, deletions = exported.pages_and_deletions(journal.tombstones())
         if stop is None:
             # Windows go on closing while nothing arrives.
             closed = (
-                spool.clock
-                + max(now() - spool.last_arrival, 0)
+                exported.clock
+                + max(now() - exported.last_arrival, 0)
                 - int(journal.notes().get("label_window", 0) * roles.SECOND)
             )
             if still_open := pages.filter(pl.col("time") > closed).height:
@@ -77,13 +77,13 @@ def export(
             raise UserError("No page is left to export. To include those whose clicks may yet come, give --until.")
         if first is not None and (reach := journal.notes().get("reach", first - 1)) >= first:
             logger.warning("Pages up to %s have been trimmed from the journal.", iso_time(reach))
-        rows = spool.rows(pages).rename({"dwell": journal.notes().get("dwell_column", "dwell")}, strict=False)
+        rows = exported.rows(pages).rename({"dwell": journal.notes().get("dwell_column", "dwell")}, strict=False)
         count = int(pages["count"].sum())
         write_table(rows.with_columns(deletion_column(deletions, count)), Path(output))
         return count
 
 
-class _Spool:
+class _Export:
     """Rows go to scratch files as they are read. What is needed of each page, and the outcomes, stay in memory."""
 
     def __init__(self, folder: Path, first: int | None, stop: int | None) -> None:
@@ -103,7 +103,7 @@ class _Spool:
             # An event that is dated ahead of its arrival closes no window early.
             self.clock = max(self.clock, *(min(entry.time, arrival_of(at)) for at, entry in found))
             self.forgets |= {entry.user: (at, entry.time) for at, entry in found if isinstance(entry, Forget)}
-            pages = self._pair([(at, entry) for at, entry in found if not isinstance(entry, Forget)])
+            pages = self._join([(at, entry) for at, entry in found if not isinstance(entry, Forget)])
             users = user_hashes([page for *_, page in pages])
             heads = [
                 (at, page.page, page.time, user, page.count) for (at, _, page), user in zip(pages, users, strict=True)
@@ -115,17 +115,13 @@ class _Spool:
                 waiting, rows = [], 0
         self._write(waiting)
 
-    def _pair(self, found: Sequence[tuple[int, Entry]]) -> list[tuple[int, int, Page]]:
+    def _join(self, found: Sequence[tuple[int, Entry]]) -> list[tuple[int, int, Page]]:
         """Join outcomes to rows as the server does. Gives each page that is no repeat, its position and first row."""
-        pages = [(at, entry) for at, entry in found if isinstance(entry, Page)]
-        arrivals, ads = arrivals_of([entry for _, entry in found])
-        facts = np.zeros(len(ads), Facts)
-        facts["impressions"] = numbers_of([page for _, page in pages], "impressions", 1)
-        events, kept = self.label_join.pair(arrivals, ads, facts)
+        events, taken = self.label_join.join(arrivals_of([entry for _, entry in found]))
         self.outcomes.append(events[events["kind"] != PAGE])
-        is_new = kept[np.cumsum([page.count for _, page in pages], dtype=int) - 1]
+        pages = [(at, entry) for at, entry in compress(found, taken) if isinstance(entry, Page)]
         rows = events["row"][events["kind"] == PAGE].tolist()
-        return [(at, row, page) for (at, page), row in zip(compress(pages, is_new), rows, strict=True)]
+        return [(at, row, page) for (at, page), row in zip(pages, rows, strict=True)]
 
     def _write(self, placed: Sequence[tuple[int, int, Page]]) -> None:
         if not (pages := [page for *_, page in placed]):

@@ -2,14 +2,16 @@
 
 import threading
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from clickwise.api.model import Model
-from clickwise.events.label_join import LabelJoin
-from clickwise.events.records import CLICK, PAGE, PEEK, Event, Rows
+from clickwise.events.cut_off import hand_over
+from clickwise.events.records import CLICK, PAGE, PEEK, Event
 from clickwise.features.pipeline import State
+from clickwise.io.label_join import LabelJoin
 from clickwise.models.prediction import Prediction
 from clickwise.models.stream import Stream
 from clickwise.schema.roles import SECOND
@@ -31,13 +33,19 @@ class OnlineModel:
 
     def __init__(self, model: Model, snapshot: State | None = None) -> None:
         self.layout, self._lock = model.layout, threading.Lock()
+        self.label_join = LabelJoin(timed=model.layout.timed)
         if snapshot is None:
             self.stream, self.position, self.latest = model.start(), 0, 0
+            self.adopt_rows()
         else:
             self.stream = Stream(model.layout, model.stage, snapshot["stream"])
             self.position, self.latest = snapshot["place"]["position"], snapshot["place"]["latest"]
-        self.label_join = LabelJoin(self.stream.fold, snapshot and snapshot["pairing"])
+            self.label_join.restore(snapshot["pairing"])
         self.start_counting()
+
+    def adopt_rows(self) -> None:
+        """Take clicks for the rows that the stream had from a log, whose end is then the cut-off."""
+        hand_over(self.stream.fold.timeline, self.layout.fields, self.stream.fold.owed, self.label_join)
 
     def start_counting(self) -> None:
         """Zero what the metrics read."""
@@ -50,9 +58,8 @@ class OnlineModel:
     def warm(self) -> None:
         """Load every kernel that a request or an event needs. Nothing changes."""
         self.score([Page("", max(self.label_join.read("now"), 0), 1, {}, {}, {})])
-        rows = self.stream.fold.encoder.no_rows()
-        events, _ = self.label_join.pair(*arrivals_of([]), rows.facts)
-        self.stream.advance(rows, events)
+        events, _ = self.label_join.join(arrivals_of([]))
+        self.stream.advance(self.stream.fold.encoder.no_rows(), events)
 
     def score(self, pages: Sequence[Page]) -> Prediction:
         """The prediction for all the pages' ads. Each page is scored from the state as it is."""
@@ -91,17 +98,18 @@ class OnlineModel:
         return {"place": place, "stream": self.stream.state(), "pairing": self.label_join.state()}
 
     def _fold_run(self, entries: Sequence[Any]) -> None:
-        arrivals, ads = arrivals_of(entries)
-        self._leave_the_future(int(arrivals["time"][0]))
-        self.latest = max(self.latest, int(arrivals["time"].max()))
-        pages, encoder = [entry for entry in entries if type(entry) is Page], self.stream.fold.encoder
-        rows = encode_pages(encoder, pages) if pages else encoder.no_rows()
-        rows.facts["page"] = arrivals["page"][arrivals["kind"] == PAGE].repeat([page.count for page in pages])
-        events, kept = self.label_join.pair(arrivals, ads, rows.facts)
+        arrivals = arrivals_of(entries)
+        records, encoder = arrivals.records, self.stream.fold.encoder
+        self._leave_the_future(int(records["time"][0]))
+        self.latest = max(self.latest, int(records["time"].max()))
+        events, taken = self.label_join.join(arrivals)
         if not len(events):
             return
-        if not kept.all():
-            rows = _compress(rows, kept)
+        taken &= records["kind"] == PAGE
+        pages = list(compress(entries, taken))
+        rows, counts = encode_pages(encoder, pages) if pages else encoder.no_rows(), [page.count for page in pages]
+        rows.facts["page"] = records["key"][taken].repeat(counts)
+        rows.facts["time"] = events["time"][events["kind"] == PAGE].repeat(counts)
         shown = rows.facts["impressions"].astype(float) * rows.facts["weight"]
         with self._lock:
             folded = self.stream.fold.fold(rows, events)
@@ -118,11 +126,5 @@ class OnlineModel:
         """A state whose cut-off is in the future would take no page for new. Its clock goes on from this time."""
         if self.layout.timed and is_in_future(self.label_join.read("cut_off")):
             with self._lock:
-                self.stream.fold.timeline.clock["time"] = self.label_join.book["now"] = time
-            self.label_join.book["cut_off"] = 0
-
-
-def _compress(rows: Rows, kept: np.ndarray) -> Rows:
-    """Some of the rows. The terms of the others stay, unused."""
-    facts, ids, numbers, spans = (part[kept] for part in rows[:4])
-    return Rows(facts, ids, numbers, spans, rows.terms if kept.any() else rows.terms[:0])
+                self.stream.fold.timeline.clock["time"] = self.label_join.status["now"] = time
+            self.label_join.status["cut_off"] = 0

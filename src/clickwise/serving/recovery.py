@@ -1,12 +1,12 @@
 """State is a snapshot, or the model's own, plus the journal since. That gives restarts, replicas and model swaps."""
 
+from itertools import compress
 from typing import Any
-
-import numpy as np
 
 from clickwise.api.migrations import migrate_snapshot
 from clickwise.api.model import Model
 from clickwise.errors import UserError
+from clickwise.events.cut_off import CutOff
 from clickwise.events.text import hash_ids
 from clickwise.schema.times import MAX_FUTURE, iso_time, now
 from clickwise.serving.handler import AuctionSettings, RequestHandler
@@ -111,26 +111,25 @@ def _from_snapshot(model: Model, journal: Journal, notes: dict[str, Any]) -> Onl
 
 def _catch_up(model: Model, online_model: OnlineModel, log: Any) -> bool:
     if rows := model.catch_up(online_model.stream, log):
-        online_model.label_join.adopt(online_model.stream.fold)
+        online_model.adopt_rows()
     logger.info("Caught up on %s rows.", f"{rows:,}")
     return rows > 0
 
 
 def _first_needed(model: Model, online_model: OnlineModel, journal: Journal, notes: dict[str, Any]) -> int:
-    """A position before which the journal has nothing that a online model fresh from its model lacks."""
-    start, timeline = notes.get("trimmed", 0), online_model.stream.fold.timeline
+    """A position before which the journal has nothing that an online model fresh from its model lacks."""
+    start, fold = notes.get("trimmed", 0), online_model.stream.fold
+    cut_off = CutOff(fold.timeline, fold.encoder)
     if not model.layout.timed:  # With no time to go by, it holds all up to the last page that it knows by id.
-        known = np.unique(timeline.held.facts["page"][: timeline.size])
-        for positions, entries in journal.batches(start) if known.any() else ():
-            pages = hash_ids([entry.page if isinstance(entry, Page) else "" for entry in entries])
-            is_known = (known.take(known.searchsorted(pages), mode="clip") == pages) & (pages != 0)
-            start = positions[np.flatnonzero(is_known)[-1]] if is_known.any() else start
+        for positions, entries in journal.batches(start) if len(cut_off.pages) else ():
+            is_held = cut_off.holds(hash_ids([entry.page if isinstance(entry, Page) else "" for entry in entries]))
+            start = max(compress(positions, is_held), default=start)
         return start
-    cut_off = timeline.read("time")
-    if notes.get("reach", cut_off) > cut_off:
+    if notes.get("reach", cut_off.time) > cut_off.time:
         raise UserError(
-            f"The model is older than the journal in {journal.name} reaches: its cut-off is {iso_time(cut_off)}, and "
-            f"pages up to {iso_time(notes['reach'])} have been trimmed. Update it, or start with --catch-up."
+            f"The model is older than the journal in {journal.name} reaches: its cut-off is "
+            f"{iso_time(cut_off.time)}, and pages up to {iso_time(notes['reach'])} have been trimmed. "
+            "Update it, or start with --catch-up."
         )
     # No event's time is far ahead of its arrival. The margin is for a journal whose clock is not the server's.
-    return max(start, position_at(min(cut_off, now()) - 2 * MAX_FUTURE))
+    return max(start, position_at(min(cut_off.time, now()) - 2 * MAX_FUTURE))
