@@ -87,7 +87,7 @@ def test_trimming_spares_what_a_replica_has_not_read(model, later_log, redis_ser
         Engine(model, redis=redis_server.url) as slow,
     ):
         wait_for(lambda: len(ahead.journal.check_in(model.id, 0)) == 2)
-        with slow._writing:  # It is stuck.
+        with slow.replica._writing:  # It is stuck.
             ahead.events(events)
             ahead.maintain()
             assert len(held(ahead)) == len(events)

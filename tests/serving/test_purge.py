@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 import redis
 
-from clickwise.serving.journal.contract import open_journal
+from clickwise.serving.journal.backends import open_journal
 
 
 @pytest.fixture

@@ -11,7 +11,8 @@ import redis
 from clickwise.errors import UserError
 from clickwise.serving import Engine
 from clickwise.serving.export import export
-from clickwise.serving.journal.contract import UnavailableError, open_journal
+from clickwise.serving.journal.backends import open_journal
+from clickwise.serving.journal.contract import UnavailableError
 from tests.serving.traffic import FAR, batches_of, events_of, later, probe, wait_for, whole_pages
 
 ADA = {"user": "ada@example.com", "query": "a private matter"}
@@ -123,7 +124,7 @@ def test_a_full_redis_trims_itself(model, later_log, redis_server, has_snapshot)
     limit_memory(redis_server, -stream // 8)
     with Engine(model, redis=redis_server.url, retention_days=1) as engine:
         wait_for(lambda: accepts(engine, events[-1:]), 20)
-        assert engine.journal.notes()["trimmed"] and engine.journal_is_up
+        assert engine.journal.notes()["trimmed"] and engine.replica.journal_is_up
         before = probe(engine, events)
     with Engine(model, redis=redis_server.url) as engine:
         assert probe(engine, events) == before
@@ -172,7 +173,7 @@ def test_replicas_agree_after_redis_loses_events(model, events, redis_server, tm
         shutil.rmtree(redis_server.folder)
         shutil.copytree(tmp_path, redis_server.folder)
         redis_server.start()
-        wait_for(lambda: one.failures["lost_events"] and other.failures["lost_events"], 10)
+        wait_for(lambda: one.replica.failures["lost_events"] and other.replica.failures["lost_events"], 10)
         expected.forget(user)
         assert other.events(events[900:1000]) == expected.events(events[900:1000])
         with Engine(model, redis=url) as new:

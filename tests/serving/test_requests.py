@@ -119,14 +119,14 @@ def test_the_catalogue_reloads_and_a_bad_file_leaves_the_last_good_one(model, tm
         path.write_text("ad,keyword,bid\n7,red boots,1\n")
         wait_for(lambda: shown() == ["7"])
         path.write_text("ad,keyword,bid\n8,red boots,much\n")
-        wait_for(lambda: engine.handler.has_stale_files)
+        wait_for(lambda: engine.handler.lookups.is_stale)
         assert shown() == ["7"]
 
 
 AWKWARD = st.sampled_from(["", " ", "\0", "NULL", "\\N", "True", "7", ".0", "-", "a", "\u3000", "é", "|", "n/a", "0"])
 VALUE = st.lists(AWKWARD, max_size=3).map("".join) | st.sampled_from([None, 7, 7.0, 7.5, True, 2**53 + 1])
 CONFIG = LogConfig(multi=("tags",), unknown={"device": ("n/a", 0)})
-INTAKE = RequestParser(CONFIG, field_kinds(CONFIG))
+PARSER = RequestParser(CONFIG, field_kinds(CONFIG))
 
 
 @settings(max_examples=400)
@@ -136,7 +136,7 @@ def test_a_requests_values_follow_the_rules_of_a_files(field, cells):
         ({"ads": [{field: cell} for cell in cells]}, cells),
         ({field: cells[0], "ads": [{}]}, cells[:1]),
     ):
-        page = INTAKE.page(INTAKE.decode("predict", json.dumps(request).encode()))
+        page = PARSER.page(PARSER.decode("predict", json.dumps(request).encode()))
         assert page.cells(field) == [field_text(cell, field, CONFIG) or "" for cell in sent]
 
 

@@ -32,7 +32,7 @@ def test_a_rollback_outlasts_restarts_until_a_swap_undoes_it(
         engine.swap(model_path)
     assert served_after_restart(link, journal) == model.id
     with Engine(link, **journal) as engine:
-        assert (engine.model.id, engine.path) == (model.id, model_path)
+        assert (engine.model.id, engine.describe()["path"]) == (model.id, str(model_path))
         engine.swap(link)
     assert served_after_restart(link, journal) == newer_model.id
     assert served_after_restart(model_path, journal) == model.id  # A swap forward rejects nothing.

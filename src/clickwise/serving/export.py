@@ -11,7 +11,6 @@ import polars as pl
 from clickwise.api.model import Location
 from clickwise.errors import UserError
 from clickwise.events.encoder import FACT_DEFAULTS
-from clickwise.events.records import CLICK, DWELL, PAGE, Event
 from clickwise.io.deletions import DELETION, deletion_column
 from clickwise.io.label_join import LabelJoin
 from clickwise.io.outputs import refuse_overwriting
@@ -19,9 +18,11 @@ from clickwise.io.times import parse_time
 from clickwise.io.writer import write_table
 from clickwise.schema import roles
 from clickwise.schema.config import LogConfig
+from clickwise.schema.events import CLICK, DWELL, NEVER, PAGE, Event
 from clickwise.schema.times import iso_time, now
 from clickwise.serving.arrivals import arrivals_of
-from clickwise.serving.journal.contract import Journal, arrival_of, open_journal
+from clickwise.serving.journal.backends import open_journal
+from clickwise.serving.journal.contract import Journal, arrival_of
 from clickwise.serving.journal.entries import CELL_END, Entry, Forget, Page
 from clickwise.serving.journal.retention import user_hashes
 from clickwise.system.progress import logger
@@ -32,7 +33,7 @@ PART_ROWS = 200_000
 AT, USER, ROW = "_at", "_user", "_row"
 HEAD = {AT: pl.Int64, "page": pl.String, "time": pl.Int64, USER: pl.UInt64, "count": pl.Int64}
 DELETED = {USER: pl.UInt64, "number": pl.Int64, "deleted_at": pl.Int64, "latest": pl.Int64, "arrival": pl.Int64}
-EARLIEST, LATEST = -(2**62), 2**62
+LATEST = -NEVER
 
 
 def export(
@@ -52,7 +53,7 @@ def export(
     refuse_overwriting(output, data=data)
     first, stop = (None if text is None else parse_time(text, LogConfig()) for text in (since, until))
     with (
-        closing(open_journal(None if data is None else Path(data), redis, read_only=True)) as journal,
+        closing(open_journal(data, redis, read_only=True)) as journal,
         scratch_folder() as scratch,
         scratch_errors(),
     ):
@@ -87,8 +88,8 @@ class _Export:
     """Rows go to scratch files as they are read. What is needed of each page, and the outcomes, stay in memory."""
 
     def __init__(self, folder: Path, first: int | None, stop: int | None) -> None:
-        self.folder, self.clock, self.last_arrival = folder, EARLIEST, 0
-        self.period = range(EARLIEST if first is None else first, LATEST if stop is None else stop)
+        self.folder, self.clock, self.last_arrival = folder, NEVER, 0
+        self.period = range(NEVER if first is None else first, LATEST if stop is None else stop)
         self.parts: list[Path] = []
         self.heads: list[pl.DataFrame] = []
         self.label_join, self.outcomes = LabelJoin(), [np.empty(0, Event)]
@@ -168,7 +169,7 @@ class _Export:
         """A row of DELETED, from a tombstone and its entry. Once that is trimmed, the entry `before` it stands in."""
         at, latest = self.forgets.get(user, (0, 0))
         if at <= before:
-            at, latest = before, EARLIEST
+            at, latest = before, NEVER
         return user, before, at, latest, arrival_of(at) or LATEST
 
     def rows(self, pages: pl.DataFrame) -> pl.LazyFrame:

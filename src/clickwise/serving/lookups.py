@@ -2,21 +2,23 @@
 
 import glob
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 import polars as pl
 
+from clickwise.api.model import Model
 from clickwise.errors import UserError
 from clickwise.io.reader import side_lookups
-from clickwise.schema.config import LogConfig
+from clickwise.retrieval.catalogue import Catalogue
 from clickwise.serving.journal.entries import CELL_END, Page
 from clickwise.serving.parser import merged
 from clickwise.serving.schemas import Kind
 from clickwise.system.progress import logger
 
 T = TypeVar("T")
+AUCTION_ROLES = ("ad", "campaign", "advertiser", "placement", "bid")
 BLOCK = 4096  # Rows converted at a time, so that a reload never holds the interpreter for long.
 
 
@@ -55,10 +57,6 @@ class SideTable:
             fill(page, [field for field in self.fields if field not in page.looked_up], facts, kinds)
 
 
-def side_tables(config: LogConfig) -> list[SideTable]:
-    return [SideTable(key, frame) for key, frame in side_lookups(config)]
-
-
 class Watched(Generic[T]):
     """What `build` makes of some files, made again when they change. A bad file leaves the last good `value`."""
 
@@ -94,3 +92,37 @@ class Watched(Generic[T]):
                 except OSError:
                     stamps.append((match,))
         return stamps
+
+
+class Lookups:
+    def __init__(self, model: Model, kinds: Mapping[str, Kind], ads: Any) -> None:
+        config, self._kinds = model.config.log, kinds
+        self._tables = Watched(
+            [table.path for table in config.tables], lambda: [SideTable(*table) for table in side_lookups(config)]
+        )
+        paths = [ads] if isinstance(ads, str) else []
+        self.catalogue = Watched(paths, lambda: None if ads is None else Catalogue(ads, config, model.matching))
+        self._needed = {*model.layout.fields, *AUCTION_ROLES, *(table.key for table in self._tables.value)}
+
+    @property
+    def is_stale(self) -> bool:
+        return self.catalogue.is_stale or self._tables.is_stale
+
+    def refresh(self) -> None:
+        self.catalogue.refresh()
+        self._tables.refresh()
+
+    def complete(self, page: Page, wanted: Container[str] | None = None) -> Page:
+        """By default only as far as scoring and the auction need. The journal wants all that is known."""
+        catalogue, wanted = self.catalogue.value, wanted or self._needed
+        if catalogue is not None and (gaps := [f for f in catalogue.fields if f in wanted and has_gaps(page, f)]):
+            fill(page, gaps, list(map(catalogue.fields_of, page.cells("ad"))), self._kinds)
+        self.join_tables(page)
+        return page
+
+    def join_tables(self, page: Page) -> None:
+        """Each field is looked up once, so that a page in the journal stays the same when a table changes."""
+        if tables := self._tables.value:
+            for table in tables:
+                table.fill(page, self._kinds)
+            page.looked_up = tuple(field for table in tables for field in table.fields)

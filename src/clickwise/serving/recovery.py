@@ -9,7 +9,8 @@ from clickwise.errors import UserError
 from clickwise.events.cut_off import CutOff
 from clickwise.events.text import hash_ids
 from clickwise.schema.times import MAX_FUTURE, iso_time, now
-from clickwise.serving.handler import AuctionSettings, RequestHandler
+from clickwise.serving.auctioneer import AuctionSettings
+from clickwise.serving.handler import RequestHandler
 from clickwise.serving.journal.contract import FORMAT_VERSION, Journal, UnavailableError, position_at
 from clickwise.serving.journal.entries import Forget, Page
 from clickwise.serving.online_model import OnlineModel
@@ -37,7 +38,7 @@ def follow(handler: RequestHandler, journal: Journal, *, is_live: bool = True, d
                 raise BehindError(f"The journal in {journal.name} was trimmed past this replica. Try again.")
         for entry in entries if handler.model.config.log.tables else ():  # Another model may have journalled it.
             if isinstance(entry, Page):
-                handler.join_tables(entry)
+                handler.lookups.join_tables(entry)
         online_model.fold(entries)
         if deleted is not None:
             deleted.update(entry.user for entry in entries if type(entry) is Forget)

@@ -92,7 +92,7 @@ class App:
         await send({"type": "http.response.body", "body": content})
 
     def _ask(self, kind: str, body: bytes) -> asyncio.Future[Any]:
-        """Requests that arrive in one turn of the event loop are scored together. None waits for company."""
+        """Requests that arrive in one turn of the event loop are scored together. None waits for others."""
         loop = asyncio.get_running_loop()
         if not self._asked:
             loop.call_soon(self._answer)

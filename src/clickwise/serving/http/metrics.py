@@ -68,7 +68,7 @@ class Metrics(Collector):
         yield from (requests, latency)
 
     def _learning(self) -> Iterator[Metric]:
-        online_model = self._engine.handler.online_model
+        online_model = self._engine.replica.online_model
         layout, read, timeline = online_model.layout, online_model.label_join.read, online_model.stream.fold.timeline
         yield _total("scored_ads", "Ads scored for predictions and auctions.", online_model.scored)
         missing = dict(zip(layout.fields, (online_model.scored - online_model.present).tolist(), strict=True))
@@ -92,8 +92,8 @@ class Metrics(Collector):
         yield _total("unlearned_rows", "Rows never learned, for their clicks were lost.", timeline.read("skipped"))
 
     def _health(self) -> Iterator[Metric]:
-        engine, now = self._engine, time.time()
-        model, handler, journal = engine.model, engine.handler, engine.journal
+        replica, now = self._engine.replica, time.time()
+        model, online_model, lookups = replica.model, replica.online_model, replica.handler.lookups
 
         def age(moment: int) -> float:
             return max(now - moment / SECOND, 0)  # An event may be a little ahead of the clock.
@@ -103,17 +103,13 @@ class Metrics(Collector):
         yield info
         if model.cut_off is not None:
             yield _gauge("model_age_seconds", "Time since the model's cut-off.", age(model.cut_off))
-        if latest := max(
-            handler.online_model.latest, handler.online_model.label_join.read("cut_off") * model.layout.timed
-        ):
+        if latest := max(online_model.latest, online_model.label_join.read("cut_off") * model.layout.timed):
             yield _gauge("state_age_seconds", "Time since the latest event that was folded.", age(latest))
-        yield _gauge("journal_up", "0 while the journal cannot be used.", engine.journal_is_up)
-        lag = (now - engine.synced_at) * journal.is_shared
+        yield _gauge("journal_up", "0 while the journal cannot be used.", replica.journal_is_up)
+        lag = (now - replica.synced_at) * replica.journal.is_shared
         yield _gauge("journal_lag_seconds", "Time since this replica had last read the journal to its end.", lag)
-        failures = {"tend": 0} | dict(engine.failures)
+        failures = {"tend": 0} | dict(replica.failures)
         yield _counter("background_failures", "Failures of snapshots and other chores.", "chore", failures)
-        yield _gauge(
-            "stale_files", "1 while the catalogue or a side table cannot be reloaded.", handler.has_stale_files
-        )
-        if handler.catalogue is not None:
-            yield _gauge("catalogue_ads", "Ads in the catalogue.", len(handler.catalogue))
+        yield _gauge("stale_files", "1 while the catalogue or a side table cannot be reloaded.", lookups.is_stale)
+        if lookups.catalogue.value is not None:
+            yield _gauge("catalogue_ads", "Ads in the catalogue.", len(lookups.catalogue.value))

@@ -7,7 +7,6 @@ state, so neither the live state, the journal nor another visitor can see them.
 import secrets
 import threading
 from collections.abc import Callable
-from dataclasses import replace
 from importlib.resources import files
 from typing import Annotated
 
@@ -20,8 +19,9 @@ from starlette.routing import Route
 
 from clickwise.schema.roles import SECOND
 from clickwise.schema.times import iso_time, now
+from clickwise.serving.auctioneer import Reply
 from clickwise.serving.engine import Engine
-from clickwise.serving.handler import Reply, RequestHandler
+from clickwise.serving.handler import RequestHandler
 from clickwise.serving.parser import decode
 from clickwise.serving.schemas import Strict
 
@@ -51,7 +51,6 @@ class Search(Strict):
 def play(live: RequestHandler, search: Search) -> Reply:
     """The explained auction that a new user gets after these visits, which start at the model's cut-off."""
     handler = live.scratch()
-    handler.auction_settings = replace(handler.auction_settings, randomize=0)
     time = min(handler.model.cut_off or now(), now()) + PAUSE
 
     def auction(query: str, *, explain: bool = False) -> Reply:
@@ -80,7 +79,7 @@ def routes(get_engine: Callable[[], Engine]) -> list[Route]:
 
     async def start(_: Request) -> Response:
         handler = get_engine().handler
-        catalogue = handler.catalogue
+        catalogue = handler.lookups.catalogue.value
         queries = catalogue.sample_keywords if catalogue is not None and catalogue.can_select else None
         facts = {"model": handler.model.id, "name": handler.model.name, "queries": queries, "most_visits": MAX_VISITS}
         return JSONResponse(facts)

@@ -3,7 +3,6 @@
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 from clickwise.errors import UserError
@@ -58,10 +57,6 @@ class Journal(ABC):
         """The first entries after a position, each with its own."""
 
     @abstractmethod
-    def wait(self, after: int, seconds: float) -> None:
-        """Return after so long, or sooner once another server has appended."""
-
-    @abstractmethod
     def remove(self, positions: Sequence[int]) -> None: ...
 
     @abstractmethod
@@ -106,6 +101,9 @@ class Journal(ABC):
         """Whether this server is the one to do a chore, which no other then does for so long."""
         return True
 
+    def wait(self, after: int, seconds: float) -> None:  # noqa: B027
+        """In a shared journal, return after so long, or sooner once another server has appended."""
+
     def probe(self) -> None:  # noqa: B027
         """Find out whether a journal that stopped answering is back. It may take seconds, so hold no lock."""
 
@@ -124,21 +122,3 @@ class Journal(ABC):
             if len(found) < READ_ENTRIES:
                 return
             after = found[-1][0]
-
-
-def open_journal(
-    data: Path | None, redis: str | None, *, read_only: bool = False, allow_event_loss: bool = False
-) -> Journal:
-    """The journal in a data folder or in Redis."""
-    if redis is None:
-        from clickwise.serving.journal.sqlite import SqliteJournal
-
-        assert data is not None
-        return SqliteJournal(data, read_only=read_only)
-    if data is not None:
-        raise UserError("Give --data or --redis, not both: with Redis, the journal and the snapshots are there.")
-    try:
-        from clickwise.serving.journal.redis_stream import RedisJournal
-    except ModuleNotFoundError as error:
-        raise UserError("--redis needs the redis extra: pip install 'clickwise[redis]'.") from error
-    return RedisJournal(redis, read_only=read_only, allow_event_loss=allow_event_loss)

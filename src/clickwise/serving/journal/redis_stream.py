@@ -25,7 +25,7 @@ HEADROOM = 0.1
 MOVE_ENTRIES = 256
 
 # In each script, KEYS[1] is the stream, KEYS[2] its head while a purge rebuilds it, and KEYS[3] never exists.
-# A full Redis lets a script write on if its first write needs no memory. Upkeep must, or it could never make room.
+# A full Redis lets a script write on if its first write needs no memory. Retention must, or it could not make room.
 EVEN_IF_FULL = "redis.call('DEL', KEYS[3])"
 # ARGV is the number of deleted users, their hashes, and the entries. A tombstone holds the id of the last entry.
 APPEND = """

@@ -4,7 +4,6 @@ import json
 import shutil
 import sqlite3
 import threading
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -134,9 +133,6 @@ class SqliteJournal(Journal):
                 query = f"SELECT position, body FROM {table} WHERE position > ? ORDER BY position LIMIT ?"
                 found += database.execute(query, (after, limit - len(found)))
         return found
-
-    def wait(self, after: int, seconds: float) -> None:
-        time.sleep(seconds)
 
     def remove(self, positions: Sequence[int]) -> None:
         self._delete("position = ?", positions)

@@ -1,0 +1,182 @@
+"""One server's copy of the state that a journal defines: it writes to the journal, and follows it."""
+
+import threading
+import time
+from collections import Counter, deque
+from collections.abc import Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from math import inf
+from pathlib import Path
+from typing import Any
+
+from clickwise.api.model import Model
+from clickwise.errors import UserError
+from clickwise.serving import rollbacks
+from clickwise.serving.auctioneer import AuctionSettings
+from clickwise.serving.handler import RequestHandler
+from clickwise.serving.journal.contract import Journal, UnavailableError, UnwritableError
+from clickwise.serving.journal.entries import Entry, Forget, encode_entry
+from clickwise.serving.online_model import OnlineModel
+from clickwise.serving.recovery import BehindError, LostError, describe_to, follow, recover
+from clickwise.system.progress import logger
+
+WAIT_SECONDS = 0.5
+
+
+class Replica:
+    def __init__(
+        self, model: Model, path: Path | None, journal: Journal, auction_settings: AuctionSettings, catch_up: Any
+    ) -> None:
+        self.journal, self._auction_settings, self._catch_up = journal, auction_settings, catch_up
+        # `_writing` covers the journal's end and the fold. `tending` covers swaps, snapshots and trimming.
+        self._writing, self.tending = threading.Lock(), threading.RLock()
+        self._waiting: deque[tuple[Sequence[Entry], Future[None]]] = deque()
+        self.failures: Counter[str] = Counter()
+        self.journal_is_up, self.is_full, self.synced_at = True, False, time.time()
+        self.unsaved, self.snapshot_at = 0, -inf  # Entries folded since the last regular snapshot, and its time.
+        self._deleted: set[int] = set()  # To put back, should a shared journal lose them.
+        # Rows that it caught up on are in no journal.
+        self.handler, self._has_unsaved_rows = recover(model, journal, auction_settings, catch_up)
+        self._last_folded = self._take_stock(self.handler)
+        self._caught_up_to = self.online_model.label_join.read("cut_off")
+        self.path, self._history = path, rollbacks.history_with(journal, model, path)
+        with suppress(UnavailableError):  # A full disk must not keep a server from scoring.
+            describe_to(journal, self.handler)
+            journal.note(models=self._history)
+        if self._has_unsaved_rows:
+            try:
+                self.snapshot(self.handler)
+            except UserError as error:
+                logger.warning("Until a snapshot is taken, a restart needs --catch-up again. %s", error)
+        self.online_model.start_counting()
+
+    @property
+    def model(self) -> Model:
+        return self.handler.model
+
+    @property
+    def online_model(self) -> OnlineModel:
+        return self.handler.online_model
+
+    def record(self, entries: Sequence[Entry]) -> None:
+        """Whoever gets the lock writes every batch that waits, so that they share one write to the disk."""
+        done: Future[None] = Future()
+        self._waiting.append((entries, done))
+        with self._writing:
+            if not done.done():
+                group = [self._waiting.popleft() for _ in range(len(self._waiting))]
+                try:
+                    entries = [entry for batch, _ in group for entry in batch]
+                    forgotten = [entry.user for entry in entries if isinstance(entry, Forget)]
+                    self.journal.append(list(map(encode_entry, entries)), forgotten)
+                    self.is_full = False
+                    self._follow()
+                except BaseException as error:
+                    self.is_full = isinstance(error, UnwritableError)
+                    self._note_outage(error)
+                    for _, waiter in group:
+                        waiter.set_exception(error)
+                else:
+                    for _, waiter in group:
+                        waiter.set_result(None)
+        done.result()
+
+    def swap(self, model: Model, path: Path | None) -> None:
+        with self.tending:
+            old = self.handler
+            history = rollbacks.history_with(self.journal, model, path, old.model)
+            if model.id == old.model.id:
+                self.journal.note(models=history)
+            else:
+                self._replace(model, models=history)
+                self.snapshot_at = -inf
+                with suppress(UserError):  # It only makes swapping back quicker.
+                    self.snapshot(old)
+            self.path, self._history = path, history
+
+    def follow_others(self) -> float:
+        """Fold what other replicas have written, and wait for more. Gives the seconds until the next turn."""
+        try:
+            self.journal.probe()
+            try:
+                with self._writing:
+                    self._follow()
+            except BehindError:
+                with self.tending:
+                    self._replace(self.model)
+            except LostError:
+                with self.tending:
+                    self._start_over()
+            self.journal.check_in(self.model.id, self.online_model.position)
+            self.journal.wait(self.online_model.position, WAIT_SECONDS)
+        except UnavailableError as error:
+            self._note_outage(error)
+            return WAIT_SECONDS / 2
+        return 0.005  # Events gather meanwhile, and are folded together.
+
+    def _follow(self) -> None:
+        started = time.time()
+        count = follow(self.handler, self.journal, deleted=self._deleted if self.journal.is_shared else None)
+        self._check_nothing_lost()  # After the reading, so that no loss can come between the two.
+        if count:
+            self.unsaved, self._last_folded = self.unsaved + count, self.online_model.position
+        if not self.journal_is_up and not self.is_full:
+            logger.info("The journal is back.")
+        self.journal_is_up, self.synced_at = not self.is_full, started
+
+    def _check_nothing_lost(self) -> None:
+        if self._last_folded and self.journal.has_lost(self._last_folded):
+            raise LostError(f"The journal in {self.journal.name} has lost events that this replica had read.")
+
+    def _take_stock(self, handler: RequestHandler) -> int:
+        """Remember who is deleted, and give the position of the last entry that a new handler has folded, or 0."""
+        if not self.journal.is_shared:
+            return 0
+        self._deleted |= self.journal.tombstones().keys()
+        return 0 if self.journal.has_lost(handler.online_model.position) else handler.online_model.position
+
+    def _start_over(self) -> None:
+        """Take the state that a new replica would, so that all agree. Deletions and rollbacks are put back first."""
+        if users := list(self._deleted.copy() - self.journal.tombstones().keys()):
+            self.journal.append([encode_entry(Forget(user, self.online_model.latest)) for user in users], users)
+        if "models" not in self.journal.notes():
+            self.journal.note(models=self._history)
+        self._replace(self.model, after_loss=True)
+        self.snapshot_at = -inf
+        self.failures["lost_events"] += 1
+        logger.error("Redis at %s lost events. This replica's state is rebuilt from what is left.", self.journal.name)
+
+    def _note_outage(self, error: BaseException) -> None:
+        if self.journal_is_up and isinstance(error, UnavailableError):
+            self.journal_is_up = False
+            logger.warning("%s Scoring goes on, and events are refused.", error)
+
+    def _replace(self, model: Model, *, after_loss: bool = False, **notes: Any) -> None:
+        """Serve a handler rebuilt from the journal. The notes are written only if nothing else can fail."""
+        # The journal lacks the rows that this server caught up on when it started.
+        lacks_rows = self._catch_up is not None and model.cut_off is not None and model.cut_off < self._caught_up_to
+        lacks_rows = lacks_rows and model.id not in self.journal.snapshots()
+        handler, _ = recover(model, self.journal, self._auction_settings, self._catch_up if lacks_rows else None)
+        describe_to(self.journal, handler)
+        with self._writing:
+            follow(handler, self.journal, is_live=False)
+            if not after_loss:
+                self._check_nothing_lost()
+            last_folded = self._take_stock(handler)
+            if notes:
+                self.journal.note(**notes)
+            handler.online_model.start_counting()
+            self.handler, self._last_folded = handler, last_folded
+
+    def snapshot(self, handler: RequestHandler, *, only_if_new: bool = False, frees: int = 0) -> None:
+        only_if_new = only_if_new and not self._has_unsaved_rows
+        if not only_if_new or handler.online_model.position > self.journal.snapshots().get(handler.model.id, -1):
+            with self._writing:  # Scoring only reads, so it goes on while the state is copied.
+                position, state = handler.online_model.position, handler.online_model.state()
+                self._check_nothing_lost()  # Or other replicas would start from events that the journal lacks.
+            try:
+                self.journal.write_snapshot(handler.model.id, position, state, frees)
+            except OSError as error:
+                raise UserError(f"Cannot write a snapshot: {error}.") from error
+            self._has_unsaved_rows = False
