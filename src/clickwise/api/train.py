@@ -16,17 +16,16 @@ from clickwise.evaluation.columns import discount_notes, free_name, scored, top_
 from clickwise.evaluation.report import Report, build_report
 from clickwise.io.outputs import refuse_model_overwriting
 from clickwise.models.influence import importance
-from clickwise.models.network.stage import Network
 from clickwise.models.stage import Stage
 from clickwise.retrieval.learn import learn_matching
 from clickwise.state.storage import check_replaceable
 from clickwise.system.progress import logger, progress
 from clickwise.training.auto import choose
 from clickwise.training.backend import Backend
-from clickwise.training.backtest import backtest, final_state, first_calibrator, scorer_for
+from clickwise.training.backtest import backtest, final_state, first_scorer
 from clickwise.training.examples import Examples
 from clickwise.training.feature_cache import FeatureCache
-from clickwise.training.recipes import Lr, Net, Plan, Recipe, describe, network_settings, plan_of, uses_cell
+from clickwise.training.recipes import Lr, Net, Plan, Recipe, describe, ingredients, network_settings, plan_of
 from clickwise.training.resume import Checkpoints, ResumingTrainer, checkpoints_for, run_key
 from clickwise.training.sampling import keep, whole
 from clickwise.training.trainer import Fitted, Trainer, has_sequences
@@ -35,7 +34,7 @@ from clickwise.training.training_set import TrainingSet, open_training_set
 
 class Stages(NamedTuple):
     recipe: Recipe
-    fitted: Fitted  # On the first span.
+    fitted: Fitted  # On the training span.
     lr: Fitted  # The same, to compare with.
     final: Stage
 
@@ -66,7 +65,7 @@ def train(
     """
     stated = {"columns": columns, "features": features, "numeric": numeric, "skip_bad_rows": skip_bad_rows}
     settings = make_config(config, model=model, seed=seed, **stated)  # type: ignore[arg-type]
-    plan = plan_of(settings.model)
+    plan_of(settings.model)  # A wrong name is refused before the log is read.
     if output is not None:
         check_replaceable(Path(output), "model")
         refuse_model_overwriting(output, log, config, config=settings.log)
@@ -77,30 +76,27 @@ def train(
         if output is not None:
             key = run_key(training_set.log, settings, training_set.spans, training_set.memory)
             checkpoints = stack.enter_context(checkpoints_for(Path(output), key))
-        trained = _train(training_set, plan, baseline_column, key, checkpoints, backend)
+        trained = _train(training_set, baseline_column, key, checkpoints, backend)
         if output is not None:
             trained.save(output)
     return trained
 
 
 def _train(
-    training_set: TrainingSet,
-    plan: Plan,
-    baseline_column: str | None,
-    key: str | None,
-    checkpoints: Checkpoints,
-    backend: Backend,
+    training_set: TrainingSet, baseline_column: str | None, key: str | None, checkpoints: Checkpoints, backend: Backend
 ) -> Model:
-    settings = training_set.config
+    settings, plan = training_set.config, plan_of(training_set.config.model)
     cache, data = training_set.fold(plan.features, key, backend)
     sequence = network_settings(Net("gru"), settings.network).sequence
-    if uses_cell(plan.recipe) and not has_sequences(data, sequence):
+    has_cell = any(isinstance(part, Net) and part.cell != "none" for part in ingredients(plan.recipe))
+    if has_cell and not has_sequences(data, sequence):
         logger.info("The log has no %s column, so the network has no recurrent cell.", sequence.replace("_", " or "))
     backend.fit_ahead(partial(fit_stages, plan), settings, data, checkpoints)
-    recipe, fitted, lr, stage = fit_stages(plan, ResumingTrainer(settings, checkpoints), data)
-    report = _report(training_set, cache, plan, recipe, fitted, lr, baseline_column)
-    scorer, kept = scorer_for(stage, first_calibrator(fitted, cache, plan.calibrated)), keep(data)
-    del data, fitted, lr  # The examples make room for the state.
+    stages = fit_stages(plan, ResumingTrainer(settings, checkpoints), data)
+    report = _report(training_set, cache, plan, stages, baseline_column)
+    recipe, stage = stages.recipe, stages.final
+    scorer, kept = first_scorer(stage, stages.fitted, cache, plan.calibrated), keep(data)
+    del data, stages  # The examples make room for the state.
     with progress("Putting the model together"):
         matching = learn_matching(training_set.log, None, training_set.discounts)
         state = final_state(cache, scorer, plan.calibrated)
@@ -118,28 +114,18 @@ def fit_stages(plan: Plan, trainer: Trainer, data: Examples) -> Stages:
 
 
 def _report(
-    training_set: TrainingSet,
-    cache: FeatureCache,
-    plan: Plan,
-    recipe: Recipe,
-    fitted: Fitted,
-    lr: Fitted,
-    baseline_column: str | None,
+    training_set: TrainingSet, cache: FeatureCache, plan: Plan, stages: Stages, baseline_column: str | None
 ) -> Report:
     name, lr_name = training_set.config.model, "zhang-lr" if plan.features == "zhang" else "lr"
-    models = {name: fitted, lr_name: lr}
-    scorers = [scorer_for(each.stage, first_calibrator(each, cache, plan.calibrated)) for each in models.values()]
+    models = {name: stages.fitted, lr_name: stages.lr}
+    scorers = [first_scorer(each.stage, each, cache, plan.calibrated) for each in models.values()]
     with progress("Measuring"):
         facts, found = backtest(cache, scorers, training_set.spans.test)
         scores = {name: prediction.pclick for name, prediction in zip(models, found, strict=True)}
         production = baseline_column and free_name(baseline_column, scores)
-        cell = any(isinstance(part, Network) and part.shape.recurrent for part in fitted.stage.walk())
-        spans = training_set.spans
         notes = [
-            f"{name} is {describe(recipe, cell)}.",
-            f"It was fitted on the first {spans.validation:,} rows, chosen on the next "
-            f"{spans.test - spans.validation:,}, and measured on the last {len(facts):,}. "
-            "The saved model has trained on over all of them.",
+            f"{name} is {describe(stages.recipe, bool(scorers[0].networks))}.",
+            f"It was {training_set.spans.describe(len(facts))}. The saved model has trained on over all of them.",
             "A feature's importance is the mean change in log odds when its values are shuffled.",
             *discount_notes(training_set.discounts),
         ]
@@ -149,6 +135,6 @@ def _report(
             title=f"{name} on {training_set.log.name}",
             baseline=production or (lr_name if name != lr_name else None),
             top_position=top_position(cache.layout),
-            importance=importance(scorers[0].stage, cache.layout, fitted.data.batch),
+            importance=importance(scorers[0].stage, cache.layout, stages.fitted.data.batch),
             notes=notes,
         )

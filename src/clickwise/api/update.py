@@ -14,7 +14,6 @@ from clickwise.api.scoring import Seen
 from clickwise.config import DEFAULT_MEMORY, memory_bytes
 from clickwise.events.discounts import find_discounts
 from clickwise.events.records import KEY_FIELDS, Context
-from clickwise.io.leaks import refuse_leaks, refuse_ordered_labels
 from clickwise.io.reader import Log
 from clickwise.models.calibrator import SLOPE
 from clickwise.models.stream import Scorer
@@ -26,7 +25,7 @@ from clickwise.training.feature_cache import FeatureCache
 from clickwise.training.recipes import Recipe, plan_of
 from clickwise.training.sampling import Spans, gather, keep, whole
 from clickwise.training.trainer import Trainer
-from clickwise.training.training_set import refuse_one_class
+from clickwise.training.training_set import refuse_bad_labels
 
 # The kept rows are seen again every day, and at the full rate a network would learn them by heart.
 PACE = 0.3
@@ -48,9 +47,7 @@ def update(
         if (first := next(frames, None)) is None:
             logger.warning("Skipped all %s rows, which the model already holds.", f"{opened.rows:,}")
             return model
-        refuse_one_class(opened)
-        refuse_leaks(opened)
-        refuse_ordered_labels(opened)
+        refuse_bad_labels(opened)
         discounts = find_discounts(model.layout, unseen(), model.state["features"])
         discounts.announce()
         cache = FeatureCache(stream.fold, chain([first], frames), opened.rows, discounts, budget // 4, scratch)

@@ -6,14 +6,7 @@ import numpy as np
 
 from clickwise.events.records import Batch
 from clickwise.kernels.scalar import FEATURE_UNIT, f32
-from clickwise.models.stage import Packed, Scores, Stage
-
-
-def weighted_sum(scores: Sequence[Scores], weights: Sequence[float], bias: float) -> Scores:
-    sums = np.full((2, len(scores[0].logit)), bias, f32)
-    for part, weight in zip(scores, weights, strict=True):
-        sums += np.array(part) * f32(weight)
-    return Scores(*sums)
+from clickwise.models.stage import Scores, Stage
 
 
 def with_feature(batch: Batch, column: int, quality: np.ndarray) -> Batch:
@@ -28,9 +21,6 @@ class Boost(Stage):
     def __init__(self, base: Stage, trees: Stage) -> None:
         self.parts = base, trees
 
-    def arguments(self) -> Packed:
-        return {}
-
     def score(self, batch: Batch, advance: bool) -> Scores:
         base, correction = self.parts[0].score(batch, advance), self.parts[1].score(batch, advance).logit
         return Scores(base.quality + correction, base.logit + correction)
@@ -39,11 +29,10 @@ class Boost(Stage):
 class Cascade(Stage):
     """One model's score is a feature of the next."""
 
+    stored = ("column",)
+
     def __init__(self, first: Stage, second: Stage, column: int) -> None:
         self.parts, self.column = (first, second), column
-
-    def arguments(self) -> Packed:
-        return {"column": self.column}
 
     def score(self, batch: Batch, advance: bool) -> Scores:
         first, second = self.parts
@@ -53,11 +42,13 @@ class Cascade(Stage):
 class Stack(Stage):
     """A weighted sum of models' log odds."""
 
+    stored = ("weights", "bias")
+
     def __init__(self, *parts: Stage, weights: Sequence[float], bias: float = 0.0) -> None:
         self.parts, self.weights, self.bias = parts, [float(weight) for weight in weights], float(bias)
 
-    def arguments(self) -> Packed:
-        return {"weights": self.weights, "bias": self.bias}
-
     def score(self, batch: Batch, advance: bool) -> Scores:
-        return weighted_sum([part.score(batch, advance) for part in self.parts], self.weights, self.bias)
+        sums = np.full((len(Scores._fields), len(batch.x)), self.bias, f32)
+        for part, weight in zip(self.parts, self.weights, strict=True):
+            sums += np.array(part.score(batch, advance)) * f32(weight)
+        return Scores(*sums)

@@ -24,6 +24,7 @@ class Stage(ABC):
     """Fixed weights that turn features into scores. Only a recurrent network has state besides."""
 
     kinds: ClassVar[dict[str, type["Stage"]]] = {}
+    stored: ClassVar[tuple[str, ...]] = ()
     parts: tuple["Stage", ...] = ()
 
     def __init_subclass__(cls) -> None:
@@ -33,9 +34,9 @@ class Stage(ABC):
     def score(self, batch: Batch, advance: bool) -> Scores:
         """With `advance`, the rows move the recurrent state on. Otherwise each page starts from the state as it is."""
 
-    @abstractmethod
     def arguments(self) -> Packed:
-        """What the constructor takes after the parts."""
+        """What the constructor takes after the parts. It keeps each under the same name."""
+        return {name: getattr(self, name) for name in self.stored}
 
     def pack(self) -> Packed:
         return {"kind": type(self).__name__, "parts": [part.pack() for part in self.parts]} | self.arguments()

@@ -13,7 +13,7 @@ from clickwise.kernels.jit import inlined, kernel, routine
 from clickwise.kernels.scalar import u64
 from clickwise.kernels.simd import SHORT_LANES, aligned, broadcast, load, padded, shorts, split_leaf, store
 from clickwise.kernels.threads import together
-from clickwise.models.stage import Packed, Scores, Stage
+from clickwise.models.stage import Scores, Stage
 
 # So many trees are walked together, since each split has to wait for the one before.
 ABREAST = 4
@@ -78,6 +78,8 @@ def _score(forest: Forest, x: np.ndarray, sums: np.ndarray, found: np.ndarray) -
 class Trees(Stage):
     """`splits` is int16 [tree, split, (leaf, feature, threshold)], with leaf -1 for none; `values` is [tree, leaf]."""
 
+    stored = ("splits", "values")
+
     def __init__(self, splits: np.ndarray, values: np.ndarray) -> None:
         self.splits, self.values = splits, values
         spare = padded(len(splits), ABREAST) - len(splits)
@@ -89,9 +91,6 @@ class Trees(Stage):
         sizes = len(used) * SHORT_LANES, ABREAST * SHORT_LANES
         self.forests = [Forest(*tables, *(aligned(size, np.int16) for size in sizes)) for _ in range(2)]
         self.no_leaves = np.empty((0, 0), np.int16)
-
-    def arguments(self) -> Packed:
-        return {"splits": self.splits, "values": self.values}
 
     def score(self, batch: Batch, advance: bool) -> Scores:
         sums = self.sums(batch.x)

@@ -76,8 +76,7 @@ def compare(
     order, reason = _ranking(Scored(facts, pclicks), results)
     production = baseline_column and free_name(baseline_column, names)
     notes = [
-        f"Every model was fitted on the first {training_set.spans.validation:,} rows, chosen on the next "
-        f"{training_set.spans.test - training_set.spans.validation:,}, and measured on the last {len(facts):,}.",
+        f"Every model was {training_set.spans.describe(len(facts))}.",
         *([f"auto is {describe(results['auto'].recipe, cells)}."] if "auto" in results else []),
         *([] if cells else ["The log has no user column, so networks that follow users have no recurrent cell."]),
         "Intervals cover the luck of the measured rows, and not that of the training seed.",

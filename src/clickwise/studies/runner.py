@@ -18,7 +18,7 @@ from clickwise.models.stream import Scorer
 from clickwise.models.trees import Trees
 from clickwise.state.storage import split_arrays
 from clickwise.training.auto import choose
-from clickwise.training.backtest import backtest, first_calibrator, scorer_for
+from clickwise.training.backtest import backtest, first_scorer
 from clickwise.training.examples import owners
 from clickwise.training.recipes import Plan, Recipe
 from clickwise.training.trainer import Trainer
@@ -83,15 +83,14 @@ class ExperimentRunner:
         seconds = self.fold_seconds + max(time.perf_counter() - start, fitted.seconds)
         # Each cascade has a copy of the examples, which no other model uses.
         trainer.fitted = {key: kept for key, kept in trainer.fitted.items() if kept.data.batch is data.batch}
-        scorer = scorer_for(fitted.stage, first_calibrator(fitted, self.cache, entry.plan.calibrated))
+        scorer = first_scorer(fitted.stage, fitted, self.cache, entry.plan.calibrated)
         for network in scorer.networks if entry.stateless else ():
             network.switch_off_state()
         (prediction,) = backtest(self.cache, [scorer], self.training_set.spans.test)[1]
         arrays = split_arrays([fitted.stage.pack(), self.cache.state, scorer.state(self.cache.state)])[1]
         stages = sum(isinstance(part, Network | Trees) for part in fitted.stage.walk())
-        return Result(
-            prediction.pclick, recipe, stages, seconds, sum(array.nbytes for array in arrays.values())
-        ), scorer
+        size = sum(array.nbytes for array in arrays.values())
+        return Result(prediction.pclick, recipe, stages, seconds, size), scorer
 
     def drawn(self, share: float) -> np.ndarray:
         """The examples of this share of the users. A smaller share lies within a larger."""

@@ -1,13 +1,10 @@
 """The settings that `tune` searches, and their ranges."""
 
-from collections.abc import Iterator
 from typing import Any
-
-import msgspec
 
 from clickwise.config import Config
 from clickwise.training.examples import Examples
-from clickwise.training.recipes import Auto, Boosted, Ingredient, Net, Recipe, network_settings
+from clickwise.training.recipes import Boosted, Net, Recipe, ingredients, network_settings
 from clickwise.training.trainer import has_sequences
 
 Changes = dict[str, dict[str, Any]]  # By table, as in clickwise.toml.
@@ -16,24 +13,14 @@ SIZES = (8, 13, 16, 24, 32, 48, 64, 96, 128)
 MAX_WORK, MAX_EPOCHS = 3_000_000, (5, 40)
 
 
-def _ingredients(part: Any) -> Iterator[Ingredient]:
-    if isinstance(part, Auto):
-        part = Boosted(Net("gru"))
-    if isinstance(part, Ingredient):
-        yield part
-        part = msgspec.structs.astuple(part)
-    for inner in part if isinstance(part, tuple) else ():
-        yield from _ingredients(inner)
-
-
 def is_tunable(recipe: Recipe) -> bool:
-    return any(isinstance(part, Net | Boosted) for part in _ingredients(recipe))
+    return any(isinstance(part, Net | Boosted) for part in ingredients(recipe))
 
 
 def suggest(trial: Any, recipe: Recipe, start: Config, data: Examples) -> Changes:
     """An Optuna trial's values for the settings that this recipe uses."""
     changes = Changes()
-    for part in _ingredients(recipe):
+    for part in ingredients(recipe):
         if isinstance(part, Net):
             changes["network"] = _network(trial, part, start, data)
         elif isinstance(part, Boosted):

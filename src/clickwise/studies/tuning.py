@@ -116,7 +116,7 @@ def tune(
 
 
 def time_folds(data: Examples) -> list[Examples]:
-    """Each learns from all rows before its own span. The rows to report on are in none."""
+    """Each learns from all rows before its own span. The test rows are in none."""
     count, pages = np.count_nonzero(data.train | data.validation), data.batch.context["page"]
     inner = (count * (1 - FOLD_SHARE * np.arange(FOLDS, 0, -1))).astype(int)
     edges, place = [*np.searchsorted(pages, pages[inner]), count], np.arange(len(pages))

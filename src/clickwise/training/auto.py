@@ -1,4 +1,4 @@
-"""`auto`: a GRU on top of the learned effects, boosted by trees. Each stage is kept only as far as it helps."""
+"""`auto`: a GRU on top of the Bayesian LR, boosted by trees. Each stage is kept only as far as it helps."""
 
 from dataclasses import replace
 
@@ -29,15 +29,13 @@ def choose(trainer: Trainer, recipe: Recipe, data: Examples) -> Recipe:
     def logits(recipe: Recipe) -> np.ndarray:
         return trainer.fit(recipe, data).scores.logit
 
+    def gain_of(new: Recipe, old: Recipe) -> float:
+        return gain(data.labels[data.validation], logits(old)[data.validation], logits(new)[data.validation])
+
     best: Recipe = Net("gru")
-    if gain(data.labels[data.validation], logits(Lr(EFFECTS))[data.validation], logits(best)[data.validation]) < CLEAR:
+    if gain_of(best, Lr(EFFECTS)) < CLEAR:
         best = Stacked((best, Lr(EFFECTS)))
-    if trees_find_more(data, logits(best)):
-        boosted = gain(
-            data.labels[data.validation], logits(best)[data.validation], logits(Boosted(best))[data.validation]
-        )
-        best = Boosted(best) if boosted > 0 else best
-    return best
+    return Boosted(best) if trees_find_more(data, logits(best)) and gain_of(Boosted(best), best) > 0 else best
 
 
 def gain(labels: np.ndarray, old: np.ndarray, new: np.ndarray) -> float:

@@ -20,16 +20,19 @@ SLOPE_STRENGTH = 100.0
 MAX_REPORTED = 2_000_000
 
 
-def first_calibrator(fitted: Fitted, cache: FeatureCache, calibrated: bool) -> Calibrator:
-    """Its slope comes from the validation rows: on rows that it has learned, any model looks too timid."""
-    data = fitted.data
-    rows = np.flatnonzero(data.validation)
-    if not calibrated or not len(rows):
-        return Calibrator(len(data.priors), unit=cache.usual_weight, learning=calibrated)
-    logits = fitted.scores.logit[rows].astype(np.float64)
-    slope, _ = blend(logits[None], data.labels[rows], np.ones(1), SLOPE_STRENGTH)
-    centre = np.average(logits, weights=1 / (1 + np.cosh(np.clip(logits, -30, 30))))
-    return Calibrator(len(data.priors), centre, slope[0] - 1, cache.usual_weight)
+def first_scorer(stage: Stage, fitted: Fitted, cache: FeatureCache, calibrated: bool) -> Scorer:
+    """A scorer with no state yet. On rows that it has learned, any model looks too timid.
+
+    So the calibrator's slope comes from the validation rows of `fitted`, and is held until the log has been replayed.
+    """
+    data, centre, slope = fitted.data, 0.0, 0.0
+    if calibrated and data.validation.any():
+        logits = fitted.scores.logit[data.validation].astype(np.float64)
+        slope = blend(logits[None], data.labels[data.validation], np.ones(1), SLOPE_STRENGTH)[0][0] - 1
+        centre = np.average(logits, weights=1 / (1 + np.cosh(np.clip(logits, -30, 30))))
+    calibrator = Calibrator(len(data.priors), centre, slope, cache.usual_weight, calibrated)
+    calibrator.let_learn(SLOPE, False)
+    return Scorer(stage.fresh(), calibrator)
 
 
 def backtest(cache: FeatureCache, scorers: Sequence[Scorer], first: int) -> tuple[pl.DataFrame, list[Prediction]]:
@@ -44,12 +47,6 @@ def backtest(cache: FeatureCache, scorers: Sequence[Scorer], first: int) -> tupl
         if skipped < len(chunk.facts) or not facts:
             facts.append(chunk.facts[skipped:])
     return credited(pl.concat(facts)), list(map(concatenate, predictions))
-
-
-def scorer_for(stage: Stage, calibrator: Calibrator) -> Scorer:
-    """A scorer with no state yet, whose calibrator holds its slope, since it starts on rows that the stage knows."""
-    calibrator.let_learn(SLOPE, False)
-    return Scorer(stage.fresh(), calibrator)
 
 
 def final_state(cache: FeatureCache, scorer: Scorer, calibrated: bool) -> State:

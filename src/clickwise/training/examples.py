@@ -27,7 +27,7 @@ class Examples:
     batch: Batch
     labels: np.ndarray  # float32 [row, (clicks, impressions)], scaled to one impression a row on average
     train: np.ndarray  # Masks: the rows to learn from,
-    validation: np.ndarray  # those to stop early by and to choose by, which may be none,
+    validation: np.ndarray  # those to stop early and to compare models by, which may be none,
     fresh: np.ndarray  # and those that an earlier model, if there is one, has not learned from.
     seed: int = 0
     negative_rate: float = 1.0

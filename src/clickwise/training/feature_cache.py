@@ -26,6 +26,7 @@ from clickwise.system.progress import progress
 from clickwise.system.scratch import scratch_errors
 
 KIND = "feature cache"
+SUMMARY = "rows", "credited", "priors", "usual_weight", "_digests"
 
 
 class Chunk(NamedTuple):
@@ -37,14 +38,6 @@ class Chunk(NamedTuple):
 def row_bytes(layout: Layout) -> int:
     """About what a row costs, as a part of a chunk or as an example with its scores."""
     return 2 * layout.width + 150
-
-
-def learning_only(folded: Folded) -> Folded:
-    return folded._replace(steps=folded.steps.compress(folded.steps["kind"] == LEARN))
-
-
-def total_weight(frame: pl.DataFrame, facts: pl.DataFrame) -> float:
-    return float((column(frame, "weight", 1) * facts["credit"].to_numpy()).sum(dtype=np.float64))
 
 
 def retire(fold: Fold) -> State:
@@ -73,10 +66,10 @@ class FeatureCache:
             if rows * row_bytes(fold.layout) > memory:
                 self.folder = Path(tempfile.mkdtemp(dir=scratch))
             for frame, folded in ahead(replay(fold, frames)):
-                self._add(
-                    Chunk(self.rows, learning_only(folded), facts := evaluation_columns.facts(frame, folded.batch))
-                )
-                self.rows, weights = self.rows + len(frame), weights + total_weight(frame, facts)
+                facts, steps = evaluation_columns.facts(frame, folded.batch), folded.steps
+                self._add(Chunk(self.rows, folded._replace(steps=steps.compress(steps["kind"] == LEARN)), facts))
+                self.rows += len(frame)
+                weights += float((column(frame, "weight", 1) * facts["credit"].to_numpy()).sum(dtype=np.float64))
                 advance(len(frame))
         self.credited = self.rows - len(discounts.refused)
         self.priors, self.usual_weight = fold.timeline.priors(), weights / self.credited if weights else 1.0
@@ -84,14 +77,7 @@ class FeatureCache:
             self._state: State | None = fold.state()
             fold.parts.clear()
         else:  # The state is as large as the tables were, and is not needed until the model is put together.
-            summary = [
-                msgspec.to_builtins(self.layout),
-                self.rows,
-                self.credited,
-                self.priors,
-                self.usual_weight,
-                self._digests,
-            ]
+            summary = [msgspec.to_builtins(self.layout), *(getattr(self, name) for name in SUMMARY)]
             write_folder(self.folder / KIND, KIND, {"summary": summary, "state": retire(fold)})
             self._state = None
 
@@ -100,9 +86,8 @@ class FeatureCache:
         """A feature cache that another run left on disk. A damaged one is refused."""
         cache = cls.__new__(cls)
         cache.folder, cache._state = folder, None
-        summary = read_folder(folder / KIND, KIND)["summary"]
-        layout, cache.rows, cache.credited, cache.priors, cache.usual_weight, cache._digests = summary
-        cache.layout = msgspec.convert(layout, Layout)
+        layout, *summary = read_folder(folder / KIND, KIND)["summary"]
+        vars(cache).update(zip(SUMMARY, summary, strict=True), layout=msgspec.convert(layout, Layout))
         for _ in cache:
             pass
         return cache

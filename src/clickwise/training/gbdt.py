@@ -99,11 +99,9 @@ def grow_trees(
     valid = dataset(validation, data.labels[validation], 0, reference=train)
     stop = lightgbm.early_stopping(PATIENCE, verbose=False)
     trees = flatten(communicator.boost(settings, train, config.rounds, [valid], callbacks=[stop]), columns)
-    before, after = (
-        losses(data.labels[validation], base[validation] + add).sum()
-        for add in (0, trees.sums(data.batch.x[validation]))
-    )
-    return trees if after < before else none
+    labels, before = data.labels[validation], base[validation]
+    after = before + trees.sums(data.batch.x[validation])
+    return trees if losses(labels, after).sum() < losses(labels, before).sum() else none
 
 
 @kernel

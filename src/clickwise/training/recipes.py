@@ -1,7 +1,8 @@
 """What each model name stands for: a feature set, and a recipe made of the ensemble operators."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
@@ -109,11 +110,15 @@ def network_settings(net: Net, stated: StatedNetwork) -> NetworkConfig:
     return msgspec.convert(msgspec.to_builtins(STYLES[net.style]) | msgspec.to_builtins(stated), NetworkConfig)
 
 
-def uses_cell(recipe: Recipe) -> bool:
-    if isinstance(recipe, Net):
-        return recipe.cell != "none"
-    parts = recipe.parts if isinstance(recipe, Stacked) else msgspec.structs.astuple(recipe)
-    return isinstance(recipe, Auto) or any(uses_cell(part) for part in parts if isinstance(part, Recipe))
+def ingredients(part: Any) -> Iterator[Ingredient]:
+    """A recipe and all that it is made of. `Auto` counts as the most that it can come to."""
+    if isinstance(part, Auto):
+        part = Boosted(Net("gru"))
+    if isinstance(part, Ingredient):
+        yield part
+        part = msgspec.structs.astuple(part)
+    for inner in part if isinstance(part, tuple) else ():
+        yield from ingredients(inner)
 
 
 def describe(recipe: Recipe, cells: bool = True) -> str:

@@ -65,4 +65,4 @@ def fit_prior(data: Examples, offsets: np.ndarray) -> Linear:
     clicks, impressions = data.labels[rows].sum(axis=0, dtype=np.float64)
     expected = (data.labels[rows, IMPRESSIONS] * np.exp(offsets[data.slots[rows]])).sum()
     rate = (clicks + 0.5) / (impressions + 1)
-    return Linear(0, 0, np.log(rate / (1 - rate)) - np.log((expected + 1) / (impressions + 1)), offsets)
+    return Linear(0, 0, log_odds(rate) - np.log((expected + 1) / (impressions + 1)), offsets)

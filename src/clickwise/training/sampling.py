@@ -25,6 +25,10 @@ class Spans(NamedTuple):
     validation: int
     test: int
 
+    def describe(self, measured: int) -> str:
+        fit, chosen = self.validation, self.test - self.validation
+        return f"fitted on the first {fit:,} rows, chosen on the next {chosen:,}, and measured on the last {measured:,}"
+
 
 def _drawn(batch: Batch, share: float, seed: int) -> np.ndarray:
     """Rows drawn by the user's week, so that sequences stay whole and no robot fills the sample."""
@@ -58,11 +62,8 @@ def gather(
         stop = size + len(rows)
         for array, new in zip(batch, part, strict=True):
             array[size:stop] = new
-        labels[size:stop], places[size:stop] = (
-            chunk.facts.select("click", "impressions").to_numpy()[rows] * credits[rows, None],
-            chunk.first + rows,
-        )
-        size = stop
+        labels[size:stop] = chunk.facts.select("click", "impressions").to_numpy()[rows] * credits[rows, None]
+        places[size:stop], size = chunk.first + rows, stop
     assert batch is not None
     batch, labels, places = Batch(*(array[:size] for array in batch)), labels[:size], places[:size]
     if cache.credited and (mean := labels[places >= 0, IMPRESSIONS].mean(dtype=np.float64)):

@@ -130,16 +130,14 @@ def fit_network(
     if warm:
         epochs = min(epochs, MAX_WARM_EPOCHS)
         labels = labels * np.where(data.fresh, np.float32(FRESH_WEIGHT), np.float32(1))[:, None]
-    best, least = start, math.inf
+    best, least, truth = start, math.inf, data.labels[validation]
     for epoch in range(1, epochs + 1):
         shuffled = sequences._replace(starts=sequences.starts[random.permutation(len(sequences.starts))])
         descent.epoch(data, shuffled, labels, count)
         network = descent.network(start.shape.epochs if warm else epoch)
         if config.epochs or not len(validation):
             best = network
-        elif (
-            loss := losses(data.labels[validation], network.run(data.batch, checks, True).logit[validation]).sum()
-        ) < least:
+        elif (loss := losses(truth, network.run(data.batch, checks, advance=True).logit[validation]).sum()) < least:
             best, least = network, loss
         elif epoch - best.shape.epochs > epoch // 4:
             break

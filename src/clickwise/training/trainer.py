@@ -107,10 +107,8 @@ class Trainer:
                 assert isinstance(grown, Trees)
                 return Boost(prior, refit_leaves(data, self.fit(boosted.base, data).scores.logit, grown))
             case Cascaded(first, second):
-                column, quality = (
-                    data.layout.column(CASCADE),
-                    self.out_of_fold_scores(first, data, before(0), warm).quality,
-                )
+                quality = self.out_of_fold_scores(first, data, before(0), warm).quality
+                column = data.layout.column(CASCADE)
                 fed = replace(data, batch=with_feature(data.batch, column, quality), name=f"{data.name}<{first}")
                 return Cascade(self.fit(first, data).stage, self.fit(second, fed, before(1), warm).stage, column)
             case Stacked(recipes):

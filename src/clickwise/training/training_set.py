@@ -38,9 +38,7 @@ MAX_NAMED = 12
 class TrainingSet:
     def __init__(self, log: Log, config: Config, test_from: str | datetime | None, memory: int, scratch: Path) -> None:
         self.log, self.config, self.memory, self.scratch = log, config, memory, scratch
-        refuse_one_class(log)
-        refuse_leaks(log)
-        refuse_ordered_labels(log)
+        refuse_bad_labels(log)
         self.discounts = discounts_of(log, config.features.label_window)
         self.spans = split(log, self.discounts, None if test_from is None else parse_time(str(test_from), config.log))
         logger.info("Read %s rows of %s, with: %s.", f"{log.rows:,}", log.name, ", ".join(log.columns))
@@ -100,7 +98,7 @@ def open_training_set(
         yield TrainingSet(log, config, test_from, budget, scratch)
 
 
-def refuse_one_class(log: Log) -> None:
+def refuse_bad_labels(log: Log) -> None:
     shown = pl.col("impressions") if "impressions" in log.columns else 1
     counts = pl.col("weight") > 0 if "weight" in log.columns else True
     kinds = {"click": (pl.col("click") > 0) & counts, "non-click": (pl.col("click") < shown) & counts}
@@ -110,6 +108,8 @@ def refuse_one_class(log: Log) -> None:
         raise UserError(
             f"{log.name}, column '{column}': no row is a {kind}. Training needs both clicks and non-clicks."
         )
+    refuse_leaks(log)
+    refuse_ordered_labels(log)
 
 
 def split(log: Log, discounts: Discounts, test_from: int | None) -> Spans:

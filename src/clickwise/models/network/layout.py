@@ -39,7 +39,8 @@ class Shape(msgspec.Struct, frozen=True):
 
 def parameters_of(shape: Shape) -> dict[str, Parameter]:
     """In the order that they are stored. A layer's are named by its depth, as in "0.bias"."""
-    declared, readouts, inputs, skips = {}, {}, shape.features, shape.skip_column >= 0
+    declared: dict[str, Parameter] = {}
+    readouts, inputs, skips = {}, shape.features, shape.skip_column >= 0
     for depth, (name, units) in enumerate(shape.layers):
         block = BLOCKS[name]
         usual = {

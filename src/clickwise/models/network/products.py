@@ -26,7 +26,7 @@ class Product(NamedTuple):
 def apply(product: Product, weights: np.ndarray, activations: np.ndarray, first: int, stop: int) -> None:
     sums = Matrix(activations, first * product.stride + product.sums, product.stride)
     inputs = Matrix(activations, first * product.stride + product.input, product.stride)
-    start = Matrix(weights, product.bias, np.int64(0)) if product.bias >= 0 else sums
+    start = Matrix(weights, product.bias, 0) if product.bias >= 0 else sums
     sizes = stop - first, product.inputs, product.width
     multiply(sums, start, inputs, Matrix(weights, product.weights, product.width), sizes, np.bool_(False))
 
@@ -44,7 +44,7 @@ def add_input_slopes(product: Product, gradients: Gradients, first: int, stop: i
     """The product's weights must have been transposed."""
     inputs = Matrix(gradients.activations, first * product.stride + product.input, product.stride)
     sums = Matrix(gradients.activations, first * product.stride + product.sums, product.stride)
-    weights = Matrix(gradients.transposed, np.int64(0), product.inputs)
+    weights = Matrix(gradients.transposed, 0, product.inputs)
     multiply(inputs, inputs, sums, weights, (stop - first, product.width, product.inputs), np.bool_(False))
 
 

@@ -12,7 +12,7 @@ from clickwise.models.network.records import Gradients, Layer, Workspace
 
 @inlined
 def _recurrent(layer: Layer) -> Product:
-    return Product(layer.previous, layer.size, layer.sums, layer.width, layer.own, np.int64(-1), layer.stride)
+    return Product(layer.previous, layer.size, layer.sums, layer.width, layer.own, -1, layer.stride)
 
 
 @routine

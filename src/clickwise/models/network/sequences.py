@@ -44,6 +44,8 @@ class Start(Record):
 
 
 class Track(Record):
+    """It steps through one sequence after another."""
+
     row: i4
     sequence: i4
     place: i4

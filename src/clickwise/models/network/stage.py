@@ -1,4 +1,4 @@
-"""The one network: dense layers, then tanh or GRU cells that step through each sequence's rows."""
+"""The one network: dense layers, then recurrent ones that step through each sequence's rows."""
 
 from functools import partial
 
