@@ -126,21 +126,22 @@ def _join(
 ) -> tuple[pl.DataFrame, int]:
     """The clicks that count, each with its ROW, and how many found a showing. Both tables are in time order."""
     key = pl.struct(keys).hash() | 1
-    shown = showings.select(key=key, time=shown_at, kind=PAGE)
+    shown = showings.select(roles.ROW, key=key, time=shown_at, kind=PAGE)
     heard = clicks.select(key=key, time=clicked_at, kind=CLICK).with_row_index("click")
     # Clocks differ, so a click just before its key's first showing arrives with that showing.
     heard = heard.join(shown.group_by("key").agg(first=pl.min("time")), on="key", maintain_order="left")
     heard = heard.filter(pl.col("time") >= pl.col("first") - CLOCK_SKEW)
     heard = heard.with_columns(time=pl.max_horizontal("time", "first")).drop("first")
     arrivals = pl.concat([shown, heard], how="diagonal").sort("time", maintain_order=True)
-    label_join, matched = LabelJoin(window=-NEVER), [clicks.clear().with_columns(showings[roles.ROW].clear())]
-    for part in arrivals.iter_slices(_JOIN_ROWS):
+    matched = [clicks.clear().with_columns(showings[roles.ROW].clear())]
+    # A share of the keys at a time, so that the join's table stays small.
+    for _, part in arrivals.group_by(share=pl.col("key") // 2 % (1 + len(arrivals) // _JOIN_ROWS)):
         records = np.ones(len(part), Arrival)  # A showing is a page of one row, with no id.
         records["kind"], records["time"], records["key"] = part["kind"], part["time"], part["key"]
         row_keys = records["key"][is_page := records["kind"] == PAGE]
         records["key"][is_page] = 0
-        events, taken = label_join.join(Arrivals(records, row_keys, np.ones(len(row_keys), np.float32)))
-        rows = showings[roles.ROW].gather(events["row"][events["kind"] == CLICK])
+        events, taken = LabelJoin(window=-NEVER).join(Arrivals(records, row_keys, np.ones(len(row_keys), np.float32)))
+        rows = part[roles.ROW].filter(is_page).gather(events["row"][events["kind"] == CLICK])
         matched.append(clicks[part["click"].filter(taken & ~is_page)].with_columns(rows))
     return pl.concat(matched), heard.height
 
