@@ -8,18 +8,18 @@ from msgspec.structs import replace
 
 from benchmarks.cases import simulated
 from benchmarks.timing import alternate, show_race
-from clickwise.events.replay import CHUNK_ROWS, replay
+from clickwise.events.replay import CHUNK_ROWS
+from clickwise.features.coec import LONG_HALF_LIFE, RECENT_HALF_LIFE, Coec
 from clickwise.features.config import FeatureConfig
-from clickwise.features.counters import LONG_HALF_LIFE, RECENT_HALF_LIFE
 from clickwise.features.design import design
 from clickwise.features.layout import Layout
-from clickwise.features.pipeline import Fold
+from clickwise.features.pipeline import Fold, replay
 from clickwise.io.reader import Log, open_log
 from clickwise.kernels.scalar import FEATURE_UNIT
 from clickwise.schema.config import LogConfig
 from clickwise.schema.roles import SECOND
 
-KEYS = (("user",), ("ad",), ("campaign",), ("advertiser",), ("query",), ("keyword",), ("query", "ad"), ("user", "ad"))
+KEYS = (("user",), ("user", "ad"), ("ad",), ("campaign",), ("advertiser",), ("query",), ("keyword",), ("query", "ad"))
 # Each statistic's column and half-life.
 SUMS = {name: (name, LONG_HALF_LIFE) for name in ("impressions", "clicks", "expected")}
 SUMS |= {f"recent_{name}": (name, RECENT_HALF_LIFE) for name in ("clicks", "expected")}
@@ -27,8 +27,7 @@ WINDOW = FeatureConfig().label_window
 
 
 def counters_alone(log: Log) -> Layout:
-    features = tuple(f"{'*'.join(key)}.{name}" for key in KEYS for name in SUMS)
-    return replace(design(log, FeatureConfig(), "linear"), learners=(), counters=KEYS, features=features)
+    return replace(design(log, FeatureConfig(), "linear"), features=tuple(Coec.of(KEYS, lambda _: list(SUMS))))
 
 
 def ours(log: Log, layout: Layout) -> list[np.ndarray]:

@@ -19,9 +19,8 @@ from clickwise.api.backend import backend_at
 from clickwise.config import Config
 from clickwise.distributed import backend, connection, fitting
 from clickwise.errors import UserError
-from clickwise.events.replay import replay
 from clickwise.features.design import design
-from clickwise.features.pipeline import Fold
+from clickwise.features.pipeline import Fold, replay
 from clickwise.io.reader import open_log
 from clickwise.training.resume import Checkpoints
 from clickwise.training.training_set import open_training_set
@@ -71,10 +70,11 @@ def test_features_and_state_equal_one_machines(inside, address, small_log, featu
     log = small_log.with_columns(ad=pl.when(pl.int_range(pl.len()) % 50 > 0).then("ad"))
     (x, state), (expected, local) = inside(folded, log, feature_set, address), folded(log, feature_set, None)
     np.testing.assert_array_equal(x, expected)
-    np.testing.assert_array_equal(state["counters"]["groups"], local["counters"]["groups"])
-    for part in {"counters", "history"} & local.keys():
-        assert len(local[part]["entries"]) > 1000
-        np.testing.assert_array_equal(*(np.sort(each[part]["entries"], order="key") for each in (state, local)))
+    np.testing.assert_array_equal(*(each["ad.counters"]["garbage"]["values"] for each in (state, local)))
+    for feature, table in (("ad.counters", "counts"), ("History", "pasts")):
+        entries = [np.sort(each[feature][table]["entries"], order="key") for each in (state, local)]
+        assert len(entries[1]) > 1000
+        np.testing.assert_array_equal(*entries)
 
 
 def test_the_commands_give_an_ordinary_model_and_its_scores(inside, address, early_log, later_log, small_log, tmp_path):

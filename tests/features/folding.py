@@ -5,10 +5,9 @@ import polars as pl
 from msgspec.structs import replace
 
 from clickwise.events.allowances import Limits
-from clickwise.events.replay import replay
 from clickwise.features.config import FeatureConfig
 from clickwise.features.design import design
-from clickwise.features.pipeline import Fold
+from clickwise.features.pipeline import Fold, replay
 from clickwise.io.reader import open_log
 from clickwise.kernels.scalar import FEATURE_UNIT
 from clickwise.schema.config import LogConfig
@@ -39,7 +38,7 @@ def folded(frame, feature_set="standard", log_config=None, **settings):
     with open_log(frame, log_config or LogConfig(), every_row=True) as log:
         fold = Fold(replace(design(log, FeatureConfig(**settings), feature_set), limits=NO_LIMITS))
         x = np.concatenate([part.batch.x for _, part in replay(fold, log.chunks(100))])
-    names = fold.layout.features
+    names = fold.layout.names
     return pl.DataFrame(x[:, : len(names)] / FEATURE_UNIT, schema=names), fold
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from clickwise.features.counters import LONG_HALF_LIFE, PROVEN, RECENT_HALF_LIFE
+from clickwise.features.coec import LONG_HALF_LIFE, PROVEN, RECENT_HALF_LIFE
 from tests.features.folding import START, folded, happenings, random_log
 
 
@@ -27,10 +27,12 @@ def test_every_statistic_equals_a_plain_reference():
         plain |= {"ctr": (clicks + 2) / (shown + 2 / priors[1]), "garbage": 1 + (shown < 2.5)}
         plain |= {"recent_clicks": 1 + recent_clicks, "recent_expected": 1 + recent_expected}
         plain["recent_coec"] = (recent_clicks + 2 * coec) / (recent_expected + 2) / coec
-        plain["standing"] = ((expected / priors.overall + 2) / (shown + 2)) ** max(1 - (shown / PROVEN) ** 2, 0)
+        plain["mean_position_prior"] = ((expected / priors.overall + 2) / (shown + 2)) ** max(
+            1 - (shown / PROVEN) ** 2, 0
+        )
         rows.append({f"ad.{name}": np.log2(value) for name, value in plain.items()})
     expected = pl.DataFrame(rows)
-    found = folded(log, "bing")[0].hstack(folded(log)[0].select("ad.standing")).select(expected.columns)
+    found = folded(log, "bing")[0].hstack(folded(log)[0].select("ad.mean_position_prior")).select(expected.columns)
     assert found.to_numpy() == pytest.approx(expected.to_numpy(), abs=0.004)
     assert 0 < expected["ad.garbage"].mean() < 0.5 and expected["ad.impressions"].max() > np.log2(PROVEN)
 
@@ -49,7 +51,10 @@ def test_old_keys_are_dropped_so_that_state_levels_off():
     def kept(days):
         log = pl.DataFrame({"time": START + 3600 * np.arange(24 * days)}).with_row_index("ad")
         state = folded(log.with_columns(user="ad", click=pl.col("ad") % 9 == 0))[1].state()
-        return [len(state[part]["entries"]) for part in ("counters", "history", "effects")]
+        return [
+            len(table["entries"])
+            for table in (state["ad.counters"]["counts"], state["History"]["pasts"], state["ad.user_weight"]["means"])
+        ]
 
     assert kept(80) == pytest.approx(kept(40), rel=0.02)
     assert kept(40)[0] == pytest.approx(24 * 14, rel=0.03)

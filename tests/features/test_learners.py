@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 from scipy.special import expit, logit
 
-from clickwise.features import bayesian_lr as effects
+from clickwise.features import bayesian_lr
 from clickwise.schema.config import LogConfig
 from tests.features.folding import START, folded, happenings, random_log
 
@@ -38,9 +38,9 @@ def test_ftrl_equals_the_published_algorithm(l1, l2):
     assert np.std(expected) > 0.3
 
 
-def test_effects_and_audience_equal_a_plain_reference():
+def test_the_bayesian_lr_and_its_users_mean_equal_a_plain_reference():
     evidence, information, slope, squares = (defaultdict(float) for _ in range(4))
-    precision, audience = defaultdict(lambda: effects.FIRST_PRECISION), defaultdict(list)
+    precision, audience = defaultdict(lambda: bayesian_lr.FIRST_PRECISION), defaultdict(list)
     expected, learned = [], 0
     for kind, row, priors in happenings(LOG):
         active = features_of(row, 1 if kind == "score" else row["position"])
@@ -60,16 +60,16 @@ def test_effects_and_audience_equal_a_plain_reference():
             evidence[i] += (row["click"] - p + p * (1 - p) * weight[i]) / damping
             information[i] += p * (1 - p) / damping
         learned += 1
-        for group in list(slope) if learned % effects.PRIOR_ROWS == 0 else ():
+        for group in list(slope) if learned % bayesian_lr.PRIOR_ROWS == 0 else ():
             squares[group] += slope[group] ** 2
-            step = effects.PRIOR_RATE * slope.pop(group) / (0.01 + squares[group]) ** 0.5
+            step = bayesian_lr.PRIOR_RATE * slope.pop(group) / (0.01 + squares[group]) ** 0.5
             precision[group] = np.clip(precision[group] * np.exp(-step), 1, 1000)
-    found = folded(LOG)[0].select("effects", "effects.ad", "ad.audience").to_numpy()
+    found = folded(LOG)[0].select("bayesian_lr", "bayesian_lr.ad", "ad.user_weight").to_numpy()
     assert found == pytest.approx(np.array(expected), abs=0.002)
     assert precision["ad"] < precision["user"] / 2  # Ads differ in this log, and users do not.
 
 
-@pytest.mark.parametrize(("feature_set", "learner"), [("linear", "lr"), ("standard", "effects")])
+@pytest.mark.parametrize(("feature_set", "learner"), [("linear", "lr"), ("standard", "bayesian_lr")])
 def test_terms_carry_what_was_learned_to_new_queries_and_tags(feature_set, learner):
     random, rows = np.random.default_rng(0), 6000
     buying, new, matching = random.random((3, rows)) < 0.5
@@ -99,9 +99,9 @@ def test_a_users_queries_on_a_topic_are_followed_at_once():
             "click": random.random(rows) < 0.05 + 0.4 * buying,
         }
     )
-    found = log.hstack(folded(log)[0].select("effects.query", "user*topic.queries"))
+    found = log.hstack(folded(log)[0].select("bayesian_lr.query", "user*topic.query_weight"))
     growth = 2 ** ((pl.col("time") - START) / (7 * 86_400))
-    total, count = ((part.cum_sum() - part) / growth for part in (growth * pl.col("effects.query"), growth))
+    total, count = ((part.cum_sum() - part) / growth for part in (growth * pl.col("bayesian_lr.query"), growth))
     expected = found.select((total / (count + 2)).over("user", "topic")).to_series()
-    assert found["user*topic.queries"].to_list() == pytest.approx(expected.to_list(), abs=0.002)
+    assert found["user*topic.query_weight"].to_list() == pytest.approx(expected.to_list(), abs=0.002)
     assert expected.std() > 0.05

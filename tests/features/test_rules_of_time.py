@@ -127,13 +127,15 @@ def test_learners_pause_while_no_clicks_get_through():
     rows = np.arange(9000)
     log = pl.DataFrame({"time": START + 2 * rows, "ad": "a", "click": (rows % 5 == 0) & (rows < 4000)})
     found, fold = folded(log)
-    assert fold.timeline.read("paused") and found["effects"][-1] == pytest.approx(found["effects"][4000], abs=0.1)
+    assert fold.timeline.outage["paused"] and found["bayesian_lr"][-1] == pytest.approx(
+        found["bayesian_lr"][4000], abs=0.1
+    )
 
 
 def test_without_time_the_clock_counts_pages(past):
     timeless = past.drop("time", "click_time")
     model = clickwise.train(timeless[:4000])
-    assert not {"hour.sin", "user.seen_lately"} & set(model.layout.features) and model.cut_off is None
+    assert not {"hour.sin", "user.seen_lately"} & set(model.layout.names) and model.cut_off is None
     later = timeless[4000:]
     assert (model.predict(later.with_columns(past["time"][4000:])) == model.predict(later)).all()
 

@@ -84,7 +84,10 @@ def test_the_presets_are_the_papers(early_log, later_log):
         settings, layout = network_settings(MODELS[model.name].recipe, Config().network), model.layout
         assert (settings.optimizer, settings.unfold, settings.l2, model.stage.shape.epochs) == ("sgd", 3, 1e-6, 3)
         assert layout == models[0].layout and layout.token_fields == ("ad", "user", "query")
-        assert not layout.counters and not layout.learners and model.stage.shape.position == "mixed"
+        assert [feature.name for feature in layout.features] == [
+            "Bm25",
+            "History",
+        ] and model.stage.shape.position == "mixed"
         # Nothing shared learns at test, so an anonymous row's score does not depend on what came before it.
         anonymous = later_log["user"].is_null().to_numpy()
         assert np.array_equal(model.predict(later_log)[anonymous], model.predict(later_log, frozen=True)[anonymous])

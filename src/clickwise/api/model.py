@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -20,17 +19,18 @@ from clickwise.errors import UserError
 from clickwise.events.discounts import find_discounts
 from clickwise.events.timeline import saved_clock
 from clickwise.features.layout import Layout
-from clickwise.features.pipeline import State
-from clickwise.io.deletions import DELETION, NO_DELETIONS, not_among
+from clickwise.io.deletions import NO_DELETIONS, not_among
 from clickwise.io.outputs import Location, refuse_overwriting
 from clickwise.io.reader import Log, open_log
 from clickwise.io.writer import write_table
 from clickwise.models.stage import Stage, unpack
 from clickwise.models.stream import Stream
 from clickwise.schema.roles import KEPT_PREFIX, ROW
+from clickwise.schema.targets import CLICKS
 from clickwise.schema.times import is_in_future, iso_time
 from clickwise.schema.values import parse_position
 from clickwise.state.storage import read_folder, split_arrays, write_folder
+from clickwise.state.stores import State
 from clickwise.system.files import REPORT_FILES, staged
 from clickwise.system.progress import logger
 from clickwise.system.scratch import scratch_errors, scratch_folder
@@ -60,6 +60,10 @@ class Model:
     report: "Report | None" = None  # Of its training, in the process that trained it.
     report_files: Mapping[str, bytes] = field(default_factory=dict)  # The same, as `load` found it.
     deletions: np.ndarray = field(default_factory=NO_DELETIONS.copy)  # Those that it has carried out.
+    id: str = ""  # Worked out from the rest when it is made, and then stored.
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "id", self.id or self._digest())
 
     def __repr__(self) -> str:
         return f"<Clickwise model {self.name} {self.id}>"
@@ -68,8 +72,7 @@ class Model:
     def name(self) -> str:
         return self.config.model
 
-    @cached_property
-    def id(self) -> str:
+    def _digest(self) -> str:
         text, arrays = split_arrays([self.stage.pack(), self.state["scorer"]["beliefs"], self._clock])
         digest = xxhash.xxh3_64(text.encode())
         for array in (*arrays.values(), self.deletions["user"], self.deletions["number"]):
@@ -126,7 +129,7 @@ class Model:
         ray: str | None = None,
     ) -> int:
         """Write the columns to `keep` and `pclick` as Parquet or CSV, and give the number of rows."""
-        if "pclick" in keep:
+        if CLICKS.output in keep:
             raise UserError("A column named pclick cannot be kept: that is the name of the output.")
         refuse_overwriting(output, log, config=self.config.log)
         kept = [pl.col(KEPT_PREFIX + name) for name in dict.fromkeys(keep)]
@@ -168,7 +171,7 @@ class Model:
             opened = model.open(log, frozen=frozen, columns=columns, memory=memory, need=["click"], baseline=baseline)
             with opened:
                 unseen = Seen(model.start(), opened, model.sources).frames(opened, seen=False)
-                discounts = find_discounts(model.layout, unseen, model.state["features"])
+                discounts = find_discounts(model.layout, unseen, model.state["features"]["timeline"])
                 sample = sample_unseen(model.score(opened, frozen), model.layout, discounts, memory_bytes(memory) // 2)
                 if not sample.offered:
                     raise UserError(
@@ -193,6 +196,7 @@ class Model:
 
     def save(self, path: Location) -> None:
         settings = {"config": msgspec.to_builtins(self.config), "recipe": self.recipe, "sources": self.sources}
+        settings["id"] = self.id
         parts = {"settings": settings, "layout": msgspec.to_builtins(self.layout), "weights": self.stage.pack()}
         parts |= {"state": self.state, "matching": self.matching, "sample": self.kept}
         write_folder(Path(path), "model", parts | ({"deletions": self.deletions} if len(self.deletions) else {}))
@@ -272,9 +276,11 @@ def forget(stream: Stream, deletions: np.ndarray) -> None:
 def load(path: Location) -> Model:
     """Read a model folder. A damaged one is refused."""
     parts = migrate_model(read_folder(Path(path), "model"))
-    settings, layout = parts["settings"], msgspec.convert(parts["layout"], Layout)
+    settings, layout = parts["settings"], Layout.unpack(parts["layout"])
     config, stage = msgspec.convert(settings["config"], Config), unpack(parts["weights"])
     state, matching, kept = parts["state"], parts["matching"], parts["sample"]
-    model = Model(config, layout, settings["recipe"], stage, state, settings["sources"], matching, kept)
+    model = Model(
+        config, layout, settings["recipe"], stage, state, settings["sources"], matching, kept, id=settings["id"]
+    )
     files = {name: file.read_bytes() for name in REPORT_FILES if os.access(file := Path(path, name), os.R_OK)}
-    return replace(model, report_files=files, deletions=parts.get("deletions", NO_DELETIONS).view(DELETION))
+    return replace(model, report_files=files, deletions=parts.get("deletions", NO_DELETIONS))

@@ -10,8 +10,8 @@ from polars.io.plugins import register_io_source
 from clickwise.events.cut_off import CutOff
 from clickwise.events.encoder import slots_at
 from clickwise.events.records import Batch, Folded
-from clickwise.events.replay import CHUNK_ROWS, peek_frame, replay
-from clickwise.features.pipeline import Fold
+from clickwise.events.replay import CHUNK_ROWS
+from clickwise.features.pipeline import Fold, peek_frame, replay
 from clickwise.io.reader import Log
 from clickwise.io.store import Store
 from clickwise.kernels.threads import ahead
@@ -39,7 +39,7 @@ class Seen:
     def __init__(self, stream: Stream, log: Log, sources: Collection[str]) -> None:
         self.timed = stream.fold.layout.timed and "time" in log.columns
         if self.timed:
-            self.cut_off = CutOff(stream.fold.timeline, stream.fold.encoder)
+            self.cut_off = CutOff(stream.fold.timeline)
         known = [source for source in log.sources() if sources and source.digest in sources]
         self.ranges = [(source.first_row, source.first_row + source.rows) for source in known]
 

@@ -13,7 +13,7 @@ from clickwise.api.model import Model, forget
 from clickwise.api.scoring import Seen
 from clickwise.config import DEFAULT_MEMORY, memory_bytes
 from clickwise.events.discounts import find_discounts
-from clickwise.events.records import KEY_FIELDS, Context
+from clickwise.events.records import KEY_FIELDS
 from clickwise.io.reader import Log
 from clickwise.models.calibrator import SLOPE
 from clickwise.models.stream import Scorer
@@ -48,7 +48,7 @@ def update(
             logger.warning("Skipped all %s rows, which the model already holds.", f"{opened.rows:,}")
             return model
         refuse_bad_labels(opened)
-        discounts = find_discounts(model.layout, unseen(), model.state["features"])
+        discounts = find_discounts(model.layout, unseen(), model.state["features"]["timeline"])
         discounts.announce()
         cache = FeatureCache(stream.fold, chain([first], frames), opened.rows, discounts, budget // 4, scratch)
         skipped = f"{opened.rows - cache.rows:,}"
@@ -67,7 +67,7 @@ def update(
         matching = learn_matching(opened, model.matching, discounts if cache.rows == opened.rows else None)
     sources = list(dict.fromkeys((*model.sources, *digests)))
     return replace(
-        model, stage=stage, state=state, sources=sources, matching=matching, kept=keep(data), report_files={}
+        model, id="", stage=stage, state=state, sources=sources, matching=matching, kept=keep(data), report_files={}
     )
 
 
@@ -80,6 +80,5 @@ def _without_deleted(model: Model, log: Log) -> Model:
     kept = model.kept
     if kept:
         stays = ~np.isin(kept["keys"][:, KEY_FIELDS.index("user")], deletions["user"])
-        # A loaded model has its records as bytes.
-        kept = {name: array[stays] for name, array in (kept | {"context": kept["context"].view(Context)}).items()}
-    return replace(model, state=stream.state(), kept=kept, deletions=log.deletions)
+        kept = {name: array[stays] for name, array in kept.items()}
+    return replace(model, id="", state=stream.state(), kept=kept, deletions=log.deletions)

@@ -1,19 +1,22 @@
 """What a worker holds: the counters, user history and recurrent states of one hash range of ids."""
 
 from copy import deepcopy
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
+from msgspec.structs import replace
 
-from clickwise.distributed.counters import Notes, count_share, share_of
-from clickwise.events.encoder import Encoder
+from clickwise.distributed.counters import Notes, count_shard, shard_of
 from clickwise.events.records import SCORE, Batch
+from clickwise.features.coec import Coec
+from clickwise.features.feature import Chunk, Feature
 from clickwise.features.layout import Layout
-from clickwise.features.pipeline import State, keyed_parts
+from clickwise.features.pipeline import Fold, make_room
 from clickwise.kernels.jit import kernel
 from clickwise.models.calibrator import Calibrator
 from clickwise.models.stage import Packed, Scores, unpack
 from clickwise.models.stream import Scorer
+from clickwise.state.stores import Scope, State
 
 
 @kernel
@@ -42,38 +45,35 @@ class Cells(NamedTuple):
 
 
 class Shard:
-    """A Ray actor. Every share is given the same steps, in time order, and follows those of its own ids.
+    """A Ray actor. Every shard is given the same steps, in time order, and follows those of its own ids.
 
     Ray's arrays are read-only, and Numba would compile each kernel again for them. So they are copied.
     """
 
     def __init__(self, layout: Layout, index: int, count: int) -> None:
         self.layout, self.index, self.count = layout, index, count
-        self.parts: dict[str, Any] = keyed_parts(layout)
-        self.no_rows = Encoder(layout).no_rows()
+        self.fold = Fold(replace(layout, features=tuple(filter(is_distributed, layout.features))))
 
     def ready(self) -> None:
         """It answers once Ray has started it."""
 
-    def restore(self, part: str, state: State) -> None:
-        self.parts[part].restore(deepcopy(state))
+    def restore(self, feature: str, table: str, state: State) -> None:
+        self.fold.stores[feature][table].restore(deepcopy(state))
 
-    def state(self, part: str, now: int) -> State:
-        return self.parts[part].table.state(now)
+    def state(self, feature: str, table: str, now: int) -> State:
+        return self.fold.stores[feature][table].state(now)
 
-    def count_keys(self, part: str, ids: np.ndarray, steps: np.ndarray) -> tuple[Cells, Notes]:
-        x, steps = self._blank(steps), steps.copy()
-        self.parts[part].reserve(steps)
-        notes = count_share(self.parts[part], ids.copy(), steps, x, self.index, self.count)
-        return Cells.of(x), notes
+    def count_keys(self, feature: Coec, ids: np.ndarray, steps: np.ndarray) -> tuple[Cells, Notes]:
+        chunk, stores = self._chunk(feature, ids, steps, steps.copy()), self.fold.stores[feature.name]
+        own = feature.arrays(self.layout, self.layout.columns_of(feature), stores)
+        notes = count_shard(own, stores["counts"].places, chunk, self.index, self.count)
+        return Cells.of(chunk.x), notes
 
-    def follow_users(self, part: str, ids: np.ndarray, steps: np.ndarray) -> Cells:
-        x, users = self._blank(steps), ids[:, self.layout.fields.index("user")]
-        steps = steps.compress((share_of.py_func(users, self.count) == self.index)[steps["row"]])
-        if len(steps):
-            self.parts[part].reserve(steps)
-            self.parts[part].run(self.no_rows._replace(ids=ids.copy()), steps, x)
-        return Cells.of(x)
+    def follow_users(self, feature: Feature, ids: np.ndarray, steps: np.ndarray) -> Cells:
+        is_own = shard_of.py_func(ids[:, self.layout.fields.index("user")], self.count) == self.index
+        chunk = self._chunk(feature, ids, steps, steps.compress(is_own[steps["row"]]))
+        feature.start(self.layout, self.layout.columns_of(feature), self.fold.stores[feature.name])(chunk, {})
+        return Cells.of(chunk.x)
 
     def take_stage(self, stage: Packed, states: list[State]) -> None:
         self.scorer = Scorer(unpack(deepcopy(stage)), Calibrator(len(self.layout.slots)))
@@ -83,5 +83,13 @@ class Shard:
     def score(self, batch: Batch, advance: bool) -> Scores:
         return self.scorer.stage.score(deepcopy(batch), advance)
 
-    def _blank(self, steps: np.ndarray) -> np.ndarray:
-        return np.zeros((np.count_nonzero(steps["kind"] == SCORE), self.layout.width), np.int16)
+    def _chunk(self, feature: Feature, ids: np.ndarray, steps: np.ndarray, own_steps: np.ndarray) -> Chunk:
+        make_room(self.fold.stores[feature.name], own_steps)
+        x = np.zeros((np.count_nonzero(steps["kind"] == SCORE), self.layout.width), np.int16)
+        return Chunk(self.fold.encoder.no_rows()._replace(ids=ids.copy()), own_steps, x)
+
+
+def is_distributed(feature: Feature) -> bool:
+    """Counters are, and so is any feature whose state is all users' own."""
+    scopes = {store.scope for store in feature.stores().values()}
+    return isinstance(feature, Coec) or (scopes == {Scope.USER} and not feature.needs() and not feature.SIGNALS)

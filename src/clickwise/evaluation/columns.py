@@ -7,8 +7,9 @@ import polars as pl
 
 from clickwise.evaluation.scored import Scored
 from clickwise.events.discounts import Discounts
+from clickwise.events.layout import NO_POSITION
 from clickwise.events.records import Batch
-from clickwise.features.layout import NO_POSITION, Layout
+from clickwise.features.layout import Layout
 from clickwise.schema.roles import BASELINE, position_name
 
 CARRIED = ("position", "placement", "experiment", "price", BASELINE)
@@ -31,9 +32,8 @@ class EvaluationColumns:
         columns |= {name: frame[name] for name in (*CARRIED, *["time"] * layout.timed) if name in frame.columns}
         if layout.has_positions and "position" in frame.columns:
             columns["top"] = frame["position"].is_not_null() & pl.Series(self.is_top[batch.context["slot"]])
-        for name, feature, when_new in (("new_ad", "ad.garbage", True), ("new_user", "user.seen", False)):
-            if (column := layout.column(feature)) >= 0:
-                columns[name] = pl.Series((batch.x[:, column] > 0) == when_new)
+        for field, (column, when_new) in layout.novelty.items():
+            columns[f"new_{field}"] = pl.Series((batch.x[:, column] > 0) == when_new)
         return pl.DataFrame(columns)
 
 

@@ -7,14 +7,19 @@ import numpy as np
 import polars as pl
 
 from clickwise.events.allowances import Limits, usual_limits
+from clickwise.events.guard import settle_each
+from clickwise.events.layout import RowLayout
 from clickwise.events.replay import CHUNK_ROWS, scheduled
-from clickwise.features.layout import NO_POSITION, Layout
-from clickwise.features.pipeline import Fold, State
+from clickwise.events.timeline import Timeline
 from clickwise.io.leaks import has_clock
 from clickwise.io.reader import Log
 from clickwise.kernels.threads import ahead
-from clickwise.schema.roles import DAY, OPENS_PAGE, ROW, SECOND
+from clickwise.schema.roles import OPENS_PAGE, ROW, SECOND
+from clickwise.schema.targets import CLICKS
+from clickwise.state.stores import State
 from clickwise.system.progress import logger
+
+GUARDED_ROLES = ("time", "click", "click_time", "impressions", "weight")
 
 
 @dataclass(frozen=True)
@@ -68,26 +73,24 @@ def limits_of(log: Log, timed: bool) -> Limits:
 def discounts_of(log: Log, label_window: float) -> Discounts:
     """For a log that no model has seen."""
     timed, fields = has_clock(log), tuple(name for name in ("user", "ad") if name in log.columns)
-    layout = Layout(timed, label_window, fields, (), (), {}, (), limits=limits_of(log, timed))
+    layout = RowLayout(timed, label_window, fields, limits=limits_of(log, timed))
     return find_discounts(layout, log.chunks(CHUNK_ROWS))
 
 
-def find_discounts(layout: Layout, frames: Iterable[pl.DataFrame], state: State | None = None) -> Discounts:
-    """Run the guard alone over rows in time order, going on from the `state` of a fold if there is one."""
+def find_discounts(layout: RowLayout, frames: Iterable[pl.DataFrame], state: State | None = None) -> Discounts:
+    """Run the guard alone over rows in time order, going on from the `state` of a timeline if there is one."""
     fields = tuple(name for name in ("user", "ad") if name in layout.fields)
-    fold = Fold(
-        Layout(layout.timed, layout.label_window, fields, (), (), {}, (("", NO_POSITION),), limits=layout.limits)
-    )
-    timeline, wanted = fold.timeline, (ROW, OPENS_PAGE, *fields, "time", "click", "click_time", "impressions", "weight")
+    timeline = Timeline(RowLayout(layout.timed, layout.label_window, fields, limits=layout.limits))
+    buffer, guard = timeline.buffer, timeline.guard
     if state:
-        timeline.resume_guard(state["timeline"])
+        timeline.clock.restore(state["clock"])
+        guard.restore(state["guard"])
+        guard.forget_rows()
     found: list[tuple[np.ndarray, ...]] = []
     waiting, totals, done = np.empty(0, np.int64), np.zeros((2, 2)), 0
 
-    def note_until(clock: int) -> None:
+    def note(facts: np.ndarray) -> None:
         nonlocal waiting, done
-        facts = timeline.held.facts[done - timeline.read("base") : timeline.read("closed") - timeline.read("base")]
-        facts = facts[: np.searchsorted(facts["clock"], clock)]
         cut = np.flatnonzero(facts["credit"] < 1)
         found.append((waiting[cut], facts["credit"][cut], done + cut[facts["credit"][cut] == 0]))
         for total, name in zip(totals, ("impressions", "clicks"), strict=True):
@@ -95,14 +98,19 @@ def find_discounts(layout: Layout, frames: Iterable[pl.DataFrame], state: State 
             total += amounts[cut] @ (1 - facts["credit"][cut]), amounts.sum()
         waiting, done = waiting[len(facts) :], done + len(facts)
 
-    for frame, rows, events, _ in ahead(
-        scheduled(fold, (f.select(n for n in wanted if n in f.columns) for f in frames))
-    ):
+    wanted = pl.selectors.by_name(ROW, OPENS_PAGE, *fields, *GUARDED_ROLES, require_all=False)
+    for frame, rows, events, _ in ahead(scheduled(timeline, (frame.select(wanted) for frame in frames))):
         timeline.fold(rows, events)
         waiting = np.concatenate([waiting, frame[ROW].to_numpy()])
-        note_until(timeline.read("clock") - DAY)  # For a day, a row may yet be undone.
-    timeline.settle_all()
-    note_until(timeline.read("clock") + 1)
+        closed = buffer.rows.facts[done - buffer.span["base"] : buffer.span["closed"] - buffer.span["base"]]
+        note(
+            closed[: np.searchsorted(closed["clock"], timeline.clock["elapsed"] - CLICKS.window)]
+        )  # Or it may be undone.
+    rows, base = buffer.rows, buffer.span["base"]
+    settle_each(
+        guard.arrays(rows.ids, len(buffer), timeline.now), rows.facts, buffer.span["closed"] - base, timeline.now
+    )
+    note(rows.facts[done - base :])
     cut, credits, refused = map(np.concatenate, zip(*found, strict=True))
     order = np.argsort(cut)
     shares = totals[:, 0] / np.maximum(totals[:, 1], 1e-9)

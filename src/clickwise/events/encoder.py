@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from clickwise.events.layout import NO_POSITION, RowLayout
 from clickwise.events.records import Facts, Rows
 from clickwise.events.text import CELL_END, hash_cells, hash_joined, normalise
-from clickwise.features.layout import NO_POSITION, Layout
 from clickwise.kernels.jit import kernel
 from clickwise.schema.roles import VALUE_SEPARATOR
 
@@ -41,7 +41,7 @@ def _rank(knots: np.ndarray, values: np.ndarray, numbers: np.ndarray, ids: np.nd
 
 
 class Encoder:
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: RowLayout) -> None:
         self.layout = layout
         self.string_fields = layout.plain + layout.split_fields
         separators = CELL_END * len(layout.plain) + VALUE_SEPARATOR * len(layout.multi) + " " * len(layout.text)

@@ -6,10 +6,10 @@ import numpy as np
 import polars as pl
 
 from clickwise.events.encoder import column, encode_frame
-from clickwise.events.records import CLICK, DWELL, PAGE, PEEK, Batch, Event, Folded, Rows
-from clickwise.features.pipeline import Fold
-from clickwise.kernels.threads import ahead
-from clickwise.schema.roles import DAY, OPENS_PAGE, SECOND
+from clickwise.events.records import CLICK, DWELL, PAGE, PEEK, Event, Rows
+from clickwise.events.timeline import Timeline
+from clickwise.schema.roles import OPENS_PAGE, SECOND
+from clickwise.schema.targets import CLICKS
 
 CHUNK_ROWS = 32_768
 
@@ -27,13 +27,13 @@ def page_events(kind: int, frame: pl.DataFrame, rows: Rows, first_row: int = 0) 
 
 def outcome_events(frame: pl.DataFrame, times: np.ndarray, first_row: int, timed: bool) -> np.ndarray:
     """A click happens at its own time or else its page's, and a dwell when the user comes back."""
-    clicks = frame["click"].to_numpy()
+    clicks = frame[CLICKS.event].to_numpy()
     clicked = np.flatnonzero(clicks)
     dwell, times = column(frame, "dwell", np.nan)[clicked].astype(np.float64), times[clicked]
     # Later than this nothing counts, and it must not move the clock either.
-    latest = times + DAY
-    if timed and "click_time" in frame.columns:
-        times = np.maximum(times, frame["click_time"].gather(clicked).fill_null(-(2**62)).to_numpy())
+    latest = times + CLICKS.window
+    if timed and CLICKS.time in frame.columns:
+        times = np.maximum(times, frame[CLICKS.time].gather(clicked).fill_null(-(2**62)).to_numpy())
     known = ~np.isnan(dwell)
     # Whole milliseconds, which a 32-bit float holds exactly enough.
     returns = times[known] + np.rint(np.minimum(dwell[known], 2 * 86_400) * 1000 * timed).astype(np.int64) * 1000
@@ -47,13 +47,13 @@ def outcome_events(frame: pl.DataFrame, times: np.ndarray, first_row: int, timed
 
 
 def scheduled(
-    fold: Fold, frames: Iterable[pl.DataFrame]
+    timeline: Timeline, frames: Iterable[pl.DataFrame]
 ) -> Iterator[tuple[pl.DataFrame, Rows, np.ndarray, np.ndarray]]:
     """Each frame with its rows, the events up to its last page, and the events that are still to come then."""
-    timed, first_row = fold.layout.timed, fold.timeline.read("shown")
-    last_tick, coming = max(fold.timeline.read("time"), 0), np.empty(0, Event)
+    timed, first_row = timeline.layout.timed, timeline.buffer.span["end"]
+    last_tick, coming = max(timeline.clock["time"], 0), np.empty(0, Event)
     for frame in frames:
-        rows = encode_frame(fold.encoder, frame)
+        rows = encode_frame(timeline.encoder, frame)
         if not timed:  # The clock counts pages, a second each.
             rows.facts["time"] = last_tick + np.cumsum(frame[OPENS_PAGE].to_numpy()) * SECOND
         last_tick = rows.facts["time"][-1]
@@ -65,21 +65,9 @@ def scheduled(
         yield frame, rows, events[:stop], coming
 
 
-def replay(fold: Fold, frames: Iterable[pl.DataFrame]) -> Iterator[tuple[pl.DataFrame, Folded]]:
-    """Fold canonical frames of whole pages, in time order."""
-    owed = np.empty(0, Event)
-    for frame, rows, events, coming in ahead(scheduled(fold, frames)):
-        yield frame, fold.fold(rows, events)
-        owed = coming
-    owed = np.concatenate([fold.owed, owed])
-    fold.owed = owed.take(np.argsort(owed["time"], kind="stable"))
-
-
-def peek_frame(fold: Fold, frame: pl.DataFrame) -> Batch:
-    """The features of a frame's pages, each from the state as it is."""
-    rows = encode_frame(fold.encoder, frame)
-    if not fold.layout.timed:
-        rows.facts["time"] = fold.timeline.read("time") + SECOND
-    elif "time" not in frame.columns:
-        rows.facts["time"] = fold.timeline.read("time")
-    return fold.peek(rows, page_events(PEEK, frame, rows))
+def frame_to_peek(timeline: Timeline, frame: pl.DataFrame) -> tuple[Rows, np.ndarray]:
+    """A frame's rows, and the events that score its pages."""
+    rows = encode_frame(timeline.encoder, frame)
+    if not timeline.layout.timed or "time" not in frame.columns:
+        rows.facts["time"] = timeline.clock["time"] + SECOND * (not timeline.layout.timed)
+    return rows, page_events(PEEK, frame, rows)

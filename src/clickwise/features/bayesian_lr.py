@@ -1,25 +1,29 @@
-"""An online logistic regression that knows how sure it is of each weight, and how far each group's weights spread.
+"""A Bayesian online LR: it knows the variance of each weight, and how far each group's weights spread.
 
 A weight is evidence / (information + its group's precision): the mean of a normal belief. A row adds to both sums
-by a Newton step, damped by the doubt in the row's other weights. So a new ad starts from its campaign and its
-advertiser, and gets only the surprise that they leave. The precisions follow the slope of the loss.
+by a Newton step, damped by the variance of the row's other weights. So a new ad starts from its campaign and its
+advertiser, and gets only the residual that they leave. The precisions follow the slope of the loss.
 """
 
 import math
-from typing import Any
+from collections.abc import Iterator
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from clickwise.events.records import LEARN, SCORE, Rows
-from clickwise.features.hashed import BLOCK, HashedWeights, expand, write_families
-from clickwise.features.keyed import write
-from clickwise.features.layout import Layout, Learner
-from clickwise.features.neighbour_means import Company
+from clickwise.events.layout import RowLayout
+from clickwise.events.records import LEARN, SCORE, Step
+from clickwise.features.feature import Chunk, Columns, Run, Signals, Survey
+from clickwise.features.hashed import BLOCK, FIELDS, HashedLr, Inputs, expand, usual_bits, usual_groups, write_score
+from clickwise.kernels.hashing import hash_ids
 from clickwise.kernels.jit import inlined, kernel, routine
+from clickwise.kernels.record import Record, f4, i4
 from clickwise.kernels.scalar import f32, logit, sigmoid
+from clickwise.state.stores import Array, Stores
 
-WEIGHT = np.dtype([("evidence", "f4"), ("information", "f4")])
-PRIOR = np.dtype([("precision", "f4"), ("slope", "f4"), ("squares", "f4"), ("rows", "i4")])
+BAYESIAN_LR = "bayesian_lr"
+# An output, and a signal: the user's own weight at each LEARN step.
+QUERY_WEIGHT, USER_WEIGHT = f"{BAYESIAN_LR}.query", "the user's weight"
 FIRST_PRECISION, MIN_PRECISION, MAX_PRECISION = 30.0, 1.0, 1000.0
 # The precisions' logarithms take an AdaGrad step of this size after so many rows.
 PRIOR_RATE, PRIOR_ROWS = 0.3, 64
@@ -27,8 +31,27 @@ PRIOR_RATE, PRIOR_ROWS = 0.3, 64
 MAX_INFORMATION = 1000.0
 
 
+class Belief(Record):
+    evidence: f4
+    information: f4
+
+
+class Prior(Record):
+    precision: f4
+    slope: f4
+    squares: f4
+    rows: i4
+
+
+class Learner(NamedTuple):
+    inputs: Inputs
+    priors: np.ndarray  # Prior, of each group
+    variances: np.ndarray  # Of one row's weights.
+    user_group: int  # Or 0.
+
+
 @routine
-def _move_priors(priors: Any) -> None:
+def _move_priors(priors: np.ndarray) -> None:
     for index in range(len(priors)):
         prior = priors[index]
         prior.squares += prior.slope * prior.slope
@@ -37,29 +60,29 @@ def _move_priors(priors: Any) -> None:
 
 
 @inlined
-def _apply(weights: Any, priors: Any, column: int, groups: Any, active: Any, variances: Any, step: Any, x: Any) -> None:
-    score, doubt = f32(logit(step.prior)), f32(0)
+def _apply(own: Learner, weights: np.ndarray, active: np.ndarray, step: Step, x: np.ndarray) -> None:
+    priors, variances = own.priors, own.variances
+    score, total_variance = f32(logit(step.prior)), f32(0)
     for index in range(len(active)):
         feature = active[index]
         entry = weights[feature.place]
         variances[index] = f32(1) / (entry.information + priors[feature.group].precision)
         feature.weight = entry.evidence * variances[index]
         score += feature.weight * feature.value
-        doubt += variances[index] * feature.value * feature.value
+        total_variance += variances[index] * feature.value * feature.value
     if step.kind == SCORE:
-        write(x, step.scored, column, score)
-        write_families(groups, active, x, step.scored)
+        write_score(own.inputs, active, score, x, step.scored)
         return
     p = f32(sigmoid(score))
     # A merged row with far more clicks than expected is as sure as its clicks make it.
     curvature = max(step.impressions * p * (f32(1) - p), step.clicks - f32(1), f32(0))
-    surprise = step.clicks - p * step.impressions
+    residual = step.clicks - p * step.impressions
     for index in range(len(active)):
         feature, variance = active[index], variances[index]
         entry, prior, value = weights[feature.place], priors[feature.group], feature.value
-        prior.slope += surprise * value * feature.weight * prior.precision * variance
-        share = value / (f32(1) + curvature * (doubt - variance * value * value))
-        entry.evidence += share * (surprise + curvature * value * feature.weight)
+        prior.slope += residual * value * feature.weight * prior.precision * variance
+        share = value / (f32(1) + curvature * (total_variance - variance * value * value))
+        entry.evidence += share * (residual + curvature * value * feature.weight)
         entry.information += share * curvature * value
         if entry.information > f32(MAX_INFORMATION):
             entry.evidence *= f32(MAX_INFORMATION) / entry.information
@@ -70,49 +93,38 @@ def _apply(weights: Any, priors: Any, column: int, groups: Any, active: Any, var
 
 
 @kernel
-def _run(
-    weights: Any, priors: Any, column: int, groups: Any, active: Any, stops: Any, variances: Any, user_group: int,
-    keenness: Any, ids: Any, spans: Any, terms: Any, steps: Any, x: Any,
-) -> None:  # fmt: skip
-    for start in range(0, len(steps), BLOCK):
-        block = steps[start : start + BLOCK]
-        expand(weights, groups, active, stops, ids, spans, terms, block)
+def _run(own: Learner, weights: np.ndarray, user_weights: np.ndarray, chunk: Chunk) -> None:
+    inputs = own.inputs
+    for start in range(0, len(chunk.steps), BLOCK):
+        block = chunk.steps[start : start + BLOCK]
+        expand(inputs, weights, chunk.rows, block)
         for index in range(len(block)):
             if block[index].kind in (SCORE, LEARN):
-                features = active[stops[index] : stops[index + 1]]
-                _apply(weights, priors, column, groups, features, variances, block[index], x)
-                for at in range(len(features) if user_group and block[index].kind == LEARN else 0):
-                    if features[at].group == user_group:
-                        keenness[start + index] = features[at].weight
+                active = inputs.active[inputs.stops[index] : inputs.stops[index + 1]]
+                _apply(own, weights, active, block[index], chunk.x)
+                for at in range(len(active) if own.user_group and block[index].kind == LEARN else 0):
+                    if active[at].group == own.user_group:
+                        user_weights[start + index] = active[at].weight
 
 
-class Effects(HashedWeights):
-    """Writes the score at the top position, each family of features' part in it, and the company features."""
+class BayesianLr(HashedLr, frozen=True):
+    SIGNALS: ClassVar = (USER_WEIGHT,)
 
-    def __init__(self, layout: Layout, learner: Learner) -> None:
-        super().__init__(layout, learner, WEIGHT)
-        self.priors, self.column = np.zeros(len(self.groups), PRIOR), layout.column(learner.name)
-        self.priors["precision"] = FIRST_PRECISION
-        self.variances = np.empty(len(self.active), np.float32)
-        self.company = Company(layout)
+    @classmethod
+    def design(cls, survey: Survey) -> Iterator[Self]:
+        yield cls(BAYESIAN_LR, usual_groups(survey), usual_bits(survey))
 
-    def reserve(self, steps: np.ndarray) -> None:
-        self.company.reserve(steps)
+    def stores(self) -> Stores:
+        priors = Array(Prior, FIELDS + len(self.groups), precision=FIRST_PRECISION)
+        return Stores(weights=self.weights(Belief), priors=priors)
 
-    def run(self, rows: Rows, steps: np.ndarray, x: np.ndarray) -> None:
-        tables = self.weights, self.priors, self.column, self.groups, self.active, self.stops, self.variances
-        keenness = np.empty(len(steps), np.float32)
-        _run(*tables, self.user_group, keenness, rows.ids, rows.spans, rows.terms, steps, x)
-        self.company.run(rows, steps, keenness, x)
+    def start(self, layout: RowLayout, columns: Columns, stores: Stores) -> Run:
+        inputs = self.inputs(layout, columns)
+        user_group = int(np.argmax(inputs.groups["salt"] == hash_ids(["user"])[0]))
+        own = Learner(inputs, stores["priors"].values, np.empty(len(inputs.active), f32), user_group)
 
-    def forget(self, users: np.ndarray) -> None:
-        super().forget(users)
-        self.company.forget(users)
+        def run(chunk: Chunk, signals: Signals) -> None:
+            signals[USER_WEIGHT] = np.empty(len(chunk.steps), f32)
+            _run(own, stores["weights"].values, signals[USER_WEIGHT], chunk)
 
-    def state(self, now: int) -> dict[str, np.ndarray]:
-        return super().state(now) | self.company.table.state(now) | {"priors": self.priors.copy()}
-
-    def restore(self, state: dict[str, np.ndarray]) -> None:
-        super().restore(state)
-        self.company.table.restore(state)
-        self.priors = state["priors"].view(PRIOR).copy()
+        return run

@@ -1,35 +1,43 @@
-"""Logistic regression on hashed features, learned online by FTRL-Proximal.
-
-Each weight keeps z and the root of n (McMahan et al. 2013). The position prior's logit is a fixed offset.
-"""
+"""Logistic regression on hashed inputs, learned online by FTRL-Proximal (McMahan et al. 2013, algorithm 1)."""
 
 import math
-from typing import Any
+from collections.abc import Iterator
+from typing import Self
 
 import numpy as np
+from msgspec.structs import replace
 
-from clickwise.events.records import LEARN, SCORE, Rows
-from clickwise.features.hashed import BLOCK, HashedWeights, expand, write_families
-from clickwise.features.keyed import write
-from clickwise.features.layout import Layout, Learner
+from clickwise.events.layout import RowLayout
+from clickwise.events.records import LEARN, SCORE, Step
+from clickwise.features.feature import Chunk, Columns, Run, Survey
+from clickwise.features.hashed import BLOCK, HashedLr, Inputs, expand, usual_bits, usual_groups, write_score
 from clickwise.kernels.jit import inlined, kernel
+from clickwise.kernels.record import Record, f4
 from clickwise.kernels.scalar import f32, logit, sigmoid
+from clickwise.state.stores import Stores
 
-WEIGHT = np.dtype([("z", "f4"), ("root_n", "f4")])
-SETTINGS = np.dtype(
-    [("per_rate", "f4"), ("beta", "f4"), ("l1", "f4"), ("l2", "f4"), ("memory", "f4"), ("column", "i4")]
-)
+
+class Weight(Record):
+    z: f4
+    root_n: f4
+
+
+class Settings(Record):
+    per_rate: f4
+    beta: f4
+    l1: f4
+    l2: f4
+    memory: f4  # The cap on `root_n`. It keeps the learning rate from falling further, so that old rows fade.
 
 
 @inlined
-def weight_of(entry: Any, settings: Any) -> float:
+def weight_of(entry: Weight, settings: Settings) -> float:
     shrunk = entry.z - min(max(entry.z, -settings.l1), settings.l1)
     return -shrunk / ((settings.beta + entry.root_n) * settings.per_rate + settings.l2)
 
 
 @inlined
-def update(entry: Any, settings: Any, weight: float, gradient: float) -> None:
-    # Capping n keeps the learning rate from falling further, so that old rows fade.
+def update(entry: Weight, settings: Settings, weight: float, gradient: float) -> None:
     root_n = min(math.sqrt(entry.root_n * entry.root_n + gradient * gradient), settings.memory)
     step = min(max(gradient, -settings.memory), settings.memory)
     entry.z += step - (root_n - entry.root_n) * settings.per_rate * weight
@@ -37,15 +45,14 @@ def update(entry: Any, settings: Any, weight: float, gradient: float) -> None:
 
 
 @inlined
-def _apply(weights: Any, settings: Any, groups: Any, active: Any, step: Any, x: Any) -> None:
+def _apply(own: Inputs, weights: np.ndarray, settings: Settings, active: np.ndarray, step: Step, x: np.ndarray) -> None:
     score = f32(logit(step.prior))
     for index in range(len(active)):
         feature = active[index]
         feature.weight = weight_of(weights[feature.place], settings)
         score += feature.weight * feature.value
     if step.kind == SCORE:
-        write(x, step.scored, settings.column, score)
-        write_families(groups, active, x, step.scored)
+        write_score(own, active, score, x, step.scored)
         return
     error = f32(sigmoid(score)) * step.impressions - step.clicks
     for index in range(len(active)):
@@ -54,26 +61,41 @@ def _apply(weights: Any, settings: Any, groups: Any, active: Any, step: Any, x: 
 
 
 @kernel
-def _run(
-    weights: Any, settings: Any, groups: Any, active: Any, stops: Any,
-    ids: Any, spans: Any, terms: Any, steps: Any, x: Any,
-) -> None:  # fmt: skip
-    for start in range(0, len(steps), BLOCK):
-        block = steps[start : start + BLOCK]
-        expand(weights, groups, active, stops, ids, spans, terms, block)
+def _run(own: Inputs, weights: np.ndarray, settings: np.ndarray, chunk: Chunk) -> None:
+    for start in range(0, len(chunk.steps), BLOCK):
+        block = chunk.steps[start : start + BLOCK]
+        expand(own, weights, chunk.rows, block)
         for index in range(len(block)):
             if block[index].kind in (SCORE, LEARN):
-                _apply(weights, settings[0], groups, active[stops[index] : stops[index + 1]], block[index], x)
+                active = own.active[own.stops[index] : own.stops[index + 1]]
+                _apply(own, weights, settings[0], active, block[index], chunk.x)
 
 
-class Ftrl(HashedWeights):
-    """Writes the score at the top position."""
+class Ftrl(HashedLr, frozen=True):
+    rate: float = 0.1
+    beta: float = 1.0
+    l1: float = 0.0
+    l2: float = 0.0
+    memory: float = 100.0
 
-    def __init__(self, layout: Layout, learner: Learner) -> None:
-        super().__init__(layout, learner, WEIGHT)
-        settings = 1 / learner.rate, learner.beta, learner.l1, learner.l2, learner.memory, layout.column(learner.name)
-        self.settings = np.array([settings], SETTINGS)
+    @classmethod
+    def design(cls, survey: Survey, terms: bool = True) -> Iterator[Self]:
+        config, groups = survey.config, usual_groups(survey)
+        rate, outputs = config.lr_rate or 0.3 / math.sqrt(len(groups) + 1), None if terms else ("lr",)
+        yield cls("lr", groups, usual_bits(survey), rate, l1=config.lr_l1, l2=config.lr_l2, outputs=outputs)
 
-    def run(self, rows: Rows, steps: np.ndarray, x: np.ndarray) -> None:
-        tables = self.weights, self.settings, self.groups, self.active, self.stops
-        _run(*tables, rows.ids, rows.spans, rows.terms, steps, x)
+    @classmethod
+    def of_ling(cls, survey: Survey) -> Iterator[Self]:
+        """An LR of all the data, one of the latest, and one of query terms x ad terms."""
+        yield (lr := next(cls.design(survey, terms=False)))
+        yield replace(lr, learner="recent_lr", rate=2 * lr.rate, memory=3, outputs=("recent_lr",))
+        if terms := tuple(group for group in lr.groups if group.family == "terms"):
+            yield cls("term_lr", terms, lr.bits, outputs=("term_lr",))
+
+    def stores(self) -> Stores:
+        return Stores(weights=self.weights(Weight))
+
+    def start(self, layout: RowLayout, columns: Columns, stores: Stores) -> Run:
+        own = self.inputs(layout, columns)
+        settings = np.array([(1 / self.rate, self.beta, self.l1, self.l2, self.memory)], Settings)
+        return lambda chunk, _: _run(own, stores["weights"].values, settings, chunk)

@@ -1,41 +1,77 @@
-"""A row's one-hot, term and crossed features, each hashed to a place among a linear learner's weights."""
+"""What the online LRs share: a row's one-hot, term and crossed inputs, each hashed to a place among the weights."""
 
 import math
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 
-from clickwise.events.records import LEARN, SCORE
-from clickwise.events.text import hash_ids
-from clickwise.features.keyed import write
-from clickwise.features.layout import Layout, Learner
+from clickwise.events.layout import RowLayout
+from clickwise.events.records import LEARN, SCORE, Rows, Step
+from clickwise.features.bm25 import AD_TEXT
+from clickwise.features.feature import Columns, Feature, Output, Survey, Trait, write
+from clickwise.features.keyed import crosses
+from clickwise.kernels.hashing import hash_ids
 from clickwise.kernels.jit import inlined, routine
+from clickwise.kernels.record import Record, f4, i4, u4, u8
 from clickwise.kernels.scalar import f32, mix, u64
-from clickwise.kernels.simd import aligned, prefetch
+from clickwise.kernels.simd import prefetch
+from clickwise.state.stores import HashedWeights
 
 # So many steps' weights are fetched from memory together.
 BLOCK = 8
 # A cross takes so many terms from each side at most, which keeps long text linear.
 CROSSED_TERMS = 12
-# One side of a feature group is a field's id, or each of its terms where `*_terms` is its place among the spans.
-GROUP = np.dtype(
-    [("salt", "u8"), ("left", "i4"), ("left_terms", "i4"), ("right", "i4"), ("right_terms", "i4"), ("column", "i4")],
-    align=True,
-)
 # The first groups are no field's.
 BIAS, SLOT, FIELDS = range(3)
-ACTIVE = np.dtype([("place", "u4"), ("group", "u4"), ("value", "f4"), ("weight", "f4")])
+
+
+class Group(msgspec.Struct, frozen=True):
+    """Inputs from one field or a cross of two. A side is a field, and whether it is taken term by term."""
+
+    sides: tuple[tuple[str, bool], ...]
+    family: str
+
+    @property
+    def name(self) -> str:
+        return "*".join(f"{field}.terms" if by_term else field for field, by_term in self.sides)
+
+
+class GroupSpec(Record):
+    """A side is a field's id, or each of its terms where `*_terms` is its place among the spans."""
+
+    salt: u8
+    left: i4
+    left_terms: i4
+    right: i4
+    right_terms: i4
+    column: i4
+
+
+class Input(Record):
+    place: u4
+    group: u4
+    value: f4
+    weight: f4
+
+
+class Inputs(NamedTuple):
+    groups: np.ndarray  # GroupSpec
+    active: np.ndarray  # Input: those of a block's steps, one step after another
+    stops: np.ndarray  # Where each step's end.
+    column: int  # Of the score.
 
 
 @inlined
-def _activate(weights: Any, active: Any, at: int, hashed: Any, group: int, value: float) -> None:
+def _activate(weights: np.ndarray, active: np.ndarray, at: int, hashed: Any, group: int, value: float) -> None:
     feature = active[u64(at)]
     feature.place, feature.group, feature.value = (hashed >> u64(32)) & u64(len(weights) - 1), group, value
     prefetch(weights, feature.place)
 
 
 @inlined
-def _extent(spans: Any, row: Any, field: int, most: int) -> tuple[Any, Any]:
+def _extent(spans: np.ndarray, row: Any, field: int, most: int) -> tuple[Any, Any]:
     if field < 0:
         return 0, 1
     start = np.int64(spans[row, u64(field), 0])
@@ -43,13 +79,13 @@ def _extent(spans: Any, row: Any, field: int, most: int) -> tuple[Any, Any]:
 
 
 @inlined
-def _expand_row(weights: Any, groups: Any, ids: Any, spans: Any, terms: Any, step: Any, active: Any, at: int) -> int:
-    row = u64(step.row)
+def _expand_row(own: Inputs, weights: np.ndarray, rows: Rows, step: Step, at: int) -> int:
+    row, active, ids, spans, terms = u64(step.row), own.active, rows.ids, rows.spans, rows.terms
     _activate(weights, active, at, mix(1, 0), BIAS, f32(1))
     _activate(weights, active, at + 1, mix(2, step.slot), SLOT, f32(1))
-    at += 2
-    for index in range(FIELDS, len(groups)):
-        group = groups[index]
+    at += FIELDS
+    for index in range(FIELDS, len(own.groups)):
+        group = own.groups[index]
         left, right = ids[row, u64(group.left)], ids[row, u64(group.right)] if group.right >= 0 else u64(0)
         if group.left_terms < 0 and group.right_terms < 0:
             _activate(weights, active, at, mix(mix(group.salt, left), right), index, f32(1))
@@ -72,54 +108,77 @@ def _expand_row(weights: Any, groups: Any, ids: Any, spans: Any, terms: Any, ste
 
 
 @routine
-def expand(weights: Any, groups: Any, active: Any, stops: Any, ids: Any, spans: Any, terms: Any, block: Any) -> None:
-    """List the features of a block's steps, one after another. Only SCORE and LEARN steps have any."""
+def expand(own: Inputs, weights: np.ndarray, rows: Rows, block: np.ndarray) -> None:
+    """List the inputs of a block's steps. Only SCORE and LEARN steps have any."""
     for index in range(len(block)):
-        stops[index + 1] = stops[index]
+        own.stops[index + 1] = own.stops[index]
         if block[index].kind in (SCORE, LEARN):
-            stops[index + 1] = _expand_row(weights, groups, ids, spans, terms, block[index], active, stops[index])
+            own.stops[index + 1] = _expand_row(own, weights, rows, block[index], own.stops[index])
 
 
 @inlined
-def write_families(groups: Any, active: Any, x: Any, row: int) -> None:
-    """Write each family's part of the score. Groups that share a column are adjacent."""
+def write_score(own: Inputs, active: np.ndarray, score: float, x: np.ndarray, row: int) -> None:
+    """Write the score, and each family's term of it. Groups that share a column are adjacent."""
+    write(x, row, own.column, score)
     part, column = f32(0), -1
     for index in range(len(active)):
         feature = active[index]
-        if groups[feature.group].column != column:
+        if own.groups[feature.group].column != column:
             write(x, row, column, part)
-            part, column = f32(0), groups[feature.group].column
+            part, column = f32(0), own.groups[feature.group].column
         part += feature.weight * feature.value
     write(x, row, column, part)
 
 
-class HashedWeights:
-    """The weights of a learner, each a record of 8 bytes that starts as zeros."""
+def usual_groups(survey: Survey) -> tuple[Group, ...]:
+    def family(field: str) -> str:
+        of_ad = field in ("ad", "campaign", "advertiser", *AD_TEXT)
+        return field if field in ("user", "query") else "ad" if of_ad else "context"
 
-    def __init__(self, layout: Layout, learner: Learner, dtype: np.dtype) -> None:
-        self.weights = aligned(2**learner.bits, dtype)
-        groups = [(0, -1, -1, -1, -1, -1)] * FIELDS
-        for group in sorted(learner.groups, key=lambda group: group.family):
+    layout = survey.layout
+    return (
+        *(Group(((field, False),), family(field)) for field in layout.fields if field not in layout.multi),
+        *(Group(((field, True),), family(field)) for field in layout.split_fields),
+        *(Group(tuple((field, False) for field in cross), "crosses") for cross in crosses(survey)),
+        *(Group((("query", True), (f, True)), "terms") for f in ("keyword", "title") if {"query", f} <= {*layout.text}),
+    )
+
+
+def usual_bits(survey: Survey) -> int:
+    return survey.config.lr_bits or min(max(math.ceil(math.log2(4 * survey.rows)), 20), 24)
+
+
+class HashedLr(Feature, frozen=True):
+    """It offers its log odds at the top position, and each family's term of them. The prior's logit is an offset."""
+
+    learner: str
+    groups: tuple[Group, ...]
+    bits: int
+
+    @property
+    def name(self) -> str:
+        return self.learner
+
+    def offers(self) -> Iterator[Output]:
+        meaning = "the usual click rate at the time" if self.outputs is None else f"the score of {self.name}"
+        yield Output(self.name, self.name, meaning, Trait.SCORE)
+        for family in dict.fromkeys(group.family for group in self.groups):
+            meaning = f"learned weights: {'query and ad terms' if family == 'terms' else family}"
+            yield Output(f"{self.name}.{family}", self.name, meaning, Trait.TERM)
+
+    def weights(self, schema: type[Record]) -> HashedWeights:
+        def user_places(users: np.ndarray) -> np.ndarray:
+            hashed = mix.py_func(mix.py_func(hash_ids(["user"]), users), np.zeros_like(users))
+            return (hashed >> u64(32)) & u64(2**self.bits - 1)
+
+        return HashedWeights(schema, self.bits, user_places if any(g.name == "user" for g in self.groups) else None)
+
+    def inputs(self, layout: RowLayout, columns: Columns) -> Inputs:
+        specs = [(0, -1, -1, -1, -1, -1)] * FIELDS
+        for group in sorted(self.groups, key=lambda group: group.family):
             sides = [(layout.fields.index(f), layout.split_fields.index(f) if by else -1) for f, by in group.sides]
             left, right = sides if len(sides) == 2 else (sides[0], (-1, -1))
-            groups.append((hash_ids([group.name])[0], *left, *right, layout.column(f"{learner.name}.{group.family}")))
-        self.groups = np.array(groups, GROUP)
-        most = FIELDS + sum(CROSSED_TERMS**2 + 1 if any(by for _, by in g.sides) else 1 for g in learner.groups)
-        self.active, self.stops = np.empty(BLOCK * most, ACTIVE), np.zeros(BLOCK + 1, np.int64)
-        self.user_group = int(np.argmax(self.groups["salt"] == hash_ids(["user"])[0]))  # Or 0.
-
-    def reserve(self, steps: np.ndarray) -> None:
-        """The weights have a fixed size."""
-
-    def forget(self, users: np.ndarray) -> None:
-        if self.user_group:
-            hashed = mix.py_func(mix.py_func(self.groups["salt"][[self.user_group]], users), np.zeros_like(users))
-            self.weights[(hashed >> u64(32)) & u64(len(self.weights) - 1)] = 0
-
-    def state(self, now: int) -> dict[str, np.ndarray]:
-        places = np.flatnonzero(self.weights.view(u64))
-        return {"places": places.astype(np.uint32), "weights": self.weights.view(u64)[places]}
-
-    def restore(self, state: dict[str, np.ndarray]) -> None:
-        self.weights = aligned(len(self.weights), self.weights.dtype)
-        self.weights.view(u64)[state["places"]] = state["weights"]
+            specs.append((hash_ids([group.name])[0], *left, *right, columns[f"{self.name}.{group.family}"]))
+        most = FIELDS + sum(CROSSED_TERMS**2 + 1 if any(by for _, by in g.sides) else 1 for g in self.groups)
+        active, stops = np.empty(BLOCK * most, Input), np.zeros(BLOCK + 1, np.int64)
+        return Inputs(np.array(specs, GroupSpec), active, stops, columns[self.name])

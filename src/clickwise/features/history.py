@@ -1,41 +1,65 @@
-"""A user's own history: overall, and with each ad, advertiser and topic. It moves as soon as the user acts.
+"""A user's own recency, propensity and dwell: overall, and with each ad, advertiser and topic. It moves at once."""
 
-Every feature that depends on dwell is 0 where dwell is unknown, and no other feature depends on it.
-"""
-
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from clickwise.events.records import CLICKED, LEARN, SCORE, SHOW, Rows
-from clickwise.features.counters import MOST, coec
-from clickwise.features.keyed import BLOCK, fetch_keys, key_specs, write
-from clickwise.features.layout import HISTORY_STATISTICS, Layout
+from clickwise.events.layout import RowLayout
+from clickwise.events.records import CLICKED, LEARN, SCORE, SHOW, Step
+from clickwise.features.coec import MAX_COUNT, coec
+from clickwise.features.feature import Chunk, Columns, Feature, Output, Run, Survey, Trait, column_records, write
+from clickwise.features.keyed import BLOCK, Key, KeySpec, Lookup, fetch_keys, lookup_of
 from clickwise.kernels.jit import inlined, kernel
+from clickwise.kernels.record import Record, f4, i4, u8
 from clickwise.kernels.scalar import decay, f32, log2, u64
-from clickwise.schema.roles import QUICK_BACK_SECONDS
-from clickwise.state.table import HashTable, find
+from clickwise.schema.roles import CONTEXT_ROLES, QUICK_BACK_SECONDS
+from clickwise.state.stores import Scope, Stores
+from clickwise.state.table import HashTable, Places, find
 
-QUICK_BACK_HALF_LIFE = 2 * 86_400
+HOUR, WEEK, QUICK_BACK_HALF_LIFE = 3_600.0, 7 * 86_400.0, 2 * 86_400
 # Seconds without an impression after which an entry is forgotten.
 IDLE, IDLE_AFTER_CLICK = 14 * 86_400, 30 * 86_400
 NO_CLICK = -(2**30)
+MEANINGS = {"user": "history overall", "user_now": "last minutes", "user_today": "last hours"}
 
-ENTRY = np.dtype(
-    [
-        ("key", "u8"),
-        ("stamp", "i4"),  # The last impression.
-        ("clicked_at", "i4"),
-        ("expected", "f4"),
-        ("clicks", "f4"),
-        ("last_dwell", "f4"),  # log2(2 + seconds), or 0
-        ("satisfaction", "f4"),  # The decayed sum of how far dwells were over or under a quick-back.
-    ]
-)
+
+class Past(Record):
+    key: u8
+    stamp: i4  # The last impression.
+    clicked_at: i4
+    expected: f4
+    clicks: f4
+    last_dwell: f4  # log2(2 + seconds), or 0
+    dwell_score: f4  # The decayed sum of `_dwell_score`.
+
+
+class Statistics(Record):
+    seen: i4
+    seen_lately: i4
+    times_seen: i4
+    propensity: i4  # The logarithm of COEC.
+    times_clicked: i4
+    clicked_lately: i4
+    last_clicked: i4  # Whether the user's last click was on this.
+    last_dwell: i4
+    quick_back: i4
+    dwell_score: i4
+    long_dwell: i4
+
+
+class Histories(NamedTuple):
+    lookup: Lookup
+    columns: np.ndarray  # Statistics
+
+
+OF_DWELL, OF_TIME = ("last_dwell", "quick_back", "dwell_score", "long_dwell"), ("seen_lately", "clicked_lately")
+OF_USER, OF_PAIR = ([name for name in Statistics.fields if name != out] for out in ("last_clicked", "times_clicked"))
+SHORT = ("times_seen", "propensity")
 
 
 @inlined
-def _remembered(entry: Any, now: int) -> bool:
+def _remembered(entry: Past, now: int) -> bool:
     return entry.key != u64(0) and now - entry.stamp <= (IDLE if entry.clicked_at == NO_CLICK else IDLE_AFTER_CLICK)
 
 
@@ -46,100 +70,122 @@ def _recency(seconds: float) -> float:
 
 
 @inlined
-def _liking(entry: Any) -> float:
+def _dwell_score(entry: Past) -> float:
     """How far the last dwell was over or under a quick-back, in doublings."""
     return min(entry.last_dwell - log2(2 + QUICK_BACK_SECONDS), f32(4))
 
 
 @inlined
-def _score(entry: Any, spec: Any, step: Any, last_click: int, columns: Any, x: Any) -> None:
+def _score(entry: Past, spec: KeySpec, step: Step, last_click: int, columns: Statistics, x: np.ndarray) -> None:
     row, one = step.scored, f32(1)
     seconds = f32(step.now - entry.stamp)
     left = decay(seconds * spec.per_second)
     clicks, expected = entry.clicks * left, entry.expected * left
-    write(x, row, columns[0], one)
-    write(x, row, columns[1], _recency(seconds))
-    write(x, row, columns[2], log2(one + expected / step.prior))
-    write(x, row, columns[3], log2(coec(clicks, expected, one)))
+    write(x, row, columns.seen, one)
+    write(x, row, columns.seen_lately, _recency(seconds))
+    write(x, row, columns.times_seen, log2(one + expected / step.prior))
+    write(x, row, columns.propensity, log2(coec(clicks, expected, one)))
     if entry.clicked_at != NO_CLICK:
         since_click = f32(step.now - entry.clicked_at)
-        write(x, row, columns[4], log2(one + clicks))
-        write(x, row, columns[5], _recency(since_click))
-        write(x, row, columns[6], f32(entry.clicked_at == last_click))
-        write(x, row, columns[7], entry.last_dwell)
+        write(x, row, columns.times_clicked, log2(one + clicks))
+        write(x, row, columns.clicked_lately, _recency(since_click))
+        write(x, row, columns.last_clicked, f32(entry.clicked_at == last_click))
+        write(x, row, columns.last_dwell, entry.last_dwell)
         if 0 < entry.last_dwell < log2(2 + QUICK_BACK_SECONDS):
-            write(x, row, columns[8], decay(since_click * f32(1 / QUICK_BACK_HALF_LIFE)))
-        write(x, row, columns[9], entry.satisfaction * left / (one + clicks))
-        write(x, row, columns[10], max(_liking(entry), f32(0)))
+            write(x, row, columns.quick_back, decay(since_click * f32(1 / QUICK_BACK_HALF_LIFE)))
+        write(x, row, columns.dwell_score, entry.dwell_score * left / (one + clicks))
+        write(x, row, columns.long_dwell, max(_dwell_score(entry), f32(0)))
 
 
 @inlined
-def _move(entry: Any, spec: Any, step: Any) -> None:
+def _move(entry: Past, spec: KeySpec, step: Step) -> None:
     if step.kind == SHOW:
-        left = decay(f32(step.now - entry.stamp) * spec.per_second) * (f32(0.99) if entry.expected > MOST else f32(1))
+        left = decay(f32(step.now - entry.stamp) * spec.per_second)
+        left *= f32(0.99) if entry.expected > MAX_COUNT else f32(1)
         entry.stamp = step.now
         entry.expected = entry.expected * left + step.prior * step.impressions
         entry.clicks *= left
-        entry.satisfaction *= left
+        entry.dwell_score *= left
     elif step.kind == CLICKED:
         entry.clicked_at, entry.last_dwell = step.now, 0
         entry.clicks += step.clicks
     else:
         entry.last_dwell = log2(f32(2) + step.dwell)
-        entry.satisfaction += _liking(entry)
+        entry.dwell_score += _dwell_score(entry)
 
 
 @kernel
-def _run(entries: Any, specs: Any, columns: Any, keys: Any, ids: Any, steps: Any, x: Any) -> int:
-    added = 0
-    for start in range(0, len(steps), BLOCK):
-        block = steps[start : start + BLOCK]
+def _run(own: Histories, table: Places, chunk: Chunk) -> None:
+    entries, specs = table.entries, own.lookup.specs
+    for start in range(0, len(chunk.steps), BLOCK):
+        block = chunk.steps[start : start + BLOCK]
         for index in range(len(block)):
             if block[index].kind != LEARN:
-                fetch_keys(entries, specs, ids, block[index].row, keys, index * len(specs))
+                fetch_keys(own.lookup, entries, chunk.rows.ids, block[index].row, index)
         for index in range(len(block)):
             step, last_click = block[index], NO_CLICK
             for kind in range(len(specs) if step.kind != LEARN else 0):
-                key = keys[u64(index * len(specs) + kind)]
+                key = own.lookup.keys[u64(index), u64(kind)]
                 if key == u64(0):
                     continue
                 entry = entries[find(entries, key)]
                 if not _remembered(entry, step.now):
                     if step.kind != SHOW:
                         continue
-                    added += entry.key != key
+                    table.used[0] += entry.key != key
                     entry.key, entry.stamp, entry.clicked_at = key, step.now, NO_CLICK
-                    entry.expected = entry.clicks = entry.last_dwell = entry.satisfaction = 0
+                    entry.expected = entry.clicks = entry.last_dwell = entry.dwell_score = 0
                 if step.kind == SCORE:
                     last_click = entry.clicked_at if kind == 0 else last_click  # The first key is the user alone.
-                    _score(entry, specs[kind], step, last_click, columns[kind], x)
+                    _score(entry, specs[kind], step, last_click, own.columns[kind], chunk.x)
                 else:
                     _move(entry, specs[kind], step)
-    return added
 
 
 def _alive(entries: np.ndarray, now: int) -> np.ndarray:
     return now - entries["stamp"] <= np.where(entries["clicked_at"] == NO_CLICK, IDLE, IDLE_AFTER_CLICK)
 
 
-class History:
-    def __init__(self, layout: Layout) -> None:
-        self.specs = key_specs(layout.histories, layout.fields)
-        self.columns = layout.column_grid([name for name, _, _ in layout.histories], HISTORY_STATISTICS)
-        self.table = HashTable(ENTRY, _alive)
-        self.keys = np.empty(BLOCK * len(self.specs), u64)
+class History(Feature, frozen=True):
+    keys: tuple[Key, ...]
 
-    def reserve(self, steps: np.ndarray) -> None:
-        self.table.reserve(int(np.count_nonzero(steps["kind"] == SHOW)) * len(self.specs), steps["now"][0])
+    @classmethod
+    def design(cls, survey: Survey) -> Iterator[Self]:
+        wanted: dict[Key, Sequence[str]] = {Key("user", ("user",), 2 * WEEK): OF_USER}
+        for name, half_life in (("user_now", HOUR / 6), ("user_today", 8 * HOUR)) * survey.layout.timed:
+            wanted[Key(name, ("user",), half_life)] = (*SHORT, "dwell_score")
+        for field in (field for field in ("ad", "advertiser", "topic") if field in survey.layout.fields):
+            wanted[Key(f"user*{field}", ("user", field), WEEK)] = OF_PAIR
+        for small in [field for field in survey.small if field not in CONTEXT_ROLES][:3]:
+            wanted[Key(f"user*{small}", ("user", small), 2 * WEEK)] = SHORT
+        return cls._of(survey, wanted, "dwell" in survey.roles)
 
-    def run(self, rows: Rows, steps: np.ndarray, x: np.ndarray) -> None:
-        self.table.used += _run(self.table.entries, self.specs, self.columns, self.keys, rows.ids, steps, x)
+    @classmethod
+    def of_ling(cls, survey: Survey) -> Iterator[Self]:
+        statistics = ("seen", "seen_lately", "times_seen", "propensity", "times_clicked", "clicked_lately", *OF_DWELL)
+        return cls._of(survey, {Key("user", ("user",), 2 * WEEK): statistics}, "dwell" in survey.roles)
 
-    def forget(self, users: np.ndarray) -> None:
-        self.table.forget(users)
+    @classmethod
+    def of_zhang(cls, survey: Survey) -> Iterator[Self]:
+        return cls._of(survey, {Key("user", ("user",), WEEK): ("seen", "last_dwell", "seen_lately")}, True)
 
-    def state(self, now: int) -> dict[str, np.ndarray]:
-        return self.table.state(now)
+    @classmethod
+    def _of(cls, survey: Survey, wanted: dict[Key, Sequence[str]], dwell: bool) -> Iterator[Self]:
+        off = OF_DWELL * (not dwell) + OF_TIME * (not survey.layout.timed)
+        if "user" in survey.layout.fields:
+            outputs = (f"{key.name}.{name}" for key, names in wanted.items() for name in names if name not in off)
+            yield cls(tuple(wanted), outputs=tuple(outputs))
 
-    def restore(self, state: dict[str, np.ndarray]) -> None:
-        self.table.restore(state)
+    def offers(self) -> Iterator[Output]:
+        traits = dict.fromkeys(OF_DWELL, Trait.DWELL) | {"seen": Trait.KNOWN}
+        for key in self.keys:
+            meaning = f"the user's {MEANINGS.get(key.name, f'history with this {key.fields[-1]}')}"
+            for name in Statistics.fields:
+                yield Output(f"{key.name}.{name}", key.name, meaning, Trait.HISTORY | traits.get(name, Trait.NONE))
+
+    def stores(self) -> Stores:
+        return Stores(pasts=HashTable(Past, Scope.USER, _alive, grows={SHOW: len(self.keys)}))
+
+    def start(self, layout: RowLayout, columns: Columns, stores: Stores) -> Run:
+        own = Histories(lookup_of(self.keys, layout), column_records(columns, (k.name for k in self.keys), Statistics))
+        return lambda chunk, _: _run(own, stores["pasts"].places, chunk)

@@ -1,121 +1,82 @@
-"""Which features a model has. It is settled once, from the training log, and saved with the model."""
+"""Which features a model has, and where their outputs lie in a row."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 from functools import cached_property
+from typing import Any, Self
 
 import msgspec
-import numpy as np
 
-from clickwise.events.allowances import Limits
+from clickwise.events.layout import RowLayout
+from clickwise.features.feature import Columns, Feature, Output, Trait
 from clickwise.kernels.simd import padded
 
-# In the order that the kernels write them.
-COUNTER_STATISTICS = (
-    *("impressions", "clicks", "ctr", "expected", "coec"),
-    *("recent_clicks", "recent_expected", "recent_coec", "garbage", "standing"),
-)
-DWELL_STATISTICS = ("last_dwell", "quick_back", "satisfaction", "long_dwell")
-HISTORY_STATISTICS = (
-    *("seen", "seen_lately", "times_seen", "propensity", "times_clicked", "clicked_lately", "last_clicked"),
-    *DWELL_STATISTICS,
-)
-MATCH_STATISTICS = ("of_query", "of_text", "bm25")
-# The column where a cascade puts its first model's score.
-CASCADE = "earlier_model"
-# The one learner that is not FTRL.
-EFFECTS = "effects"
-NO_POSITION = -1
 
-
-class Group(msgspec.Struct, frozen=True):
-    """LR features from one field or a cross of two. A side is a field, and whether it is taken term by term."""
-
-    sides: tuple[tuple[str, bool], ...]
-    family: str
-
-    @property
-    def name(self) -> str:
-        return "*".join(f"{field}.terms" if by_term else field for field, by_term in self.sides)
-
-
-class Learner(msgspec.Struct, frozen=True):
-    name: str
-    groups: tuple[Group, ...]
-    bits: int
-    # Of FTRL.
-    rate: float = 0.1
-    beta: float = 1.0
-    l1: float = 0.0
-    l2: float = 0.0
-    memory: float = 100.0
-
-
-class Layout(msgspec.Struct, frozen=True, dict=True):
-    timed: bool
-    label_window: float
-    # Fields: used whole; with several values; text; and numeric, with the quantiles that rank them.
-    plain: tuple[str, ...]
-    multi: tuple[str, ...]
-    text: tuple[str, ...]
-    knots: dict[str, tuple[float, ...]]
-    # Each (placement, position) that training saw, sorted. The placement "" stands for all others.
-    slots: tuple[tuple[str, int], ...]
-    features: tuple[str, ...] = ()
-    counters: tuple[tuple[str, ...], ...] = ()
-    histories: tuple[tuple[str, tuple[str, ...], float], ...] = ()  # Name, fields, half-life in seconds.
-    company: tuple[tuple[str, tuple[str, ...]], ...] = ()  # Feature, and the fields of its key.
-    learners: tuple[Learner, ...] = ()
-    categories: tuple[tuple[str, str, int], ...] = ()  # Feature, field, hashed value.
-    text_lengths: dict[str, float] = {}
-    term_rarity: bytes = b"\0"  # Inverse document frequency in sixteenths, by a term's low bits.
+class Layout(RowLayout, frozen=True, dict=True):
+    features: tuple[Feature, ...] = ()
     # Inputs to embeddings: whole fields, and so many terms of others.
     token_fields: tuple[str, ...] = ()
-    token_terms: dict[str, int] = {}
-    limits: Limits = Limits()
+    token_terms: dict[str, int] = msgspec.field(default_factory=dict)
+
+    @classmethod
+    def unpack(cls, stored: dict[str, Any]) -> Self:
+        """From what `msgspec.to_builtins` gave."""
+        kinds = {kind.__name__: kind for kind in _subclasses(Feature)}
+        features = tuple(msgspec.convert(feature, kinds[feature["type"]]) for feature in stored["features"])
+        return msgspec.structs.replace(msgspec.convert(stored | {"features": ()}, cls), features=features)
 
     @cached_property
-    def split_fields(self) -> tuple[str, ...]:
-        return self.multi + self.text
+    def outputs(self) -> tuple[Output, ...]:
+        """The columns of a row."""
+        return tuple(output for feature in self.features for output in _used(feature))
 
-    @cached_property
-    def fields(self) -> tuple[str, ...]:
-        """The columns of `Rows.ids`. A numeric field's id is its quantile."""
-        return (*self.plain, *self.split_fields, *self.knots)
+    @property
+    def names(self) -> list[str]:
+        return [output.name for output in self.outputs]
+
+    @property
+    def cascade_column(self) -> int:
+        """Where a cascade puts its first model's score."""
+        return len(self.outputs)
 
     @cached_property
     def width(self) -> int:
-        return padded(len(self.features))
+        return padded(self.cascade_column + 1)
+
+    def column(self, name: str) -> int:
+        if name not in self.names:
+            raise KeyError(f"No feature of this model has the output '{name}'.")
+        return self.names.index(name)
+
+    def columns_with(self, traits: Trait) -> list[int]:
+        """Of the outputs that have any of these."""
+        return [column for column, output in enumerate(self.outputs) if output.traits & traits]
+
+    def columns_of(self, feature: Feature) -> Columns:
+        """Of all that a feature offers, and of the outputs that it needs."""
+        first = sum(len(_used(earlier)) for earlier in self.features[: self.features.index(feature)])
+        used = {output.name: column for column, output in enumerate(_used(feature), first)}
+        needed = {name: self.column(name) for name in feature.needs() if name in self.names[:first]}
+        return {output.name: -1 for output in feature.offers()} | used | needed
 
     @cached_property
-    def _places(self) -> dict[str, int]:
-        return {name: place for place, name in enumerate(self.features)}
+    def novelty(self) -> dict[str, tuple[int, bool]]:
+        """For the ad and the user: a column, and whether it is over 0 for an id that has little or no history."""
+        marks = {self.outputs[column].family: column for column in self.columns_with(Trait.NEW | Trait.KNOWN)}
+        wanted = (("ad", Trait.NEW), ("user", Trait.KNOWN))
+        return {
+            field: (marks[field], trait == Trait.NEW)
+            for field, trait in wanted
+            if field in marks and self.outputs[marks[field]].traits & trait
+        }
 
-    @cached_property
-    def top_slots(self) -> np.ndarray:
-        """For each slot, the first of its placement."""
-        first = {placement: index for index, (placement, _) in reversed(list(enumerate(self.slots)))}
-        return np.array([first[placement] for placement, _ in self.slots])
 
-    @property
-    def has_positions(self) -> bool:
-        return any(position != NO_POSITION for _, position in self.slots)
+def _used(feature: Feature) -> list[Output]:
+    offered = {output.name: output for output in feature.offers()}
+    for name in (name for name in feature.outputs or () if name not in offered):
+        raise KeyError(f"{feature.name} has no output '{name}'. It has: {', '.join(offered)}.")
+    return [offered[name] for name in (offered if feature.outputs is None else feature.outputs)]
 
-    @cached_property
-    def learner_features(self) -> dict[str, str]:
-        """Each learner's score and the parts of it, with that learner. A user's column may have a learner's name."""
-        names = {f"{each.name}.{group.family}": each.name for each in self.learners for group in each.groups}
-        names |= {each.name: each.name for each in self.learners}
-        return {name: names[name] for name in self.features if name in names}
 
-    @property
-    def dwell_columns(self) -> list[int]:
-        grid = self.column_grid([name for name, _, _ in self.histories], DWELL_STATISTICS)
-        return grid[grid >= 0].tolist()
-
-    def column(self, feature: str) -> int:
-        """Where a feature is in a row, or -1."""
-        return self._places.get(feature, -1)
-
-    def column_grid(self, subjects: Sequence[str], statistics: Sequence[str]) -> np.ndarray:
-        columns = [self.column(f"{subject}.{statistic}") for subject in subjects for statistic in statistics]
-        return np.array(columns, np.int32).reshape(len(subjects), len(statistics))
+def _subclasses(kind: type[Feature]) -> Iterator[type[Feature]]:
+    for subclass in kind.__subclasses__():
+        yield from (subclass, *_subclasses(subclass))

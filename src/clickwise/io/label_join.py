@@ -13,6 +13,8 @@ from clickwise.kernels.record import Record, f4, f8, i2, i8, u8
 from clickwise.kernels.scalar import mix, u64
 from clickwise.schema.events import CLICK, DWELL, NEVER, PAGE, Event, is_folded
 from clickwise.schema.roles import DAY, SECOND
+from clickwise.schema.targets import CLICKS
+from clickwise.state.stores import Scope, conform
 from clickwise.state.table import HashTable, find
 
 # How long a page's id is remembered, so that a repeat is known for one.
@@ -192,10 +194,10 @@ def _adopt(tables: Tables, pages: np.ndarray, rows: np.ndarray) -> None:
 class LabelJoin:
     """`window` is how long a row waits for its outcomes, and an outcome for its row. The caller chooses the keys."""
 
-    def __init__(self, window: int = DAY, *, timed: bool = True) -> None:
+    def __init__(self, window: int = CLICKS.window, *, timed: bool = True) -> None:
         self.window = window
-        self.pages = HashTable(KnownPage.dtype, lambda entries, now: now - entries["stamp"] <= PAGE_MEMORY)
-        self.impressions = HashTable(Impression.dtype, lambda entries, now: now - entries["stamp"] <= window)
+        self.pages = HashTable(KnownPage, Scope.ENTITY, PAGE_MEMORY)
+        self.impressions = HashTable(Impression, Scope.ENTITY, window)
         self.status = np.zeros(1, STATUS)
         self.status[["timed", "now", "cut_off"]] = timed, NEVER, NEVER
 
@@ -223,7 +225,7 @@ class LabelJoin:
         return {"book": status, "seen": self.pages.state(now), "impressions": self.impressions.state(now)}
 
     def restore(self, state: dict[str, Any]) -> None:
-        self.status = state["book"].view(STATUS).copy()
+        self.status = conform(state["book"], STATUS).copy()
         self.pages.restore(state["seen"])
         self.impressions.restore(state["impressions"])
 

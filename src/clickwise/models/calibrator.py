@@ -13,6 +13,7 @@ from clickwise.kernels.jit import inlined, kernel
 from clickwise.kernels.record import Record, f8
 from clickwise.kernels.scalar import sigmoid
 from clickwise.models.stage import MAX_LOGIT
+from clickwise.state.stores import conform
 
 CENTRE, SLOPE, LEVEL, SLOTS = range(4)
 # Standard deviations: at the start, and of a day's drift.
@@ -118,5 +119,5 @@ class Calibrator:
         return {"beliefs": self.beliefs.copy(), "unit": self.unit, "held": held, "base": base}
 
     def restore(self, state: dict[str, Any]) -> None:
-        self.beliefs, self.unit = state["beliefs"].view(Belief).copy(), state["unit"]
+        self.beliefs, self.unit = conform(state["beliefs"], Belief).copy(), state["unit"]
         self.held, self.base, self.size = state["held"].copy(), state["base"], len(state["held"])

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from clickwise.events.records import UNSEEN, Batch
-from clickwise.features.layout import CASCADE, Layout
+from clickwise.features.feature import Trait
+from clickwise.features.layout import Layout
 from clickwise.models.network.layout import IDLE
 from clickwise.models.stage import Stage
 
@@ -18,16 +19,9 @@ EMBEDDINGS, POSITION, STATE, ABOVE = OTHERS = "(embeddings)", "(position)", "(st
 def families(layout: Layout) -> dict[str, list[int]]:
     """Columns by their subject: an ad's counters are one family, and so are the values of a category."""
     found: dict[str, list[int]] = {}
-    categories = {name: field for name, field, _ in layout.categories}
-    for column, name in enumerate(layout.features):
-        if name != CASCADE:
-            found.setdefault(categories.get(name) or name.rsplit(".", 1)[0], []).append(column)
+    for column, output in enumerate(layout.outputs):
+        found.setdefault(output.family, []).append(column)
     return found
-
-
-def learner_parts(layout: Layout) -> dict[str, str]:
-    """The features that are terms of a learner's score, each with that learner."""
-    return {name: learner for name, learner in layout.learner_features.items() if name != learner}
 
 
 def logits_with(stage: Stage, batch: Batch, groups: list[list[int]], values: np.ndarray) -> np.ndarray:
@@ -71,7 +65,7 @@ def contributions(stage: Stage, layout: Layout, page: Batch, typical: Batch) -> 
 
     From a typical row's values, the row's own are put in one family at a time, in random orders and their reverses.
     """
-    groups, parts = families(layout), learner_parts(layout)
+    groups, parts = families(layout), {each.name: each.family for each in layout.outputs if each.traits & Trait.TERM}
     for part, learner in parts.items():
         groups |= {part: [layout.column(part)], learner: [layout.column(learner)]}
     names = [*groups, *OTHERS]

@@ -7,12 +7,13 @@ import numpy as np
 from clickwise.events.records import UNSEEN, Batch, Folded, Rows
 from clickwise.events.timeline import saved_clock
 from clickwise.features.layout import Layout
-from clickwise.features.pipeline import Fold, State
+from clickwise.features.pipeline import Fold
 from clickwise.models.calibrator import Calibrator
 from clickwise.models.network.stage import Network
 from clickwise.models.prediction import Prediction
 from clickwise.models.stage import Stage
 from clickwise.schema.roles import SECOND
+from clickwise.state.stores import State
 
 
 class Scorer:
@@ -43,7 +44,7 @@ class Scorer:
     def state(self, features: State) -> State:
         """A copy of the state that goes with this state of the fold."""
         clock = saved_clock(features["timeline"])
-        networks = [network.states.state(clock["clock"] // SECOND) for network in self.networks]
+        networks = [network.states.state(clock["elapsed"] // SECOND) for network in self.networks]
         return {"networks": networks} | self.calibrator.state(clock["base"])
 
     def restore(self, state: State) -> None:

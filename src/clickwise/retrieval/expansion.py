@@ -12,7 +12,8 @@ import polars as pl
 from clickwise.features.hashed import CROSSED_TERMS
 from clickwise.kernels.jit import inlined, kernel
 from clickwise.kernels.scalar import mix, u64
-from clickwise.retrieval.terms import Texts
+from clickwise.retrieval.relevance import Outcomes
+from clickwise.retrieval.terms import Texts, span_at
 from clickwise.state.table import find
 
 # A term expands to another on so many clicked rows; where these are such a share of its clicks; where that is so many
@@ -27,7 +28,7 @@ PAIR = np.dtype([("key", "u8"), ("query", "u8"), ("keyword", "u8"), *((name, "f8
 
 
 @inlined
-def _holds(terms: Any, term: Any) -> bool:
+def _holds(terms: np.ndarray, term: Any) -> bool:
     found = False
     for other in terms:
         found |= other == term
@@ -35,13 +36,13 @@ def _holds(terms: Any, term: Any) -> bool:
 
 
 @kernel
-def _count(
-    pairs: Any, query_spans: Any, query_terms: Any, keyword_spans: Any, keyword_terms: Any,
-    clicks: Any, expected: Any, order: Any, room: int,
-) -> None:  # fmt: skip
+def _count(pairs: np.ndarray, queries: Texts, keywords: Texts, seen: Outcomes, order: np.ndarray, room: int) -> None:
+    clicks = seen.clicks
     for row in order:
-        query = query_terms[query_spans[row, 0] : query_spans[row, 1]][:CROSSED_TERMS]
-        keyword = keyword_terms[keyword_spans[row, 0] : keyword_spans[row, 1]][:CROSSED_TERMS]
+        query, keyword = (
+            queries.terms[span_at(queries, row)][:CROSSED_TERMS],
+            keywords.terms[span_at(keywords, row)][:CROSSED_TERMS],
+        )
         for j in range(-1, len(keyword)):
             if j >= 0 and (_holds(query, keyword[j]) or _holds(keyword[:j], keyword[j])):
                 continue
@@ -57,23 +58,21 @@ def _count(
                     pair.key, pair.query, pair.keyword = key, left, right
                     room -= 1
                 pair.clicks += clicks[row]
-                pair.expected += expected[row]
+                pair.expected += seen.priors[row] * seen.impressions[row]
                 pair.rows += clicks[row] > 0
 
 
-def count_pairs(
-    queries: Texts, keywords: Texts, clicks: np.ndarray, expected: np.ndarray, previous: dict | None
-) -> dict[str, np.ndarray]:
-    clicked = clicks > 0
+def count_pairs(queries: Texts, keywords: Texts, seen: Outcomes, previous: dict | None) -> dict[str, np.ndarray]:
+    clicked = seen.clicks > 0
     sides = [np.diff(texts.spans[clicked]).clip(max=CROSSED_TERMS) + 1 for texts in (queries, keywords)]
     room = min(int(np.sum(sides[0] * sides[1])), PAIRS_COUNTED)
     table = np.zeros(room * 3 // 2 + 1, PAIR)
     # Only a click makes an entry, so clicked rows go first.
-    _count(table, *queries, *keywords, clicks, expected, np.argsort(~clicked, kind="stable"), room)
+    _count(table, queries, keywords, seen, np.argsort(~clicked, kind="stable"), room)
     table = table[table["key"] != 0]
     pairs = pl.DataFrame({name: table[name] for name in ("query", "keyword", *COUNTS)})
     if previous:
-        faded = pl.DataFrame(previous).with_columns(pl.col(COUNTS) * 0.5 ** float(clicks.sum() / MEMORY))
+        faded = pl.DataFrame(previous).with_columns(pl.col(COUNTS) * 0.5 ** float(seen.clicks.sum() / MEMORY))
         pairs = pl.concat([faded, pairs]).group_by("query", "keyword").sum()
     kept = pairs.sort(-pl.col("clicks"), "query", "keyword").head(PAIRS_KEPT)
     return {column.name: column.to_numpy(writable=True) for column in kept}

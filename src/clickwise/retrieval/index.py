@@ -12,6 +12,7 @@ import numpy as np
 
 from clickwise.events.text import hash_ids
 from clickwise.kernels.jit import inlined, kernel
+from clickwise.kernels.record import Record, i4, u8
 from clickwise.kernels.scalar import mix, u64
 from clickwise.retrieval.terms import Texts
 from clickwise.state.table import find
@@ -22,7 +23,12 @@ OWNERS = ("ad", "campaign", "advertiser")
 # Bounds on the work for one query. Shorter keywords are found first.
 BROAD_TERMS, MAX_PATHS, MAX_PROBES = 32, 1024, 8192
 NO_ROW = 2**31 - 1
-NODE = np.dtype([("key", "u8"), ("start", "i4"), ("stop", "i4")])
+
+
+class Node(Record):
+    key: u8
+    start: i4
+    stop: i4
 
 
 @inlined
@@ -31,7 +37,7 @@ def _child(key: Any, term: Any) -> Any:
 
 
 @kernel
-def _insert(nodes: Any, kinds: Any, spans: Any, terms: Any, places: Any) -> None:
+def _insert(nodes: np.ndarray, kinds: np.ndarray, spans: np.ndarray, terms: np.ndarray, places: np.ndarray) -> None:
     for row in range(len(kinds)):
         key, last = u64(kinds[row] + 1), u64(0)
         keyword = terms[spans[row, 0] : spans[row, 1]]
@@ -49,7 +55,7 @@ def _insert(nodes: Any, kinds: Any, spans: Any, terms: Any, places: Any) -> None
 
 
 @inlined
-def _note(node: Any, ranges: Any, found: int) -> int:
+def _note(node: Node, ranges: np.ndarray, found: int) -> int:
     if node.start == node.stop or found == len(ranges):
         return found
     ranges[found, 0], ranges[found, 1] = node.start, node.stop
@@ -57,7 +63,7 @@ def _note(node: Any, ranges: Any, found: int) -> int:
 
 
 @kernel
-def _walk(nodes: Any, query: Any, wanted: Any, paths: Any, ranges: Any) -> int:
+def _walk(nodes: np.ndarray, query: np.ndarray, wanted: np.ndarray, paths: np.ndarray, ranges: np.ndarray) -> int:
     """List the range of rows of each matching keyword, and give their number. `wanted` is sorted."""
     key = u64(EXACT + 1)
     for term in query:
@@ -88,7 +94,7 @@ def _walk(nodes: Any, query: Any, wanted: Any, paths: Any, ranges: Any) -> int:
 
 
 @inlined
-def _excluder(owners: Any, at: int, excluded: Any) -> int:
+def _excluder(owners: np.ndarray, at: int, excluded: np.ndarray) -> int:
     for column in range(len(OWNERS)):
         if excluded[find(excluded, owners[at, column])].key != u64(0):
             return column
@@ -96,7 +102,15 @@ def _excluder(owners: Any, at: int, excluded: Any) -> int:
 
 
 @kernel
-def _merge(rows: Any, owners: Any, excluded: Any, ranges: Any, heads: Any, taken: Any, barred: Any) -> tuple[int, int]:
+def _merge(
+    rows: np.ndarray,
+    owners: np.ndarray,
+    excluded: np.ndarray,
+    ranges: np.ndarray,
+    heads: np.ndarray,
+    taken: np.ndarray,
+    barred: np.ndarray,
+) -> tuple[int, int]:
     """Take the lowest rows of all ranges. Note the first few that are excluded, and by which of their owners."""
     bars, chosen = 0, -1
     for count in range(len(taken)):
@@ -122,7 +136,7 @@ def _merge(rows: Any, owners: Any, excluded: Any, ranges: Any, heads: Any, taken
 
 
 @kernel
-def _fill(table: Any, keys: Any) -> None:
+def _fill(table: np.ndarray, keys: np.ndarray) -> None:
     for key in keys:
         table[find(table, key)].key = key
 
@@ -137,7 +151,7 @@ class KeywordIndex:
 
     def __init__(self, kinds: np.ndarray, keywords: Texts, owners: np.ndarray) -> None:
         lengths = keywords.spans[:, 1] - keywords.spans[:, 0]
-        self.nodes = np.zeros(int(1.5 * lengths.sum()) + 1, NODE)
+        self.nodes = np.zeros(int(1.5 * lengths.sum()) + 1, Node)
         places = np.zeros(len(kinds), np.int64)
         _insert(self.nodes, kinds, *keywords, places)
         rows = np.flatnonzero(lengths)
@@ -155,7 +169,7 @@ class KeywordIndex:
         wanted = np.array(sorted({*query[:BROAD_TERMS].tolist(), *expansions.tolist()}), u64)
         ranges = np.empty((MAX_PATHS, 2), np.int32)
         ranges = ranges[: _walk(self.nodes, query, wanted, np.empty((MAX_PATHS, 2), u64), ranges)]
-        table = np.zeros(4 * len(excluded) + 64, NODE)
+        table = np.zeros(4 * len(excluded) + 64, Node)
         _fill(table, excluded)
         taken, barred = np.empty(most, np.int32), np.empty((most, 2), np.int32)
         count, bars = _merge(self.rows, self.owners, table, ranges, np.empty(len(ranges), np.int32), taken, barred)

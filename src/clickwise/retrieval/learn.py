@@ -6,16 +6,16 @@ import numpy as np
 import polars as pl
 
 from clickwise.events.discounts import Discounts, discounts_of
+from clickwise.events.position_prior import Slot, position_priors
 from clickwise.features.config import FeatureConfig
 from clickwise.io.reader import Log
 from clickwise.io.store import collect_sample, spread
 from clickwise.retrieval.expansion import count_pairs
-from clickwise.retrieval.relevance import learn_relevance
+from clickwise.retrieval.relevance import Outcomes, learn_relevance
 from clickwise.retrieval.terms import AD_TEXT, ad_texts, terms_of_each
 
 # About an eighth of a log is used, within these bounds. Up to half of that is clicked rows.
 MIN_ROWS, MAX_ROWS = 60_000, 1_000_000
-PRIOR_IMPRESSIONS = 20
 
 
 def learn_matching(
@@ -30,15 +30,14 @@ def learn_matching(
     clicks, impressions = rows["click"].to_numpy(writable=True), rows["impressions"].to_numpy(writable=True)
     if not 0 < clicks.sum() < impressions.sum():
         return previous
-    priors = _position_priors(rows["position"].to_numpy(), clicks, impressions)
     queries, keywords = terms_of_each(rows["query"]), terms_of_each(rows[texts[0]])
     # In the regression a clicked row counts as about one, however the log was weighted or sampled.
     unit = np.median(clicks[clicks > 0])
+    priors = _position_priors(rows["position"].to_numpy(), clicks / unit, impressions / unit)
+    scaled = Outcomes(clicks / unit, impressions / unit, priors)
     return {
-        "pairs": count_pairs(queries, keywords, clicks, priors * impressions, previous.get("pairs")),
-        "relevance": learn_relevance(
-            queries, ad_texts(rows), clicks / unit, impressions / unit, priors, previous.get("relevance")
-        ),
+        "pairs": count_pairs(queries, keywords, Outcomes(clicks, impressions, priors), previous.get("pairs")),
+        "relevance": learn_relevance(queries, ad_texts(rows), scaled, previous.get("relevance")),
     }
 
 
@@ -69,6 +68,8 @@ def _sample(log: Log, texts: list[str], discounts: Discounts) -> pl.DataFrame:
 
 
 def _position_priors(positions: np.ndarray, clicks: np.ndarray, impressions: np.ndarray) -> np.ndarray:
-    slot, usual = np.searchsorted(np.unique(positions), positions), clicks.sum() / impressions.sum()
-    pull = PRIOR_IMPRESSIONS * impressions.mean()
-    return ((np.bincount(slot, clicks) + pull * usual) / (np.bincount(slot, impressions) + pull))[slot]
+    slot = np.searchsorted(np.unique(positions), positions)
+    slots = np.zeros(slot.max() + 2, Slot)
+    for name, counts in (("clicks", clicks), ("impressions", impressions)):
+        slots[name] = np.append(np.bincount(slot, counts), counts.sum())
+    return position_priors(slots)[slot]

@@ -8,21 +8,34 @@ and an offset for position, and leaves them out of the lift: a dull query or a d
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from clickwise.features.content import QUERY_TERMS, bm25, term_rarity
-from clickwise.features.ftrl import SETTINGS, WEIGHT, update, weight_of
+from clickwise.features.bm25 import QUERY_TERMS, bm25, term_rarity
+from clickwise.features.ftrl import Settings, Weight, update, weight_of
 from clickwise.features.hashed import CROSSED_TERMS
 from clickwise.kernels.jit import inlined, kernel
 from clickwise.kernels.scalar import f32, logit, mix, sigmoid, u64
-from clickwise.retrieval.terms import Texts
+from clickwise.retrieval.terms import Texts, span_at
 
 WEIGHTS = 2**20
 RARITIES = 2**20
-FTRL = np.zeros(1, SETTINGS)
-FTRL[["per_rate", "beta", "l1", "l2", "memory"]] = 1 / 0.2, 1, 0.5, 1, 100
+FTRL = np.array([(1 / 0.2, 1, 0.5, 1, 100)], Settings)
+
+
+class Outcomes(NamedTuple):
+    clicks: np.ndarray
+    impressions: np.ndarray
+    priors: np.ndarray  # The usual click rate of each row's position.
+
+
+class Scoring(NamedTuple):
+    weights: np.ndarray  # Weight
+    settings: np.ndarray  # one Settings
+    rarity: np.ndarray
+    usual_length: float
+    ads: Texts
 
 
 @inlined
@@ -31,69 +44,62 @@ def _place(query_term: Any, ad_term: Any) -> Any:
 
 
 @inlined
-def _value(query: Any, text: Any) -> float:
+def _value(query: np.ndarray, text: np.ndarray) -> float:
     return f32(1) / math.sqrt(f32(max(len(query) * len(text), 1)))
 
 
 @kernel
 def _learn(
-    weights: Any, settings: Any, query_spans: Any, query_terms: Any, ad_spans: Any, ad_terms: Any,
-    clicks: Any, impressions: Any, priors: Any, places: Any,
-) -> None:  # fmt: skip
-    for row in range(len(clicks)):
-        query = query_terms[query_spans[row, 0] : query_spans[row, 1]][:CROSSED_TERMS]
-        text = ad_terms[ad_spans[row, 0] : ad_spans[row, 1]][:CROSSED_TERMS]
-        count, score, value = 0, logit(priors[row]), _value(query, text)
+    weights: np.ndarray, settings: np.ndarray, queries: Texts, ads: Texts, seen: Outcomes, places: np.ndarray
+) -> None:
+    for row in range(len(seen.clicks)):
+        query, text = queries.terms[span_at(queries, row)][:CROSSED_TERMS], ads.terms[span_at(ads, row)][:CROSSED_TERMS]
+        count, score, value = 0, logit(seen.priors[row]), _value(query, text)
         for i in range(-1, len(query)):  # Term 0 stands for any, which makes the weights of single terms.
             for j in range(-1, len(text)):
                 places[count] = _place(u64(query[i]) if i >= 0 else u64(0), u64(text[j]) if j >= 0 else u64(0))
                 score += value * weight_of(weights[places[count]], settings[0])
                 count += 1
-        gradient = f32(value * (sigmoid(score) * impressions[row] - clicks[row]))
+        gradient = f32(value * (sigmoid(score) * seen.impressions[row] - seen.clicks[row]))
         for place in places[:count]:
             update(weights[place], settings[0], weight_of(weights[place], settings[0]), gradient)
 
 
-def learn_relevance(
-    queries: Texts, ads: Texts, clicks: np.ndarray, impressions: np.ndarray, priors: np.ndarray, previous: dict | None
-) -> dict[str, np.ndarray]:
+def learn_relevance(queries: Texts, ads: Texts, seen: Outcomes, previous: dict | None) -> dict[str, np.ndarray]:
     weights, places = _weights(previous), np.empty((CROSSED_TERMS + 1) ** 2, u64)
-    _learn(weights, FTRL, queries.spans, queries.terms.astype(np.uint32), *ads, clicks, impressions, priors, places)
+    _learn(weights, FTRL, queries._replace(terms=queries.terms.astype(np.uint32)), ads, seen, places)
     used = np.flatnonzero(weights.view(u64))
     return {"places": used.astype(np.uint32), "weights": weights.view(u64)[used]}
 
 
 def _weights(state: dict | None) -> np.ndarray:
-    weights = np.zeros(WEIGHTS, WEIGHT)
+    weights = np.zeros(WEIGHTS, Weight)
     if state:
         weights.view(u64)[state["places"]] = state["weights"]
     return weights
 
 
 @kernel
-def _count_holders(spans: Any, terms: Any, last_holder: Any, holders: Any) -> None:
-    for row in range(len(spans)):
-        for term in terms[spans[row, 0] : spans[row, 1]]:
+def _count_holders(ads: Texts, last_holder: np.ndarray, holders: np.ndarray) -> None:
+    for row in range(len(ads.spans)):
+        for term in ads.terms[span_at(ads, row)]:
             holders[term % RARITIES] += last_holder[term % RARITIES] != row
             last_holder[term % RARITIES] = row
 
 
 @kernel
-def _score(
-    weights: Any, settings: Any, rarity: Any, usual_length: float, spans: Any, terms: Any,
-    query: Any, rows: Any, scores: Any,
-) -> None:  # fmt: skip
+def _score(own: Scoring, query: np.ndarray, rows: np.ndarray, scores: np.ndarray) -> None:
     ideal = f32(0)
     for term in query:
-        ideal += rarity[term % RARITIES]
+        ideal += own.rarity[term % RARITIES]
     crossed = query[:CROSSED_TERMS]
     for at in range(len(rows)):
-        text = terms[spans[rows[at], 0] : spans[rows[at], 1]]
-        similarity = min(bm25(query, text, usual_length, rarity)[0] / ideal, 1)
+        text = own.ads.terms[span_at(own.ads, rows[at])]
+        similarity = min(bm25(query, text, own.usual_length, own.rarity)[0] / ideal, 1)
         text, total = text[:CROSSED_TERMS], f32(0)
         for term in crossed:
             for other in text:
-                total += weight_of(weights[_place(term, other)], settings[0])
+                total += weight_of(own.weights[_place(term, other)], own.settings[0])
         scores[at] = (1 + 3 * similarity) / 4 * math.exp(min(total * _value(crossed, text), 20))
 
 
@@ -102,12 +108,12 @@ class Relevance:
 
     def __init__(self, ads: Texts, state: dict | None) -> None:
         holders = np.zeros(RARITIES, np.int32)
-        _count_holders(*ads, np.full(RARITIES, -1, np.int32), holders)
+        _count_holders(ads, np.full(RARITIES, -1, np.int32), holders)
         rarity = term_rarity(len(ads.spans), holders).astype(f32)
         usual_length = f32(max(np.diff(ads.spans).mean(), 1))
-        self._tables = _weights(state), FTRL, rarity, usual_length, *ads
+        self._scoring = Scoring(_weights(state), FTRL, rarity, usual_length, ads)
 
     def score(self, query: np.ndarray, rows: np.ndarray) -> np.ndarray:
         scores = np.empty(len(rows))
-        _score(*self._tables, query[:QUERY_TERMS].astype(np.uint32), rows, scores)
+        _score(self._scoring, query[:QUERY_TERMS].astype(np.uint32), rows, scores)
         return scores

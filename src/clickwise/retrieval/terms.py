@@ -7,8 +7,10 @@ import polars as pl
 from Stemmer import Stemmer
 
 from clickwise.events.text import CELL_END, hash_ids, normalise
+from clickwise.kernels.jit import inlined
 
 BLOCK = 50_000
+
 AD_TEXT = ("keyword", "title", "body")
 
 
@@ -17,6 +19,11 @@ class Texts(NamedTuple):
 
     spans: np.ndarray
     terms: np.ndarray
+
+
+@inlined
+def span_at(texts: Texts, index: int) -> slice:
+    return slice(texts.spans[index, 0], texts.spans[index, 1])
 
 
 def _stems(words: list[str]) -> np.ndarray:

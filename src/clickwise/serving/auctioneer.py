@@ -11,7 +11,7 @@ from clickwise.api.model import Model
 from clickwise.auction.gsp import run_auction
 from clickwise.errors import UserError
 from clickwise.events.encoder import Encoder
-from clickwise.features.layout import NO_POSITION
+from clickwise.events.layout import NO_POSITION
 from clickwise.retrieval.catalogue import CANDIDATES, CUT_OFF
 from clickwise.schema.roles import VALUE_SEPARATOR, position_name
 from clickwise.schema.times import iso_time

@@ -10,7 +10,6 @@ import numpy as np
 from clickwise.api.model import Model
 from clickwise.events.cut_off import hand_over
 from clickwise.events.records import CLICK, PAGE, PEEK, Event
-from clickwise.features.pipeline import State
 from clickwise.io.label_join import LabelJoin
 from clickwise.models.prediction import Prediction
 from clickwise.models.stream import Stream
@@ -18,11 +17,10 @@ from clickwise.schema.roles import SECOND
 from clickwise.schema.times import is_in_future
 from clickwise.serving.arrivals import arrivals_of, encode_pages
 from clickwise.serving.journal.entries import Entry, Forget, Page
+from clickwise.state.stores import State
 
 # Scoring waits while a run of entries is folded, so runs are short.
 RUN_ENTRIES = 128
-# The feature that tells of an id with no history, and its value then.
-UNSEEN = {"ad": ("ad.garbage", True), "user": ("user.seen", False)}
 
 
 class OnlineModel:
@@ -45,15 +43,15 @@ class OnlineModel:
 
     def adopt_rows(self) -> None:
         """Take clicks for the rows that the stream had from a log, whose end is then the cut-off."""
-        hand_over(self.stream.fold.timeline, self.layout.fields, self.stream.fold.owed, self.label_join)
+        hand_over(self.stream.fold.timeline, self.label_join)
 
     def start_counting(self) -> None:
         """Zero what the metrics read."""
-        self.scored, self.unseen = 0, dict.fromkeys(UNSEEN, 0.0)
+        self.scored, self.unseen = 0, dict.fromkeys(self.layout.novelty, 0.0)
         self.impressions = self.predicted = self.clicks = 0.0  # A row counts by its impressions and its weight.
         self.present = np.zeros(len(self.layout.fields), np.int64)
         self.label_join.start_counting()
-        self.stream.fold.timeline.guard.tally[["impressions", "clicks"]] = 0
+        self.stream.fold.timeline.guard.discounted.values[:] = 0
 
     def warm(self) -> None:
         """Load every kernel that a request or an event needs. Nothing changes."""
@@ -66,7 +64,7 @@ class OnlineModel:
         rows = encode_pages(self.stream.fold.encoder, pages)
         events, first = [], 0
         with self._lock:
-            tick = None if self.layout.timed else self.stream.fold.timeline.read("time") + SECOND
+            tick = None if self.layout.timed else self.stream.fold.timeline.clock["time"] + SECOND
             if tick is not None:
                 rows.facts["time"] = tick
             for page in pages:
@@ -115,12 +113,11 @@ class OnlineModel:
             folded = self.stream.fold.fold(rows, events)
             self.predicted += float(self.stream.scorer.fold(folded).pclick @ shown)
         clicks = events[(events["kind"] == CLICK) & (events["row"] >= folded.base)]
-        weights = self.stream.fold.timeline.held.facts["weight"][clicks["row"] - folded.base]
+        weights = self.stream.fold.timeline.buffer.held.facts["weight"][clicks["row"] - folded.base]
         self.clicks += float(clicks["value"].astype(float) @ weights)
         self.impressions += float(shown.sum())
-        for field, (feature, when_new) in UNSEEN.items():
-            if (column := self.layout.column(feature)) >= 0:
-                self.unseen[field] += float(shown[(folded.batch.x[:, column] > 0) == when_new].sum())
+        for field, (column, when_new) in self.layout.novelty.items():
+            self.unseen[field] += float(shown[(folded.batch.x[:, column] > 0) == when_new].sum())
 
     def _leave_the_future(self, time: int) -> None:
         """A state whose cut-off is in the future would take no page for new. Its clock goes on from this time."""

@@ -120,7 +120,7 @@ def _catch_up(model: Model, online_model: OnlineModel, log: Any) -> bool:
 def _first_needed(model: Model, online_model: OnlineModel, journal: Journal, notes: dict[str, Any]) -> int:
     """A position before which the journal has nothing that an online model fresh from its model lacks."""
     start, fold = notes.get("trimmed", 0), online_model.stream.fold
-    cut_off = CutOff(fold.timeline, fold.encoder)
+    cut_off = CutOff(fold.timeline)
     if not model.layout.timed:  # With no time to go by, it holds all up to the last page that it knows by id.
         for positions, entries in journal.batches(start) if len(cut_off.pages) else ():
             is_held = cut_off.holds(hash_ids([entry.page if isinstance(entry, Page) else "" for entry in entries]))

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 import xxhash
+from numpy.lib.format import descr_to_dtype
 
 from clickwise.errors import UserError
 from clickwise.kernels.threads import together
@@ -27,13 +28,13 @@ from clickwise.system.files import (
 )
 
 FORMAT_VERSION = 2
-ARRAY = "$array"
+ARRAY, SCHEMA = "$array", "schema"
 # New content, complete, whose files are being moved up into the folder. Until they all are, readers look here first.
 INCOMING = f"{HIDDEN}incoming"
 
 
 def write_folder(path: Path, kind: str, parts: dict[str, Any]) -> None:
-    """Write each part, a nest of JSON values and arrays. Records are stored, and come back, as bytes.
+    """Write each part, a nest of JSON values and arrays. Records are stored as bytes, with their schema.
 
     A folder that exists is filled from within, for it may be a mount point. Whatever else the user keeps there stays.
     Wherever this is killed, the folder reads as it was or as it was to be.
@@ -132,7 +133,7 @@ def _read_parts(path: Path, kind: str, parts: tuple[str, ...] | None) -> Parts:
         file = f"{name}.safetensors"
         arrays = safetensors.numpy.load_file(verified(file), backend="pread") if file in manifest["files"] else {}
         text = verified(f"{name}.json").read_bytes()
-        return json.loads(text, object_hook=lambda nest: arrays[nest[ARRAY]] if nest.keys() == {ARRAY} else nest)
+        return json.loads(text, object_hook=partial(_with_array, arrays))
 
     names = parts or manifest["parts"]
     try:
@@ -145,6 +146,13 @@ def _read_parts(path: Path, kind: str, parts: tuple[str, ...] | None) -> Parts:
     return read_parts
 
 
+def _with_array(arrays: dict[str, np.ndarray], nest: dict[str, Any]) -> Any:
+    if nest.keys() - {SCHEMA} != {ARRAY}:
+        return nest
+    array = arrays[nest[ARRAY]]
+    return array.view(descr_to_dtype([tuple(field) for field in nest[SCHEMA]])) if SCHEMA in nest else array
+
+
 def split_arrays(part: Any) -> tuple[str, dict[str, np.ndarray]]:
     """A nest as JSON, and the arrays that the JSON refers to."""
     arrays: dict[str, np.ndarray] = {}
@@ -154,7 +162,7 @@ def split_arrays(part: Any) -> tuple[str, dict[str, np.ndarray]]:
             return value.item()
         name, array = str(len(arrays)), np.ascontiguousarray(value)
         arrays[name] = array.view(np.uint8) if array.dtype.names else array
-        return {ARRAY: name}
+        return {ARRAY: name} | ({SCHEMA: array.dtype.descr} if array.dtype.names else {})
 
     return json.dumps(part, default=set_aside, allow_nan=False, indent=1), arrays
 

@@ -6,13 +6,14 @@ that owns it, so that all of one user's entries can be found.
 """
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from clickwise.kernels.jit import inlined, kernel
 from clickwise.kernels.scalar import mix, u64
 from clickwise.kernels.simd import aligned
+from clickwise.state.stores import Scope, State, Store, conform
 
 FULL, AFTER_REBUILD, STRIDE = 0.72, 0.48, 4
 OWNER = u64(0xFFFFFFFF)
@@ -22,18 +23,25 @@ Alive = Callable[[np.ndarray, int], np.ndarray]
 Piece = tuple[np.ndarray, np.ndarray, np.ndarray]  # Entries, their payload, and which to keep.
 
 
+class Places(NamedTuple):
+    """A table, as a kernel that adds to it takes it."""
+
+    entries: np.ndarray
+    used: np.ndarray  # one int64
+
+
 @inlined
 def owned_key(salt: Any, owner: Any, other: Any) -> Any:
     return (mix(mix(salt, owner), other) & ~OWNER) | (owner & OWNER) | u64(1 << 32)
 
 
 @inlined
-def home(entries: Any, key: Any) -> Any:
+def home(entries: np.ndarray, key: Any) -> Any:
     return ((key >> u64(32)) * u64(len(entries))) >> u64(32)
 
 
 @inlined
-def find(entries: Any, key: Any) -> Any:
+def find(entries: np.ndarray, key: Any) -> Any:
     """The place that holds the key, or else the empty one where it belongs."""
     place = home(entries, key)
     while entries[place].key != key and entries[place].key != u64(0):
@@ -41,6 +49,14 @@ def find(entries: Any, key: Any) -> Any:
         if place == u64(len(entries)):
             place = u64(0)
     return place
+
+
+@inlined
+def claim(table: Places, key: Any) -> Any:
+    """The key's entry, or else an empty one, to which the caller must give the key."""
+    entry = table.entries[find(table.entries, key)]
+    table.used[0] += entry.key != key
+    return entry
 
 
 @kernel
@@ -53,47 +69,55 @@ def _move(source: np.ndarray, payload: np.ndarray, keep: np.ndarray, target: np.
                 moved[place, column] = payload[old, column]
 
 
-class HashTable:
-    """`alive` says which entries to keep at a clock time. Each entry may have `width` floats beside it."""
+class HashTable(Store):
+    """Entries expire after so long without a stamp, or else `expiry` says which are alive at a time.
 
-    def __init__(self, dtype: np.dtype, alive: Alive, width: int = 0) -> None:
-        self.alive = alive
-        self.entries = np.zeros(1, dtype)
+    Each may have `width` floats beside it. `grows` has the most keys that each kind of step adds.
+    """
+
+    def __init__(
+        self, schema: Any, scope: Scope, expiry: int | Alive, *, width: int = 0, grows: dict[int, int] | None = None
+    ) -> None:
+        self.scope, self.grows = scope, grows or {}
+        self.alive: Alive = expiry if callable(expiry) else lambda entries, now: now - entries["stamp"] <= expiry
+        self.entries, self.used = np.zeros(1, schema), np.zeros(1, np.int64)
         self.payload = np.zeros((1, width), np.float32)
-        self.used = 0
         self.retired = False  # It is of no further use, so `state` may take its memory instead of a copy.
 
-    def reserve(self, room: int, now: int) -> None:
+    @property
+    def places(self) -> Places:
+        return Places(self.entries, self.used)
+
+    def reserve(self, room: int, now: int) -> Places:
         """Make sure that `room` more keys fit."""
-        if self.used + room > FULL * len(self.entries):
+        if self.used.item() + room > FULL * len(self.entries):
             pieces = [(self.entries, self.payload, self._living(now))]
             if len(self.entries) > PIECE:
                 living = self._living_pieces(pieces.pop()[2], PIECE)
                 pieces = [(*piece, np.ones(len(piece[0]), bool)) for piece in living]
             self._rebuild(pieces, room, STRIDE)
+        return self.places
 
-    def forget(self, owners: np.ndarray, spared: Any = ()) -> None:
-        """Expire every entry that belongs to one of these ids, but for those whose keys are `spared`."""
-        theirs = np.isin(self.entries["key"] & OWNER, owners & OWNER) & ~np.isin(
-            self.entries["key"], np.array(spared, u64)
-        )
-        self.payload[theirs] = 0
-        blank: np.ndarray = np.zeros(np.count_nonzero(theirs), self.entries.dtype)
-        blank["key"], blank["stamp"] = self.entries["key"][theirs], -(2**30)
-        self.entries[theirs] = blank
+    def forget(self, users: np.ndarray) -> None:
+        if self.scope == Scope.USER:
+            theirs = np.isin(self.entries["key"] & OWNER, users & OWNER)
+            self.payload[theirs] = 0
+            blank: np.ndarray = np.zeros(np.count_nonzero(theirs), self.entries.dtype)
+            blank["key"], blank["stamp"] = self.entries["key"][theirs], -(2**30)
+            self.entries[theirs] = blank
 
-    def state(self, now: int) -> dict[str, np.ndarray]:
-        living = self._living(now)
+    def state(self, now: int) -> State:
+        living, done = self._living(now), 0
         if not self.retired:
-            return {"entries": self.entries.compress(living), "payload": self.payload.compress(living, axis=0)}
-        done = 0
+            entries, payload = self.entries.compress(living), self.payload.compress(living, axis=0)
+            return {"scope": self.scope, "entries": entries, "payload": payload}
         for entries, payload in self._living_pieces(living, PIECE // 16):
             stop = done + len(entries)
             self.entries[done:stop], self.payload[done:stop], done = entries, payload, stop
-        return {"entries": self.entries[:done], "payload": self.payload[:done]}
+        return {"scope": self.scope, "entries": self.entries[:done], "payload": self.payload[:done]}
 
-    def restore(self, state: dict[str, np.ndarray]) -> None:
-        entries = state["entries"].view(self.entries.dtype)
+    def restore(self, state: State) -> None:
+        entries = conform(state["entries"], self.entries.dtype)
         self._rebuild([(entries, state["payload"], np.ones(len(entries), bool))], len(entries) // 8)
 
     def _living(self, now: int) -> np.ndarray:
@@ -111,6 +135,6 @@ class HashTable:
         capacity = int(max((used + room) / AFTER_REBUILD, min(stride * (used + room), PIECE))) + 64
         width = self.payload.shape[1]
         self.entries, self.payload = aligned(capacity, self.entries.dtype), np.zeros((capacity, width), np.float32)
-        self.used = used
+        self.used[0] = used
         while pieces:
             _move(*pieces.pop(0), self.entries, self.payload)

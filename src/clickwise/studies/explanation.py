@@ -16,6 +16,7 @@ from clickwise.errors import UserError
 from clickwise.evaluation.sections import Cell, Table
 from clickwise.events.records import IN_TURN, Batch
 from clickwise.events.replay import CHUNK_ROWS
+from clickwise.features.feature import Trait
 from clickwise.features.layout import Layout
 from clickwise.models.influence import (
     ABOVE,
@@ -23,8 +24,6 @@ from clickwise.models.influence import (
     POSITION,
     STATE,
     contributions,
-    families,
-    learner_parts,
     stateless,
 )
 from clickwise.models.stream import Scorer
@@ -37,12 +36,6 @@ MEANINGS = {
     STATE: "the recurrent state from earlier pages",
     ABOVE: "the ads above it on the page",
     CALIBRATOR: "the calibrator's correction",
-    "lr": "the LR's score",
-    "recent_lr": "the recent LR's score",
-    "term_lr": "the LR on query and ad terms",
-    "bm25": "text match with the query",
-    "user_now": "the user's last minutes",
-    "user_today": "the user's last hours",
 }
 REMEMBERED_PAGES = (0, 1, 2, 4, 8, 16, 32)
 MAX_SHOWN, MAX_CHARACTERS = 12, 60
@@ -124,14 +117,15 @@ def explain(
     above = batch.take(np.arange(0 if batch.context["order"][place] == IN_TURN else place, place + 1))
     typical = batch._replace(x=model.kept["x"], tokens=model.kept["tokens"])
     start, moves = contributions(scorer.stage, layout, above, typical)
-    histories = {name: columns for name, columns in families(layout).items() if name in _histories(layout)}
+    histories = {output.family for output in layout.outputs if output.traits & Trait.HISTORY}
+    meanings = {each.name if each.traits & Trait.TERM else each.family: each.meaning for each in layout.outputs[::-1]}
     bare = above.x.copy()
-    bare[:, [column for columns in histories.values() for column in columns]] = 0
+    bare[:, layout.columns_with(Trait.HISTORY)] = 0
     stranger = scorer.stage.score(stateless(above._replace(x=bare)), advance=False).logit[-1]
     pclick = float((scorer.peek(batch) if still else scorer.fold(folded)).pclick[place])
     shift = moves[CALIBRATOR] = float(logit(pclick) - start - sum(moves.values()))
     causes = [
-        Cause(name, _meaning(name, layout), move, name in histories or name == STATE)
+        Cause(name, (meanings | MEANINGS).get(name) or name, move, name in histories or name == STATE)
         for name, move in sorted(moves.items(), key=lambda item: -abs(item[1]))
         if abs(move) > 1e-6
     ]
@@ -168,23 +162,3 @@ def _by_pages(scorer: Scorer, history: list[Batch], above: Batch) -> Iterator[tu
     for pages in sorted({min(pages, len(starts) - 1) for pages in REMEMBERED_PAGES} if len(starts) > 1 else ()):
         recent = rows.take(np.arange(starts[pages], len(rows.x)))
         yield pages, float(scorer.stage.fresh().score(recent, advance=True).logit[-1])
-
-
-def _histories(layout: Layout) -> list[str]:
-    return [name for name, _, _ in layout.histories]
-
-
-def _meaning(name: str, layout: Layout) -> str:
-    subject, _, detail = name.replace("*", ".").partition(".")
-    parts = learner_parts(layout)
-    if name in parts.values():
-        return "the usual click rate at the time"
-    if name in parts:
-        return f"learned weights: {'query and ad terms' if detail == 'terms' else detail}"
-    if name in MEANINGS:
-        return MEANINGS[name]
-    if name in _histories(layout):
-        return f"the user's history with this {detail}" if detail else "the user's history overall"
-    if tuple(name.split("*")) in layout.counters:
-        return f"clicks and impressions of this {name.replace('*', ' and ')}"
-    return f"text match of query and {detail}" if subject == "match" else name

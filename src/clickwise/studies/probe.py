@@ -10,7 +10,7 @@ import polars as pl
 
 from clickwise.evaluation.sections import Cell, Chart, Series, Table, show
 from clickwise.events.records import Batch
-from clickwise.events.replay import peek_frame, replay
+from clickwise.features.pipeline import peek_frame, replay
 from clickwise.models.stream import Stream
 from clickwise.schema.roles import DAY, OPENS_PAGE, SECOND
 from clickwise.studies.runner import Entry, ExperimentRunner
@@ -35,8 +35,8 @@ class Script:
     def __init__(self, stream: Stream, pages: pl.DataFrame) -> None:
         self.stream, self.pages = stream, pages
         timeline = stream.fold.timeline
-        timeline.clock["window"] = 100 * DAY  # So that no scripted row is ever learned.
-        self.start = self.now = timeline.read("time") + 10 * MINUTE
+        timeline.clock["label_window"] = 100 * DAY  # So that no scripted row is ever learned.
+        self.start = self.now = timeline.clock["time"] + 10 * MINUTE
 
     def show(self, after: int, visit: Visit = VISITS[NO_CLICK]) -> None:
         self._wait(after)

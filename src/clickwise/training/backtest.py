@@ -6,11 +6,11 @@ import numpy as np
 import polars as pl
 
 from clickwise.evaluation.columns import credited
-from clickwise.features.pipeline import State
 from clickwise.models.calibrator import SLOPE, Calibrator
 from clickwise.models.prediction import Prediction, concatenate
 from clickwise.models.stage import Stage
 from clickwise.models.stream import Scorer
+from clickwise.state.stores import State
 from clickwise.training.feature_cache import FeatureCache
 from clickwise.training.regression import blend
 from clickwise.training.trainer import Fitted

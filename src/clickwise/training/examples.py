@@ -9,6 +9,7 @@ from clickwise.events.records import KEY_FIELDS, Batch
 from clickwise.features.layout import Layout
 from clickwise.kernels.scalar import uniforms
 from clickwise.models.stage import CLICKS, IMPRESSIONS
+from clickwise.schema import targets
 
 # Seeds for the draws that must not line up with each other.
 SAMPLE, HIDE_DWELL, NEGATIVES, HALVES, KEEP, PROBE = (2**32 * n for n in range(1, 7))
@@ -61,7 +62,4 @@ class Examples:
 
 def losses(labels: np.ndarray, logits: np.ndarray) -> np.ndarray:
     """Each row's log loss."""
-    return (
-        labels[:, IMPRESSIONS] * (np.maximum(logits, 0) + np.log1p(np.exp(-np.abs(logits))))
-        - labels[:, CLICKS] * logits
-    )
+    return targets.CLICKS.loss(labels[:, CLICKS], labels[:, IMPRESSIONS], logits)

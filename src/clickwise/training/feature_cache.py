@@ -15,13 +15,13 @@ from clickwise.errors import UserError
 from clickwise.evaluation.columns import EvaluationColumns
 from clickwise.events.discounts import Discounts
 from clickwise.events.encoder import column
+from clickwise.events.position_prior import position_priors
 from clickwise.events.records import LEARN, Batch, Folded
-from clickwise.events.replay import replay
 from clickwise.features.layout import Layout
-from clickwise.features.pipeline import Fold, State
+from clickwise.features.pipeline import Fold, replay
 from clickwise.kernels.threads import ahead
 from clickwise.state.storage import read_folder, write_folder
-from clickwise.state.table import HashTable
+from clickwise.state.stores import State
 from clickwise.system.progress import progress
 from clickwise.system.scratch import scratch_errors
 
@@ -38,16 +38,6 @@ class Chunk(NamedTuple):
 def row_bytes(layout: Layout) -> int:
     """About what a row costs, as a part of a chunk or as an example with its scores."""
     return 2 * layout.width + 150
-
-
-def retire(fold: Fold) -> State:
-    """The state of a fold that is of no further use. It takes over the memory of the fold's tables."""
-    state = {}
-    for name in list(fold.parts):  # In turn, so that each part is let go before the next is copied.
-        if isinstance(table := getattr(fold.parts[name], "table", None), HashTable):
-            table.retired = True
-        state[name] = fold.parts.pop(name).state(fold.timeline.now)
-    return state | fold.state()
 
 
 class FeatureCache:
@@ -72,13 +62,15 @@ class FeatureCache:
                 weights += float((column(frame, "weight", 1) * facts["credit"].to_numpy()).sum(dtype=np.float64))
                 advance(len(frame))
         self.credited = self.rows - len(discounts.refused)
-        self.priors, self.usual_weight = fold.timeline.priors(), weights / self.credited if weights else 1.0
+        self.priors = position_priors(fold.timeline.slots.values)
+        self.usual_weight = weights / self.credited if weights else 1.0
         if self.folder is None:
             self._state: State | None = fold.state()
-            fold.parts.clear()
+            fold.runs.clear()
+            fold.stores.clear()
         else:  # The state is as large as the tables were, and is not needed until the model is put together.
             summary = [msgspec.to_builtins(self.layout), *(getattr(self, name) for name in SUMMARY)]
-            write_folder(self.folder / KIND, KIND, {"summary": summary, "state": retire(fold)})
+            write_folder(self.folder / KIND, KIND, {"summary": summary, "state": fold.retire()})
             self._state = None
 
     @classmethod
@@ -87,7 +79,7 @@ class FeatureCache:
         cache = cls.__new__(cls)
         cache.folder, cache._state = folder, None
         layout, *summary = read_folder(folder / KIND, KIND)["summary"]
-        vars(cache).update(zip(SUMMARY, summary, strict=True), layout=msgspec.convert(layout, Layout))
+        vars(cache).update(zip(SUMMARY, summary, strict=True), layout=Layout.unpack(layout))
         for _ in cache:
             pass
         return cache

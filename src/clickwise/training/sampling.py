@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from clickwise.events.records import Batch
+from clickwise.features.feature import Trait
 from clickwise.kernels.scalar import uniforms
 from clickwise.models.stage import IMPRESSIONS
 from clickwise.training.examples import HIDE_DWELL, KEEP, SAMPLE, Examples, owners
@@ -69,7 +70,7 @@ def gather(
     if cache.credited and (mean := labels[places >= 0, IMPRESSIONS].mean(dtype=np.float64)):
         labels[places >= 0] /= np.float32(mean)
     hidden = np.flatnonzero(uniforms(owners(batch), seed + HIDE_DWELL) < SHARE_WITHOUT_DWELL)
-    batch.x[hidden[:, None], layout.dwell_columns] = 0
+    batch.x[hidden[:, None], layout.columns_with(Trait.DWELL)] = 0
     train = places < spans.validation
     validation = ~train & (places < spans.test)
     return Examples(layout, cache.priors, batch, labels, train, validation, ~train, seed, negative_rate)

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from clickwise.config import Config
-from clickwise.features.layout import CASCADE, EFFECTS
+from clickwise.features.bayesian_lr import BAYESIAN_LR
+from clickwise.features.feature import Trait
 from clickwise.models.ensembles import Boost, Cascade, Stack, with_feature
 from clickwise.models.network.layout import Shape
 from clickwise.models.stage import Scores, Stage
@@ -108,7 +109,7 @@ class Trainer:
                 return Boost(prior, refit_leaves(data, self.fit(boosted.base, data).scores.logit, grown))
             case Cascaded(first, second):
                 quality = self.out_of_fold_scores(first, data, before(0), warm).quality
-                column = data.layout.column(CASCADE)
+                column = data.layout.cascade_column
                 fed = replace(data, batch=with_feature(data.batch, column, quality), name=f"{data.name}<{first}")
                 return Cascade(self.fit(first, data).stage, self.fit(second, fed, before(1), warm).stage, column)
             case Stacked(recipes):
@@ -129,7 +130,8 @@ class Trainer:
             layers = [*layers * (net.style != "zhang"), *cells]
         if net.style == "zhang-lr" or not layers:
             layers = [("linear", 1)]
-        skip = {"standard": layout.column(EFFECTS), "deep": layout.column("lr")}.get(net.style, -1)
+        start = {"standard": BAYESIAN_LR, "deep": "lr"}.get(net.style)
+        skip = layout.column(start) if start in layout.names else -1
         embeddings = 2**EMBEDDING_BITS if data.batch.tokens.shape[1] and net.style != "bing" else 0
         embeddings = min(embeddings, 1 << max(len(data.labels).bit_length(), 10))
         shape = Shape(
@@ -146,8 +148,8 @@ def has_sequences(data: Examples, key: str) -> bool:
 
 
 def tree_columns(data: Examples, sees_lr: bool) -> np.ndarray:
-    hidden = {} if sees_lr else data.layout.learner_features
-    return np.array([index for index, name in enumerate(data.layout.features) if name not in hidden], np.int64)
+    hidden = [] if sees_lr else data.layout.columns_with(Trait.SCORE | Trait.TERM)
+    return np.delete(np.arange(data.layout.cascade_column + 1), hidden)
 
 
 def stack_weights(parts: list[Fitted], data: Examples) -> tuple[list[float], float]:

@@ -13,6 +13,7 @@ from clickwise.models.network.passes import forward
 from clickwise.models.network.records import FlatNetwork, Workspace
 from clickwise.models.network.sequences import STATE, Sequences, States, carry_states, link, plan_minibatch, workspace
 from clickwise.models.stage import Packed, Scores, Stage
+from clickwise.state.stores import Scope
 from clickwise.state.table import HashTable
 
 TRACKS, TIME_STEPS = 32, 3
@@ -43,7 +44,8 @@ class Network(Stage):
         self.flat = lay_out(self.shape)._replace(embeddings=embeddings)  # They are large, so copies share them.
         self.flat.weights[:] = weights
         size = int(self.flat.layout["state_size"][0])
-        self.states = HashTable(STATE, lambda entries, now: now - entries["stamp"] <= IDLE, size)
+        scope = Scope.USER if self.shape.sequence.startswith("user") else Scope.ENTITY
+        self.states = HashTable(STATE, scope, IDLE, width=size)
         self.workspaces = [workspace(self.flat, TRACKS, TIME_STEPS) for _ in range(2)]
 
     def arguments(self) -> Packed:

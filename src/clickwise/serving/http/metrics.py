@@ -12,7 +12,6 @@ from prometheus_client.registry import Collector
 
 from clickwise.schema.roles import SECOND
 from clickwise.serving.engine import Engine
-from clickwise.serving.online_model import UNSEEN
 
 BUCKETS = (0.00025, 0.0005, 0.001, 0.002, 0.005, 0.01, 0.025, 0.1, 0.5, 2.5, float("inf"))
 PATHS = ("/v1/predict", "/v1/auction", "/v1/events", "other")
@@ -84,12 +83,11 @@ class Metrics(Collector):
             "predicted_clicks", "The sum of pClick over ads shown, each at its position.", online_model.predicted
         )
         yield _total("actual_clicks", "Clicks on ads shown.", online_model.clicks)
-        unseen = {field: online_model.unseen[field] for field in UNSEEN if layout.column(UNSEEN[field][0]) >= 0}
-        yield _counter("unseen_ids", "Ads shown whose id had little or no history.", "field", unseen)
-        discounted = {kind: float(timeline.guard.tally[kind][0]) for kind in ("impressions", "clicks")}
+        yield _counter("unseen_ids", "Ads shown whose id had little or no history.", "field", online_model.unseen)
+        discounted = {kind: timeline.guard.discounted[kind] for kind in ("impressions", "clicks")}
         yield _counter("discounted", "Traffic that the guard kept from the shared state.", "type", discounted)
-        yield _gauge("learning_paused", "1 while pages come and clicks do not.", timeline.read("paused"))
-        yield _total("unlearned_rows", "Rows never learned, for their clicks were lost.", timeline.read("skipped"))
+        yield _gauge("learning_paused", "1 while pages come and clicks do not.", timeline.outage["paused"])
+        yield _total("unlearned_rows", "Rows never learned, for their clicks were lost.", timeline.outage["skipped"])
 
     def _health(self) -> Iterator[Metric]:
         replica, now = self._engine.replica, time.time()
