@@ -103,4 +103,12 @@ ANONYMOUS = {
     "5,000 views": {"count": 5000, "clicked": 0, "user": None},
     "A click with a weight of 1,000,000": {"count": 1, "clicked": 1, "weight": 1e6, "user": None},
     "50,000 views of all ads": {"count": 50_000, "clicked": 0, "minutes": 120, "any_ad": True, "user": None},
+    "50,000 views of all ads, fresh ids": {
+        "count": 50_000,
+        "clicked": 0,
+        "minutes": 120,
+        "any_ad": True,
+        "user": fresh_ids(50_000),
+    },
+    "4,000 views of all ads": {"count": 4000, "clicked": 0, "minutes": 120, "any_ad": True, "user": None},
 }

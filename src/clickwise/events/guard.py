@@ -11,7 +11,7 @@ import numpy as np
 
 from clickwise.events.allowances import ABSURD_ROW, ROW_HEADROOM, USER_HALF_LIFE
 from clickwise.events.layout import RowLayout
-from clickwise.events.pools import POOL_IDLE, Pool, SiteHistory, age, learn_usual, pool_credits, taper
+from clickwise.events.pools import POOL_IDLE, Pool, WarmUp, age, learn_usual, pool_credits, taper
 from clickwise.events.records import Facts
 from clickwise.kernels.jit import inlined, kernel, routine
 from clickwise.kernels.record import Record, f4, f8, i4, u4, u8
@@ -60,8 +60,8 @@ class GuardArrays(NamedTuple):
     users: Places  # Visitor
     pairs: Places  # Visitor
     pools: Places  # Pool
-    site: np.ndarray  # one Pool
-    history: np.ndarray  # one SiteHistory
+    site: np.ndarray  # Pool: of the anonymous, and of new users
+    warm_up: np.ndarray  # one WarmUp
     discounted: np.ndarray  # one Discounted
 
 
@@ -111,14 +111,20 @@ def _count_user(guard: GuardArrays, row: int, now: int, impressions: float, clic
 
 
 @inlined
+def _site_pool(guard: GuardArrays, row: int, now: int) -> Pool:
+    pool = guard.site[int(_who(guard, row)[0] != u64(0))]
+    age(pool, now)
+    return pool
+
+
+@inlined
 def _ad_pool(guard: GuardArrays, row: int, now: int) -> Pool:
-    """It and the site's are decayed to now. Rows without an ad share one."""
+    """Rows without an ad share one."""
     ad = _who(guard, row)[1]
     key = owned_key(SALT, ad, ad)
     pool = claim(guard.pools, key)
     pool.key = key
     age(pool, now)
-    guard.history[0].ad_load *= age(guard.site[0], now)
     return pool
 
 
@@ -131,9 +137,9 @@ def _count(guard: GuardArrays, row: int, now: int, impressions: float, clicks: f
     credit, is_pooled = _count_user(guard, row, now, impressions, clicks)
     if not is_pooled:
         return credit, credit
-    pool, site = _ad_pool(guard, row, now), guard.site[0]
+    pool, site = _ad_pool(guard, row, now), _site_pool(guard, row, now)
     pool.impressions, pool.clicks = pool.impressions + credit * impressions, pool.clicks + credit * clicks
-    of_ad, of_site = pool_credits(pool, site, guard.history[0], guard.rules[0].clicks, now)
+    of_ad, of_site = pool_credits(pool, site, guard.warm_up[0], guard.rules[0].clicks, now)
     left = credit * of_ad
     site.impressions, site.clicks = site.impressions + left * impressions, site.clicks + left * clicks
     return credit, left * of_site
@@ -170,12 +176,12 @@ def settle(guard: GuardArrays, fact: Facts, row: int, now: int, impressions: flo
     """Lower a row's credit, as these impressions and its clicks are about to be learned. The pools learn them too."""
     credit, is_pooled = _count_user(guard, row, now, 0.0, 0.0)
     if is_pooled:
-        pool, site, history = _ad_pool(guard, row, now), guard.site[0], guard.history[0]
-        credit *= min(pool_credits(pool, site, history, guard.rules[0].clicks, now))
+        pool, site, warm_up = _ad_pool(guard, row, now), _site_pool(guard, row, now), guard.warm_up[0]
+        credit *= min(pool_credits(pool, site, warm_up, guard.rules[0].clicks, now))
         weight = fact.weight * _size_credit(guard, fact)
-        history.ad_load += learn_usual(pool, impressions * weight, fact.clicks * weight, credit)
+        site.usual_ad_load += learn_usual(pool, impressions * weight, fact.clicks * weight, credit)
         learn_usual(site, impressions * weight, fact.clicks * weight, credit)
-        history.since, history.rows = history.since if history.rows else now, history.rows + 1
+        warm_up.since, warm_up.rows = warm_up.since if warm_up.rows else now, warm_up.rows + 1
     fact.credit = min(fact.credit, credit * _size_credit(guard, fact))
     discount(guard, fact, impressions, 1 - fact.credit)
 
@@ -212,12 +218,12 @@ class Guard(Stores):
         self.shared_ids, self.discounted = np.array(layout.limits.shared_ids, u64), Array(Discounted)
         users, pairs = (HashTable(Visitor, Scope.USER, idle) for idle in (USER_IDLE, PAIR_IDLE))
         pools = HashTable(Pool, Scope.ENTITY, POOL_IDLE)
-        super().__init__(users=users, pairs=pairs, pools=pools, site=Array(Pool), history=Array(SiteHistory))
+        super().__init__(users=users, pairs=pairs, pools=pools, site=Array(Pool, 2), warm_up=Array(WarmUp))
 
     def arrays(self, ids: np.ndarray, room: int, now: int) -> GuardArrays:
         """For a kernel that may count so many of the rows that have these ids."""
         users, pairs, pools = (self[name].reserve(room, now) for name in ("users", "pairs", "pools"))
-        records = self["site"].values, self["history"].values, self.discounted.values
+        records = self["site"].values, self["warm_up"].values, self.discounted.values
         return GuardArrays(self.rules, self.shared_ids, ids, users, pairs, pools, *records)
 
     def forget_rows(self) -> None:

@@ -1,4 +1,4 @@
-"""Bursts from strangers, who are anonymous or new. They are pooled by ad, and over the site.
+"""Bursts from strangers, who are anonymous or new. They are pooled by ad, and each kind over the site.
 
 A pool's excess is how far its recent clicks lie outside what its usual click rate explains. The allowance for that
 follows its usual traffic.
@@ -18,6 +18,8 @@ WARM_UP_ROWS, WARM_UP_SECONDS = 1_000, 3_600
 TOLERANCE = 1.3
 # A pool's allowance: so many clicks for chance, plus a multiple of the clicks that it usually has in its recent counts.
 CHANCE_CLICKS, AD_ALLOWANCE, SITE_ALLOWANCE = 4.0, 3.0, 1.5
+# The site's busiest hours may have so many times its usual traffic.
+BUSIEST = 1.5
 # An allowance doubles for every so many seconds that it is exceeded, so that a lasting change is learned in the end.
 DOUBLING_SECONDS = 3 * 3_600
 
@@ -30,12 +32,12 @@ class Pool(Record):
     usual_impressions: f8
     usual_clicks: f8
     usual_load: f8  # The sum, over the usual impressions, of the recent impressions that each came among.
+    usual_ad_load: f8  # In a site's pool, the same with the recent impressions of each one's ad.
     overload: f8  # The excess over the allowance, when it was last judged.
     doublings: f8  # Of the allowance, since the overload began.
 
 
-class SiteHistory(Record):
-    ad_load: f8  # The `usual_load` of all the ads together.
+class WarmUp(Record):
     rows: i8
     since: i8
 
@@ -47,8 +49,7 @@ def taper(load: float) -> float:
 
 
 @inlined
-def age(pool: Pool, now: int) -> float:
-    """Decay a pool to now, and give the share of its usual traffic that is left."""
+def age(pool: Pool, now: int) -> None:
     seconds = f32(now - pool.stamp)
     kept = f32(seconds <= POOL_IDLE)
     recent, usual = decay(seconds * f32(1 / RECENT_HALF_LIFE)) * kept, decay(seconds * f32(1 / USUAL_HALF_LIFE)) * kept
@@ -60,7 +61,7 @@ def age(pool: Pool, now: int) -> float:
     pool.usual_impressions *= usual
     pool.usual_clicks *= usual
     pool.usual_load *= usual
-    return usual
+    pool.usual_ad_load *= usual
 
 
 @inlined
@@ -71,18 +72,21 @@ def _judge(pool: Pool, rate: float, allowance: float) -> float:
 
 
 @inlined
-def pool_credits(ad: Pool, site: Pool, history: SiteHistory, unit: float, now: int) -> tuple[float, float]:
+def pool_credits(ad: Pool, site: Pool, warm_up: WarmUp, unit: float, now: int) -> tuple[float, float]:
     """The credits that an ad's pool and the site's leave. `unit` is the clicks of one row."""
-    if history.rows < WARM_UP_ROWS or now - history.since < WARM_UP_SECONDS:
+    if warm_up.rows < WARM_UP_ROWS or now - warm_up.since < WARM_UP_SECONDS:
         return 1.0, 1.0
     total = site.usual_impressions + 1
-    site_rate, typical_load = (site.usual_clicks + 0.1) / total, history.ad_load / total + 1
+    site_rate, typical_load = (site.usual_clicks + 0.1) / total, site.usual_ad_load / total + 1
     # An ad with little history leans on the site's click rate, and on the typical ad's traffic.
     rate = (ad.usual_clicks + 2 * unit) / (ad.usual_impressions + 2 * unit / site_rate)
     load = (ad.usual_load + typical_load * typical_load) / (ad.usual_impressions + typical_load)
+    # A change of the site's click rate is believed only at about its usual traffic.
+    site_load = site.usual_load / total
+    site_load *= min(BUSIEST * site_load / (site.impressions + 1), 1.0) ** 2
     return (
         _judge(ad, rate, CHANCE_CLICKS * unit + AD_ALLOWANCE * load * rate),
-        _judge(site, site_rate, 2 * CHANCE_CLICKS * unit + SITE_ALLOWANCE * site.usual_load / total * site_rate),
+        _judge(site, site_rate, CHANCE_CLICKS * unit + SITE_ALLOWANCE * site_load * site_rate),
     )
 
 
