@@ -13,10 +13,9 @@ from clickwise.events.layout import NO_POSITION, RowLayout
 from clickwise.events.records import Facts, Rows
 from clickwise.events.text import CELL_END, hash_cells, hash_joined, normalise
 from clickwise.kernels.jit import kernel
-from clickwise.schema.roles import VALUE_SEPARATOR
+from clickwise.schema.roles import DEFAULTS, VALUE_SEPARATOR
 
 QUANTILES = 16
-FACT_DEFAULTS = {"impressions": 1, "weight": 1, "randomized": 0}
 
 
 @kernel
@@ -71,8 +70,8 @@ class Encoder:
             for index, field in enumerate(layout.knots):
                 values[index] = numeric(field, np.nan)
             _rank(self.knots, values, ranks, ids)
-        facts = np.zeros(count, Facts)
-        for name, usual in FACT_DEFAULTS.items():
+        facts = np.zeros(count, Facts.dtype)
+        for name, usual in DEFAULTS.items():
             facts[name] = numeric(name, usual)
         return Rows(facts, ids, ranks, spans, terms)
 

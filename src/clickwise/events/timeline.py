@@ -13,7 +13,7 @@ from clickwise.events.outages import OUTAGE_CLICKS, Outage, hear_click, judge_ou
 from clickwise.events.position_prior import Slot, count_in_slot, overall_rate, position_prior
 from clickwise.events.records import Context, Event, Facts, Rows, Step
 from clickwise.events.row_buffer import RowBuffer
-from clickwise.kernels.jit import inlined, kernel, routine
+from clickwise.kernels.jit import fixed_kernel, inlined, routine
 from clickwise.kernels.record import Record, i8
 from clickwise.kernels.scalar import f32
 from clickwise.schema.events import NEVER
@@ -136,13 +136,13 @@ def _close_windows(plan: Plan, line: TimelineArrays) -> None:
         span.closed += 1
 
 
-@kernel
+@fixed_kernel
 def _peek(plan: Plan, clock: np.ndarray, slots: np.ndarray, facts: np.ndarray, events: np.ndarray) -> None:
     for index in range(len(events)):
         _score_page(plan, slots, facts, events[index], events[index].row, elapsed_at(clock[0], events[index].time))
 
 
-@kernel
+@fixed_kernel
 def _fold(plan: Plan, line: TimelineArrays, events: np.ndarray) -> None:
     clock = line.clock[0]
     for index in range(len(events)):
@@ -173,7 +173,9 @@ class Timeline(Stores):
         return self.clock["elapsed"] // SECOND
 
     def peek(self, rows: Rows, events: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        plan = Plan(np.empty(len(rows.facts), Step), np.empty(len(rows.facts), Context), np.zeros(1, Progress))
+        plan = Plan(
+            np.empty(len(rows.facts), Step.dtype), np.empty(len(rows.facts), Context.dtype), np.zeros(1, Progress.dtype)
+        )
         _peek(plan, self.clock.values, self.slots.values, rows.facts, events)
         return plan.steps, plan.context
 
@@ -183,7 +185,10 @@ class Timeline(Stores):
         self.buffer.add(rows, self.now)
         touched = len(rows.facts) + len(events) + span["end"] - span["closed"]
         steps = np.empty(touched + 2 * len(rows.facts) + len(events), Step)
-        plan, held = Plan(steps, np.empty(len(rows.facts), Context), np.zeros(1, Progress)), self.buffer.held
+        plan, held = (
+            Plan(steps, np.empty(len(rows.facts), Context.dtype), np.zeros(1, Progress.dtype)),
+            self.buffer.held,
+        )
         guard = self.guard.arrays(held.ids, touched, self.now)
         line = TimelineArrays(self.clock.values, span.values, self.outage.values, self.slots.values, held.facts, guard)
         _fold(plan, line, events)

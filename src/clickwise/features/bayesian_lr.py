@@ -16,7 +16,7 @@ from clickwise.events.records import LEARN, SCORE, Step
 from clickwise.features.feature import Chunk, Columns, Run, Signals, Survey
 from clickwise.features.hashed import BLOCK, FIELDS, HashedLr, Inputs, expand, usual_bits, usual_groups, write_score
 from clickwise.kernels.hashing import hash_ids
-from clickwise.kernels.jit import inlined, kernel, routine
+from clickwise.kernels.jit import fixed_kernel, inlined, routine
 from clickwise.kernels.record import Record, f4, i4
 from clickwise.kernels.scalar import f32, logit, sigmoid
 from clickwise.state.stores import Array, Stores
@@ -92,7 +92,7 @@ def _apply(own: Learner, weights: np.ndarray, active: np.ndarray, step: Step, x:
         _move_priors(priors)
 
 
-@kernel
+@fixed_kernel
 def _run(own: Learner, weights: np.ndarray, user_weights: np.ndarray, chunk: Chunk) -> None:
     inputs = own.inputs
     for start in range(0, len(chunk.steps), BLOCK):

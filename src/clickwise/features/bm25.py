@@ -12,7 +12,7 @@ from clickwise.events.encoder import Encoder, encode_frame
 from clickwise.events.layout import RowLayout
 from clickwise.events.records import SCORE, Rows
 from clickwise.features.feature import Chunk, Columns, Feature, Output, Run, Survey, column_records, write
-from clickwise.kernels.jit import inlined, kernel
+from clickwise.kernels.jit import fixed_kernel, inlined
 from clickwise.kernels.record import Record, i4
 from clickwise.kernels.scalar import f32, log2, u64
 from clickwise.state.stores import Stores
@@ -61,7 +61,7 @@ def bm25(query: np.ndarray, text: np.ndarray, usual_length: float, rarity: np.nd
     return score, found
 
 
-@kernel
+@fixed_kernel
 def _match(own: Matching, chunk: Chunk) -> None:
     for index in range(len(chunk.steps)):
         step = chunk.steps[index]
@@ -77,7 +77,7 @@ def _match(own: Matching, chunk: Chunk) -> None:
             write(chunk.x, step.scored, own.total_column, log2(f32(1) + total))
 
 
-@kernel
+@fixed_kernel
 def _measure(query: int, column: int, chunk: Chunk) -> None:
     for index in range(len(chunk.steps)):
         step = chunk.steps[index]

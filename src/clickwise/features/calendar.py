@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 from clickwise.events.layout import RowLayout
 from clickwise.events.records import SCORE
 from clickwise.features.feature import Chunk, Columns, Feature, Output, Run, Survey, write
-from clickwise.kernels.jit import kernel
+from clickwise.kernels.jit import fixed_kernel
 from clickwise.kernels.scalar import f32, u64
 from clickwise.schema.roles import DAY
 from clickwise.state.stores import Stores
@@ -19,7 +19,7 @@ class CalendarColumns(NamedTuple):
     weekend: int
 
 
-@kernel
+@fixed_kernel
 def _run(columns: CalendarColumns, chunk: Chunk) -> None:
     for index in range(len(chunk.steps)):
         step = chunk.steps[index]

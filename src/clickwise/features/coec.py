@@ -14,7 +14,7 @@ from clickwise.events.layout import RowLayout
 from clickwise.events.records import LEARN, SCORE, Step
 from clickwise.features.feature import Chunk, Columns, Feature, Output, Run, Survey, Trait, column_records, write
 from clickwise.features.keyed import BLOCK, COUNTED, Key, KeySpec, Lookup, crosses, fetch_keys, lookup_of
-from clickwise.kernels.jit import inlined, kernel
+from clickwise.kernels.jit import fixed_kernel, inlined
 from clickwise.kernels.record import Record, f4, f8, i4, u8
 from clickwise.kernels.scalar import decay, f32, log2, u64
 from clickwise.state.stores import Array, Stores
@@ -127,7 +127,7 @@ def learn_key(own: Counters, kind: int, entry: Counts, step: Step) -> None:
     entry.recent_expected = max(entry.recent_expected * recent + expected, f32(0))
 
 
-@kernel
+@fixed_kernel
 def _run(own: Counters, table: Places, chunk: Chunk) -> None:
     for start in range(0, len(chunk.steps), BLOCK):
         block = chunk.steps[start : start + BLOCK]

@@ -11,7 +11,7 @@ from clickwise.events.layout import RowLayout
 from clickwise.events.records import LEARN, SCORE, Step
 from clickwise.features.feature import Chunk, Columns, Run, Survey
 from clickwise.features.hashed import BLOCK, HashedLr, Inputs, expand, usual_bits, usual_groups, write_score
-from clickwise.kernels.jit import inlined, kernel
+from clickwise.kernels.jit import fixed_kernel, inlined
 from clickwise.kernels.record import Record, f4
 from clickwise.kernels.scalar import f32, logit, sigmoid
 from clickwise.state.stores import Stores
@@ -60,7 +60,7 @@ def _apply(own: Inputs, weights: np.ndarray, settings: Settings, active: np.ndar
         update(weights[feature.place], settings, feature.weight, error * feature.value)
 
 
-@kernel
+@fixed_kernel
 def _run(own: Inputs, weights: np.ndarray, settings: np.ndarray, chunk: Chunk) -> None:
     for start in range(0, len(chunk.steps), BLOCK):
         block = chunk.steps[start : start + BLOCK]

@@ -10,7 +10,7 @@ from clickwise.events.records import CLICKED, LEARN, SCORE, SHOW, Step
 from clickwise.features.coec import MAX_COUNT, coec
 from clickwise.features.feature import Chunk, Columns, Feature, Output, Run, Survey, Trait, column_records, write
 from clickwise.features.keyed import BLOCK, Key, KeySpec, Lookup, fetch_keys, lookup_of
-from clickwise.kernels.jit import inlined, kernel
+from clickwise.kernels.jit import fixed_kernel, inlined
 from clickwise.kernels.record import Record, f4, i4, u8
 from clickwise.kernels.scalar import decay, f32, log2, u64
 from clickwise.schema.roles import CONTEXT_ROLES, QUICK_BACK_SECONDS
@@ -114,7 +114,7 @@ def _move(entry: Past, spec: KeySpec, step: Step) -> None:
         entry.dwell_score += _dwell_score(entry)
 
 
-@kernel
+@fixed_kernel
 def _run(own: Histories, table: Places, chunk: Chunk) -> None:
     entries, specs = table.entries, own.lookup.specs
     for start in range(0, len(chunk.steps), BLOCK):

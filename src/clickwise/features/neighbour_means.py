@@ -14,7 +14,7 @@ from clickwise.events.records import LEARN, SCORE, SHOW
 from clickwise.features.bayesian_lr import QUERY_WEIGHT, USER_WEIGHT
 from clickwise.features.feature import Chunk, Columns, Feature, Output, Run, Survey, Trait, write
 from clickwise.features.keyed import BLOCK, Key, Lookup, fetch_keys, lookup_of
-from clickwise.kernels.jit import inlined, kernel
+from clickwise.kernels.jit import fixed_kernel, inlined
 from clickwise.kernels.record import Record, f4, i4, u8
 from clickwise.kernels.scalar import FEATURE_UNIT, decay, f32, u64
 from clickwise.state.stores import Scope, Stores
@@ -46,7 +46,7 @@ def _left(entry: Mean, now: int) -> float:
     return left * f32(entry.count * left >= f32(FORGOTTEN))
 
 
-@kernel
+@fixed_kernel
 def _run(own: Means, table: Places, signal: np.ndarray, chunk: Chunk) -> None:
     steps, x, by_page = chunk.steps, chunk.x, own.source_column >= 0
     for start in range(0, len(steps), BLOCK):

@@ -9,7 +9,7 @@ from clickwise.events.layout import RowLayout
 from clickwise.events.records import SCORE
 from clickwise.features.feature import Chunk, Columns, Feature, Output, Run, Survey, write
 from clickwise.kernels.hashing import hash_ids
-from clickwise.kernels.jit import kernel
+from clickwise.kernels.jit import fixed_kernel
 from clickwise.kernels.record import Record, i4, u4, u8
 from clickwise.kernels.scalar import f32, u64
 from clickwise.state.stores import Stores
@@ -23,7 +23,7 @@ class Category(Record):
     column: i4
 
 
-@kernel
+@fixed_kernel
 def _run(categories: np.ndarray, chunk: Chunk) -> None:
     for index in range(len(chunk.steps)):
         step = chunk.steps[index]

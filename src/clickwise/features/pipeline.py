@@ -12,7 +12,7 @@ from clickwise.events.replay import frame_to_peek, scheduled
 from clickwise.events.timeline import Timeline
 from clickwise.features.feature import Chunk, Feature, Run, Signals
 from clickwise.features.layout import Layout
-from clickwise.kernels.jit import kernel
+from clickwise.kernels.jit import fixed_kernel
 from clickwise.kernels.record import Record, i4
 from clickwise.kernels.scalar import mix, u64
 from clickwise.kernels.threads import ahead, together
@@ -34,7 +34,7 @@ class Identifiers(NamedTuple):
     tokens: np.ndarray  # Token
 
 
-@kernel
+@fixed_kernel
 def _identify(own: Identifiers, chunk: Chunk, keys: np.ndarray, tokens: np.ndarray) -> None:
     """Copy out each scored row's sequence keys and tokens."""
     ids, spans = chunk.rows.ids, chunk.rows.spans

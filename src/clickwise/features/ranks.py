@@ -9,7 +9,7 @@ import numpy as np
 from clickwise.events.layout import RowLayout
 from clickwise.events.records import SCORE
 from clickwise.features.feature import Chunk, Columns, Feature, Output, Run, Survey, column_records, write
-from clickwise.kernels.jit import kernel
+from clickwise.kernels.jit import fixed_kernel
 from clickwise.kernels.record import Record, i4
 from clickwise.kernels.scalar import f32, u64
 from clickwise.state.stores import Stores
@@ -20,7 +20,7 @@ class Statistics(Record):
     missing: i4
 
 
-@kernel
+@fixed_kernel
 def _run(columns: np.ndarray, chunk: Chunk) -> None:
     for index in range(len(chunk.steps)):
         step = chunk.steps[index]

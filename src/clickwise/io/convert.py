@@ -27,7 +27,6 @@ _NOT_A_LABEL = (
     "A count of clicks needs an `impressions` column, named under [log.columns]."
 )
 _MIN_ROWS_WITH_TOTAL = 6  # Among fewer, a row may equal the sum of the others by chance.
-DEFAULTS = {"impressions": 1.0, "weight": 1.0, "randomized": False}
 
 
 class Converter:
@@ -118,8 +117,8 @@ class Converter:
         if roles.BASELINE in done:
             is_probability = done[roles.BASELINE].is_between(0, 1).fill_null(False)
             given[roles.BASELINE].reject(~is_probability, "is not a probability from 0 to 1.")
-        for name in DEFAULTS.keys() & done.keys():
-            done[name] = done[name].fill_null(DEFAULTS[name])
+        for name in roles.DEFAULTS.keys() & done.keys():
+            done[name] = done[name].fill_null(roles.DEFAULTS[name])
         if "click" in done:
             done["click"] = self._clicks(given["click"], done["click"], done.get("impressions"))
         for name in {"click", "impressions", "weight"} & done.keys():

@@ -13,7 +13,7 @@ import polars as pl
 from clickwise.errors import UserError
 from clickwise.io import deletions, sides
 from clickwise.io.columns import KEY_PREFIX, find_column, find_layout, key_column, no_column, require
-from clickwise.io.convert import DEFAULTS, BadRowError, Converter, settle_outcomes
+from clickwise.io.convert import BadRowError, Converter, settle_outcomes
 from clickwise.io.inputs import BAD_ROWS_SUFFIX, Input
 from clickwise.io.outputs import refuse_overwriting
 from clickwise.io.pages import OrderCheck
@@ -191,7 +191,9 @@ class Log:
             raise UserError(f"{self.name} is empty: it has no {'good ' if bad_rows.rows else ''}rows.")
         if len(shapes) > 1:
             shape = pl.concat(shapes, how="diagonal_relaxed")
-            defaults = [pl.col(name).fill_null(value) for name, value in DEFAULTS.items() if name in shape.columns]
+            defaults = [
+                pl.col(name).fill_null(value) for name, value in roles.DEFAULTS.items() if name in shape.columns
+            ]
             store.change(lambda frame: pl.concat([shape, frame], how="diagonal_relaxed").with_columns(defaults))
         return order
 

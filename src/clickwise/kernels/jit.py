@@ -40,6 +40,25 @@ def kernel(function: Callable[..., Any]) -> Any:
     return dispatcher
 
 
+def fixed_kernel(function: Callable[..., Any]) -> Any:
+    """A kernel whose arguments always have the same types, and whose arrays are contiguous.
+
+    Only its first call works the types out, which for named tuples takes longer than a request's rows do.
+    """
+    dispatcher, compiled = kernel(function), None
+
+    def call(*arguments: Any) -> Any:
+        nonlocal compiled
+        if compiled:
+            return compiled(*arguments)
+        result = dispatcher(*arguments)
+        (only,) = dispatcher.overloads.values()
+        compiled = None if NUMBA.BOUNDSCHECK else only.entry_point  # With checks on, other types fail above.
+        return result
+
+    return call
+
+
 def routine(function: Callable[..., Any]) -> Any:
     """Compile a function that only kernels call."""
     return numba.njit(**INNER_OPTIONS)(function)

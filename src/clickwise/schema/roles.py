@@ -28,6 +28,8 @@ ROLES = (
     *OUTCOME_ROLES,
     *REPORTED_ROLES,
 )
+# Where a log or a request gives none.
+DEFAULTS = {"impressions": 1.0, "weight": 1.0, "randomized": False}
 
 ROW = "_row"
 OPENS_PAGE = "_opens_page"

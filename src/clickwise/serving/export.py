@@ -10,7 +10,6 @@ import polars as pl
 
 from clickwise.api.model import Location
 from clickwise.errors import UserError
-from clickwise.events.encoder import FACT_DEFAULTS
 from clickwise.io.deletions import DELETION, deletion_column
 from clickwise.io.label_join import LabelJoin
 from clickwise.io.outputs import refuse_overwriting
@@ -194,7 +193,7 @@ class _Export:
             ).write_parquet(part, compression="lz4")
         log = pl.concat(map(pl.scan_parquet, self.parts), how="diagonal_relaxed")
         have = log.collect_schema().names()
-        log = log.with_columns(pl.col(name).fill_null(usual) for name, usual in FACT_DEFAULTS.items() if name in have)
+        log = log.with_columns(pl.col(name).fill_null(usual) for name, usual in roles.DEFAULTS.items() if name in have)
         log = log.with_columns(pl.col("randomized") > 0) if "randomized" in have else log
         # Without a single dwell, the column would switch on features that nothing feeds.
         have = [name for name in have if name != "dwell" or has_dwell]

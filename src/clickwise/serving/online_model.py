@@ -72,7 +72,7 @@ class OnlineModel:
                 first += page.count
             self.scored += first
             self.present += np.add.reduce(rows.ids != 0)
-            return self.stream.peek(rows, np.array(events, Event))
+            return self.stream.peek(rows, np.array(events, Event.dtype))
 
     def fold(self, entries: Sequence[Entry]) -> None:
         start = 0

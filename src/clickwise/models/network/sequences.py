@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from clickwise.events.records import IN_TURN, UNSEEN, Batch
-from clickwise.kernels.jit import inlined, kernel, routine
+from clickwise.kernels.jit import fixed_kernel, inlined, routine
 from clickwise.kernels.matrix import add_scaled, clear, set_scaled
 from clickwise.kernels.record import Record, i4, u8
 from clickwise.kernels.scalar import f32, mix, u64
@@ -79,7 +79,7 @@ def _key(layout: NetworkLayout, keys: np.ndarray, row: int) -> Any:
     return owned_key(1, owner, other) if owner != u64(0) and other != u64(0) else u64(0)
 
 
-@kernel
+@fixed_kernel
 def _link(
     layouts: np.ndarray, batch: Batch, rows: np.ndarray, joined: bool, longest: int, tails: np.ndarray,
     states: np.ndarray, sequences: Sequences,
@@ -115,11 +115,11 @@ def link(
 
     A key's pages are one sequence if `joined`, cut after `longest` rows. A page without a key is one alone.
     """
-    starts = np.empty(len(rows), Start)
+    starts = np.empty(len(rows), Start.dtype)
     if not network.layout["state_size"][0]:
         starts["row"], starts["place"] = rows, -1
         return Sequences(starts, np.full(len(batch.x), -1, np.int32)), 0
-    tails, following = np.zeros(len(rows) * 5 // 4 + 8, Tail), np.empty(len(batch.x), np.int32)
+    tails, following = np.zeros(len(rows) * 5 // 4 + 8, Tail.dtype), np.empty(len(batch.x), np.int32)
     count, added = _link(network.layout, batch, rows, joined, longest, tails, states, Sequences(starts, following))
     return Sequences(starts[:count], following), added
 

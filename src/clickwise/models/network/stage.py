@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 
 from clickwise.events.records import Batch
-from clickwise.kernels.jit import kernel
+from clickwise.kernels.jit import fixed_kernel
 from clickwise.kernels.threads import together
 from clickwise.models.network.layout import IDLE, Shape, lay_out
 from clickwise.models.network.passes import forward
@@ -21,7 +21,7 @@ TRACKS, TIME_STEPS = 32, 3
 PARALLEL_ROWS = 8192
 
 
-@kernel
+@fixed_kernel
 def _score(
     network: FlatNetwork, work: Workspace, sequences: Sequences, batch: Batch, states: States, advance: bool,
     scores: Scores,
