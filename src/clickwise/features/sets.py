@@ -15,6 +15,7 @@ from clickwise.features.history import History
 from clickwise.features.neighbour_means import NeighbourMean
 from clickwise.features.one_hot import OneHot
 from clickwise.features.ranks import Ranks
+from clickwise.features.relative import Relative
 
 
 class Listing(NamedTuple):
@@ -27,6 +28,7 @@ class Listing(NamedTuple):
 FEATURE_SETS: dict[FeatureSet, Listing] = {
     "standard": Listing(
         [
+            Relative.design,
             partial(Ftrl.design, terms=False),
             BayesianLr.design,
             Coec.design,
