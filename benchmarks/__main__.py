@@ -7,7 +7,18 @@ import sys
 from benchmarks.cases import add_log_options
 
 TAKE_LOGS = ("accuracy", "pipeline", "updates")
-BENCHMARKS = (*TAKE_LOGS, "ftrl", "recurrent", "counters", "trees", "serving", "selection", "commands", "robots")
+BENCHMARKS = (
+    *TAKE_LOGS,
+    "closed_loop",
+    "ftrl",
+    "recurrent",
+    "counters",
+    "trees",
+    "serving",
+    "selection",
+    "commands",
+    "robots",
+)
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--only", nargs="+", choices=BENCHMARKS, default=BENCHMARKS)

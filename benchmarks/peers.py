@@ -7,6 +7,7 @@ As a whole process: `python -m benchmarks.peers EARLY.parquet LATER.parquet OUT.
 import sys
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -14,7 +15,12 @@ import polars as pl
 NO_FEATURES = ("time", "page", "click", "click_time", "dwell", "truth", "bid", "randomized")
 CROSSES = (("user", "ad"), ("user", "advertiser"), ("user", "topic"), ("query", "ad"), ("query", "keyword"))
 FEW_VALUES = 64
+PRIOR_IMPRESSIONS = 10
 VALIDATION_SHARE = 0.15
+
+
+def rows_to_fit(rows: int) -> int:
+    return int(rows * (1 - VALIDATION_SHARE))
 
 
 @dataclass
@@ -38,7 +44,7 @@ class Task:
 
     @property
     def fit(self) -> int:
-        return int(self.cut * (1 - VALIDATION_SHARE))
+        return rows_to_fit(self.cut)
 
 
 def running_counts(log: pl.DataFrame, key: tuple[str, ...], usual_rate: float) -> pl.DataFrame:
@@ -54,28 +60,34 @@ def running_counts(log: pl.DataFrame, key: tuple[str, ...], usual_rate: float) -
         features["since_click"] = time - pl.when(clicks > 0).then(time).forward_fill().shift()
     features |= {"shown": shown, "clicked": clicked}
     known = moments.select(*key, "time", **{name: feature.over(key) for name, feature in features.items()})
-    known = known.with_columns(clicked=(pl.col("clicked") + 10 * usual_rate) / (pl.col("shown") + 10))
+    rate = (pl.col("clicked") + PRIOR_IMPRESSIONS * usual_rate) / (pl.col("shown") + PRIOR_IMPRESSIONS)
+    known = known.with_columns(clicked=rate)
     joined = log.select(*key, "time").join(known, on=[*key, "time"], how="left", maintain_order="left")
     return joined.select(pl.col(*features).cast(pl.Float32))
 
 
-def counted_lightgbm(task: Task) -> np.ndarray:
-    """LightGBM on hand-made running counts, stopped early and then refitted on all the training rows."""
+def boosted_trees(x: np.ndarray, y: np.ndarray, fit: int, categories: int) -> Any:
+    """LightGBM, stopped early on the rows from `fit` on and then refitted on all. Categories come first in `x`."""
     import lightgbm
 
+    options = {"categorical_feature": list(range(categories))}
+    settings = {"objective": "binary", "learning_rate": 0.04, "num_leaves": 31, "min_data_in_leaf": 100}
+    settings |= {"feature_fraction": 0.7, "verbose": -1}
+    early, stop = lightgbm.Dataset(x[:fit], y[:fit], **options), lightgbm.early_stopping(30, verbose=False)
+    trial = lightgbm.train(settings, early, 1000, [early.create_valid(x[fit:], y[fit:])], callbacks=[stop])
+    return lightgbm.train(settings, lightgbm.Dataset(x, y, **options), trial.best_iteration)
+
+
+def counted_lightgbm(task: Task) -> np.ndarray:
+    """LightGBM on hand-made running counts."""
     log, y, fit, cut = task.log, task.clicks, task.fit, task.cut
     few = [name for name in task.categories if log[name].n_unique() <= FEW_VALUES]
     keys = [(name,) for name in task.categories if name not in few]
     keys += [cross for cross in CROSSES if set(cross) <= set(task.categories)]
     plain = log.select(pl.col(few).rank("dense"), *task.numbers).cast(pl.Float32)
     tables = [plain] * bool(plain.width) + [running_counts(log, key, y[:cut].mean()) for key in keys]
-    x, options = np.hstack([table.to_numpy() for table in tables]), {"categorical_feature": list(range(len(few)))}
-    settings = {"objective": "binary", "learning_rate": 0.04, "num_leaves": 31, "min_data_in_leaf": 100}
-    settings |= {"feature_fraction": 0.7, "verbose": -1}
-    early, stop = lightgbm.Dataset(x[:fit], y[:fit], **options), lightgbm.early_stopping(30, verbose=False)
-    trial = lightgbm.train(settings, early, 1000, [early.create_valid(x[fit:cut], y[fit:cut])], callbacks=[stop])
-    final = lightgbm.train(settings, lightgbm.Dataset(x[:cut], y[:cut], **options), trial.best_iteration)
-    return final.predict(x[cut:])
+    x = np.hstack([table.to_numpy() for table in tables])
+    return boosted_trees(x[:cut], y[:cut], fit, len(few)).predict(x[cut:])
 
 
 def online_vw(task: Task) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 from clickwise.schema.roles import DAY, QUICK_BACK_SECONDS, SECOND
 from clickwise.simulate import words
 from clickwise.simulate.scenario import Scenario
-from clickwise.simulate.traffic import Impressions, Pages
+from clickwise.simulate.traffic import Candidates, Impressions, Pages
 from clickwise.simulate.traits import Traits
 
 BASE_LOG_ODDS = -3.9
@@ -17,6 +17,15 @@ MOOD_HALF_LIFE = 2 * DAY
 TOPIC_HALF_LIFE = 7 * DAY
 REMEMBERED_CLICKS = 8
 LONG_AGO = -1e18
+
+
+@dataclass
+class Chances:
+    """All that is random about each row, wherever it is shown."""
+
+    click_time: np.ndarray
+    dwell: np.ndarray
+    luck: np.ndarray  # the row is clicked if this is under its click probability
 
 
 @dataclass
@@ -40,13 +49,27 @@ class Audience:
         self.returned = np.full(shape, LONG_AGO)
         self.searched = np.full((scenario.users, len(words.TOPICS)), LONG_AGO)
 
-    def respond(self, pages: Pages, shown: Impressions, rng: np.random.Generator) -> Outcomes:
+    def draw(self, pages: Pages, offered: Candidates, rng: np.random.Generator) -> Chances:
+        """When each ad would be clicked, and for how long. Good, relevant ads hold their visitors longer."""
+        time, rows = pages.time[offered.page], len(offered.page)
+        late = rng.random(rows) < self.scenario.late_click_share
+        delay = np.where(late, 600 * 72 ** rng.random(rows), np.minimum(rng.lognormal(2, 0.8, rows), 300))
+        click_time = np.minimum(time + (delay * 1000).astype(np.int64) * 1000, self.scenario.days * DAY)
+        dwell = rng.lognormal(3.25 + 0.3 * (offered.ads.quality + offered.relevance), 1.15)
+        return Chances(click_time, np.round(np.clip(dwell, 1, 1800), 1), rng.random(rows))
+
+    def attraction(self, pages: Pages, offered: Candidates) -> np.ndarray:
+        """Each ad's click probability if it is looked at, from what its user remembers now."""
         self._welcome_newcomers(pages)
-        rows = len(shown.page)
+        page = offered.page
+        recalled = self._recall(pages.seat[page], pages.time[page], pages.topic[page], offered.ads.ad)
+        return _click_probability(1.0, self._standing_log_odds(pages, offered) + recalled)
+
+    def respond(self, pages: Pages, shown: Impressions, chances: Chances) -> Outcomes:
+        self._welcome_newcomers(pages)
         seat, time, topic = pages.seat[shown.page], pages.time[shown.page], pages.topic[shown.page]
-        log_odds = self._standing_log_odds(pages)[shown.page] + shown.ads.quality + shown.relevance
-        click_time, dwell = self._visits(time, shown, rng)
-        luck, truth = rng.random(rows), np.empty(rows)
+        log_odds, truth = self._standing_log_odds(pages, shown), np.empty(len(shown.page))
+        click_time, dwell, luck = chances.click_time, chances.dwell, chances.luck
 
         # Users are independent, so the nth pages of all users are played together.
         by_user = np.argsort(pages.seat, kind="stable")
@@ -55,7 +78,7 @@ class Audience:
         turn = turn[shown.page]
         for now in np.split(np.argsort(turn, kind="stable"), np.cumsum(np.bincount(turn))[:-1]):
             recalled = self._recall(seat[now], time[now], topic[now], shown.ads.ad[now])
-            truth[now] = EXAMINATION[shown.position[now]] / (1 + np.exp(-np.clip(log_odds[now] + recalled, -30, 30)))
+            truth[now] = _click_probability(EXAMINATION[shown.position[now]], log_odds[now] + recalled)
             self.searched[seat[now], topic[now]] = time[now]
             clicked = now[luck[now] < truth[now]]
             for position in np.unique(shown.position[clicked]):
@@ -69,8 +92,8 @@ class Audience:
         self.clicked_ad[changed] = -1
         self.returned[changed] = self.searched[changed] = LONG_AGO
 
-    def _standing_log_odds(self, pages: Pages) -> np.ndarray:
-        return (
+    def _standing_log_odds(self, pages: Pages, offered: Candidates) -> np.ndarray:
+        of_page = (
             BASE_LOG_ODDS
             + 0.7 * self.traits.normal("propensity", pages.user)
             + 0.3 * self.traits.normal("taste", pages.user, pages.topic)
@@ -79,15 +102,7 @@ class Audience:
             + np.array(list(words.DEVICES.values()))[pages.device]
             + self.scenario.drift * pages.time / DAY
         )
-
-    def _visits(self, time: np.ndarray, shown: Impressions, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """When each ad would be clicked, and for how long. Good, relevant ads hold their visitors longer."""
-        rows = len(time)
-        late = rng.random(rows) < self.scenario.late_click_share
-        delay = np.where(late, 600 * 72 ** rng.random(rows), np.minimum(rng.lognormal(2, 0.8, rows), 300))
-        click_time = np.minimum(time + (delay * 1000).astype(np.int64) * 1000, self.scenario.days * DAY)
-        dwell = rng.lognormal(3.25 + 0.3 * (shown.ads.quality + shown.relevance), 1.15)
-        return click_time, np.round(np.clip(dwell, 1, 1800), 1)
+        return of_page[offered.page] + offered.ads.quality + offered.relevance
 
     def _recall(self, seat: np.ndarray, time: np.ndarray, topic: np.ndarray, ad: np.ndarray) -> np.ndarray:
         """What the user's past adds to the log odds. A visit counts once the user is back from it."""
@@ -110,3 +125,7 @@ class Audience:
     def _remember(self, seat: np.ndarray, ad: np.ndarray, dwell: np.ndarray, returned: np.ndarray) -> None:
         for memory, value in ((self.clicked_ad, ad), (self.dwell, dwell), (self.returned, returned)):
             memory[seat] = np.column_stack([value, memory[seat, :-1]])
+
+
+def _click_probability(examination: np.ndarray | float, log_odds: np.ndarray) -> np.ndarray:
+    return examination / (1 + np.exp(-np.clip(log_odds, -30, 30)))

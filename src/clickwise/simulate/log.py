@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator
 from contextlib import suppress
-from datetime import UTC, datetime
 from pathlib import Path
 
 import numpy as np
@@ -13,15 +12,13 @@ from polars.io.plugins import register_io_source
 from clickwise.errors import UserError
 from clickwise.io.outputs import refuse_overwriting
 from clickwise.io.writer import write_table
-from clickwise.schema.roles import DAY, SECOND
-from clickwise.simulate import words
+from clickwise.schema.roles import DAY
 from clickwise.simulate.behaviour import Audience
-from clickwise.simulate.market import Market, label, pick
+from clickwise.simulate.columns import outcome_columns, request_columns, start_of
+from clickwise.simulate.market import Market, pick
 from clickwise.simulate.scenario import Scenario
 from clickwise.simulate.traffic import POSITIONS, lay_out, search
 from clickwise.system.progress import progress
-
-LOGGED_AD_COLUMNS = ("ad", "campaign", "advertiser", "keyword", "title", "bid")
 
 
 def simulate(scenario: Scenario) -> pl.DataFrame:
@@ -32,7 +29,7 @@ def simulate(scenario: Scenario) -> pl.DataFrame:
 def catalogue(scenario: Scenario) -> pl.DataFrame:
     """The ads that are live on the last day."""
     market = Market(scenario)
-    return _table(**market.columns(market.ads(np.arange(market.seats), scenario.days - 1)))
+    return pl.select(**market.columns(market.ads(np.arange(market.seats), scenario.days - 1)))
 
 
 def write_log(scenario: Scenario, path: Path, catalogue: Path | None = None) -> None:
@@ -68,50 +65,18 @@ def _refuse_real(path: Path, columns: list[str]) -> None:
 
 
 def _days(scenario: Scenario) -> Iterator[pl.DataFrame]:
-    end = scenario.end or datetime.now(UTC)
-    span = scenario.days * DAY
-    start = int(end.replace(tzinfo=end.tzinfo or UTC).timestamp()) * SECOND - span
-    market, audience, pages_so_far = Market(scenario), Audience(scenario), 0
-    queries = [
-        f"{modifier} {product} {intent}".strip()
-        for product in words.PRODUCTS
-        for modifier in words.MODIFIERS
-        for intent in words.INTENTS
-    ]
-
-    def stamp(time: np.ndarray) -> pl.Expr:
-        return pl.lit(pl.Series(start + time)).cast(pl.Datetime("us", "UTC"))
-
-    def only(where: np.ndarray, value: pl.Expr | pl.Series) -> pl.Expr:
-        return pl.when(pl.Series(where)).then(value)
-
+    start, market, audience, pages_so_far = start_of(scenario), Market(scenario), Audience(scenario), 0
     with progress("Simulating", scenario.days) as advance:
         for day in range(scenario.days):
             rng = np.random.default_rng([scenario.seed, day])
             pages = search(scenario, market, day, rng)
             shown = lay_out(pages, market, day, rng)
-            outcomes = audience.respond(pages, shown, rng)
-            page, ad_columns = shown.page, market.columns(shown.ads)
-            query = (pages.product * len(words.MODIFIERS) + pages.modifier) * len(words.INTENTS) + pages.intent
-            returned = outcomes.click_time + outcomes.dwell * SECOND <= span
-            yield _table(
-                time=stamp(pages.time[page]),
-                page=label("p", pages_so_far + page),
-                user=only(~pages.anonymous[page], label("u", pages.user[page])),
-                device=pick(words.DEVICES, pages.device[page]),
-                query=pick(queries, query[page]),
-                topic=pick(words.TOPICS, pages.topic[page]),
-                **{name: ad_columns[name] for name in LOGGED_AD_COLUMNS},
+            outcomes = audience.respond(pages, shown, audience.draw(pages, shown, rng))
+            yield pl.select(
+                **request_columns(pages, shown, market, start, pages_so_far),
                 position=pick(POSITIONS, shown.position),
-                randomized=pl.Series(pages.randomized[page]),
-                click=pl.Series(outcomes.click.astype(np.int8)),
-                click_time=only(outcomes.click, stamp(outcomes.click_time)),
-                dwell=only(outcomes.click & returned, pl.Series(outcomes.dwell)),
-                truth=pl.Series(outcomes.truth),
+                randomized=pl.Series(pages.randomized[shown.page]),
+                **outcome_columns(outcomes, start, scenario.days * DAY),
             )
             pages_so_far += len(pages.time)
             advance(1)
-
-
-def _table(**columns: pl.Expr | pl.Series) -> pl.DataFrame:
-    return pl.select(column.alias(name) for name, column in columns.items())

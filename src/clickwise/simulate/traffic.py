@@ -1,6 +1,7 @@
 """Who searches for what, and which ads each page shows where. Nothing here depends on clicks."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass
+from typing import Any
 
 import numpy as np
 
@@ -39,13 +40,24 @@ class Pages:
 
 
 @dataclass
-class Impressions:
-    """The ads on those pages, in display order."""
+class Candidates:
+    """Ads for those pages, page by page."""
 
     page: np.ndarray  # index into Pages
-    position: np.ndarray  # index into POSITIONS
     relevance: np.ndarray  # log odds
     ads: Ads
+
+
+@dataclass
+class Impressions(Candidates):
+    """Those that are shown, in display order."""
+
+    position: np.ndarray  # index into POSITIONS
+
+
+def take(table: Any, rows: np.ndarray | slice) -> Any:
+    """Some rows of a dataclass of arrays."""
+    return type(table)(*(take(part, rows) if is_dataclass(part) else part[rows] for part in vars(table).values()))
 
 
 def search(scenario: Scenario, market: Market, day: int, rng: np.random.Generator) -> Pages:
@@ -80,10 +92,8 @@ def search(scenario: Scenario, market: Market, day: int, rng: np.random.Generato
 
 
 def lay_out(pages: Pages, market: Market, day: int, rng: np.random.Generator) -> Impressions:
-    page, seat = _candidates(pages, market, rng)
-    ads = market.ads(seat, day)
-    same_modifier = (ads.modifier == pages.modifier[page]) & (ads.modifier > 0)
-    relevance = 1.0 * (ads.product == pages.product[page]) + 0.7 * same_modifier
+    offered = match(pages, rng.integers(1, len(POSITIONS) + 1, len(pages.time)), market, day, rng)
+    page, relevance, ads = offered.page, offered.relevance, offered.ads
     # Good ads win good slots, so position is confounded with quality unless the page is randomised.
     merit = np.where(pages.randomized[page], 0, ads.quality + relevance + np.log(ads.bid))
     order = np.lexsort((rng.normal(-merit, 0.6), page))
@@ -91,12 +101,12 @@ def lay_out(pages: Pages, market: Market, day: int, rng: np.random.Generator) ->
     depth = np.bincount(page, minlength=len(pages.time))
     mainline = np.maximum(rng.integers(1, MAINLINE_SLOTS + 1, len(depth)), depth - MAINLINE_SLOTS)[page]
     position = np.where(rank < mainline, rank, rank - mainline + MAINLINE_SLOTS)
-    return Impressions(page, position, relevance[order], Ads(**{name: v[order] for name, v in vars(ads).items()}))
+    return Impressions(**vars(take(offered, order)), position=position)
 
 
-def _candidates(pages: Pages, market: Market, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """Pairs of page and ad seat, sorted by page, with no ad twice on a page."""
-    page = np.repeat(np.arange(len(pages.time)), rng.integers(1, len(POSITIONS) + 1, len(pages.time)))
+def match(pages: Pages, draws: np.ndarray | int, market: Market, day: int, rng: np.random.Generator) -> Candidates:
+    """The distinct ads among so many draws for each page."""
+    page = np.repeat(np.arange(len(pages.time)), draws)
     slot = np.arange(len(page)) - np.searchsorted(page, page)
     user, wanted = pages.user[page], pages.product[page]
     familiar = rng.random(len(page)) < FAMILIAR_AD_SHARE
@@ -109,4 +119,7 @@ def _candidates(pages: Pages, market: Market, rng: np.random.Generator) -> tuple
     neighbours = (market.products - topic + topics - 1) // topics
     neighbour = topic + topics * (draw("neighbour") * neighbours).astype(np.int64)
     seat = market.seat(np.where(draw("broad") < BROAD_MATCH_SHARE, neighbour, wanted), draw("seat"))
-    return np.divmod(np.unique(page * market.seats + seat), market.seats)
+    page, seat = np.divmod(np.unique(page * market.seats + seat), market.seats)
+    ads = market.ads(seat, day)
+    same_modifier = (ads.modifier == pages.modifier[page]) & (ads.modifier > 0)
+    return Candidates(page, 1.0 * (ads.product == pages.product[page]) + 0.7 * same_modifier, ads)
