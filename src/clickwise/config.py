@@ -39,6 +39,7 @@ def make_config(
     columns: Mapping[str, str] | None = None,
     features: Any = (),
     numeric: Any = (),
+    vectors: Any = (),
     skip_bad_rows: bool = False,
 ) -> Config:
     """Settings from a TOML file or a mapping like one. The other arguments add to them, and win."""
@@ -53,7 +54,7 @@ def make_config(
     log = settings["log"]
     log["columns"] = log.get("columns", {}) | dict(columns or {})
     log["skip_bad_rows"] = skip_bad_rows or source.log.skip_bad_rows
-    for setting, names in (("features", features), ("numeric", numeric)):
+    for setting, names in (("features", features), ("numeric", numeric), ("vectors", vectors)):
         log[setting] = list(dict.fromkeys((*log.get(setting, ()), *split_names(names))))
     return convert_settings(settings, Config, "The settings")
 

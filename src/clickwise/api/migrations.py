@@ -149,7 +149,8 @@ def _stream(layout: Layout, state: State) -> State:
 
 def _timeline(layout: RowLayout, old: State) -> State:
     clock, slots, timeline = _typed(old["clock"], "clock"), _typed(old["slots"], "slots"), Timeline(layout)
-    rows = Rows(require_fields(_typed(old["facts"], "facts"), Facts.dtype), *(old[name] for name in Rows._fields[1:]))
+    facts = require_fields(_typed(old["facts"], "facts"), Facts.dtype)
+    rows = Rows(facts, old["ids"], old["numbers"], old["spans"], old["terms"], np.empty((len(facts), 0), np.float32))
     rows.facts[["credit", "earlier"]] = 1, NO_ROW
 
     def part(*names: str) -> State:

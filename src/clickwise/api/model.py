@@ -237,7 +237,9 @@ class Model:
         settings["columns"] = settings.get("columns", {}) | dict(columns or {})
         config = convert_settings(settings, type(self.config.log), "The settings")
         options |= {"every_row": every_row, "cut_off": self.cut_off, "deleted": self.deletions}
-        opened = open_log(log, config, need=(*need, *self.layout.fields), memory=memory_bytes(memory) // 2, **options)
+        need = (*need, *self.layout.fields, *(field for field, each in self.layout.vectors.items() if not each.of_ad))
+        options["vector_sizes"] = self.layout.vector_sizes
+        opened = open_log(log, config, need=need, memory=memory_bytes(memory) // 2, **options)
         if self.layout.timed and "click" in opened.columns and "time" not in opened.columns and not frozen:
             opened.__exit__()
             raise UserError(

@@ -48,6 +48,7 @@ def train(
     columns: Mapping[str, str] | None = None,
     features: str | Sequence[str] = (),
     numeric: str | Sequence[str] = (),
+    vectors: str | Sequence[str] = (),
     test_from: str | datetime | None = None,
     baseline_column: str | None = None,
     skip_bad_rows: bool = False,
@@ -63,8 +64,8 @@ def train(
     With an `output` the model is saved there, and an interrupted call resumes when it is made again. `ray` is the
     address of a Ray cluster to share the work out on.
     """
-    stated = {"columns": columns, "features": features, "numeric": numeric, "skip_bad_rows": skip_bad_rows}
-    settings = make_config(config, model=model, seed=seed, **stated)  # type: ignore[arg-type]
+    stated = {"columns": columns, "features": features, "numeric": numeric, "vectors": vectors}
+    settings = make_config(config, model=model, seed=seed, skip_bad_rows=skip_bad_rows, **stated)  # type: ignore[arg-type]
     plan_of(settings.model)  # A wrong name is refused before the log is read.
     if output is not None:
         check_replaceable(Path(output), "model")

@@ -32,6 +32,7 @@ SHARED = {
     "columns": (Columns, None),
     "features": _option(str, "", "Further categorical columns, known before the click.", metavar="A,B"),
     "numeric": _option(str, "", "Further numeric columns, known before the click.", metavar="X,Y"),
+    "vectors": _option(str, "", "Columns of fixed-length lists of numbers, such as embeddings.", metavar="A,B"),
     "test_from": _option(
         str | None, None, "Report on the rows from this time on, instead of the last eighth.", metavar="TIME"
     ),
@@ -42,7 +43,7 @@ SHARED = {
     "memory": _option(str, "2GB", "For rows held at once. What does not fit goes to TMPDIR.", metavar="SIZE"),
     "ray": _option(str | None, None, "Share the work out on this Ray cluster: HOST:PORT, or auto.", metavar="ADDRESS"),
 }
-TRAINING = ("config", "seed", "features", "numeric", "test_from", "skip_bad_rows")
+TRAINING = ("config", "seed", "features", "numeric", "vectors", "test_from", "skip_bad_rows")
 Command = Callable[..., None]
 
 

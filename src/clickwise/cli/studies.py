@@ -19,7 +19,7 @@ def check_report_folder(output: Path, logs: list[str], shared: dict[str, Any]) -
     from clickwise.system.files import check_writable
 
     check_writable(output)
-    stated = {name: shared[name] for name in ("columns", "features", "numeric") if name in shared}
+    stated = {name: shared[name] for name in ("columns", "features", "numeric", "vectors") if name in shared}
     refuse_report_overwriting(output, logs, shared["config"], config=make_config(shared["config"], **stated).log)
 
 

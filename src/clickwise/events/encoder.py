@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from clickwise.events.ad_vectors import AdVectors
 from clickwise.events.layout import NO_POSITION, RowLayout
 from clickwise.events.records import Facts, Rows
 from clickwise.events.text import CELL_END, hash_cells, hash_joined, normalise
@@ -47,9 +48,11 @@ class Encoder:
         self.separators = np.array(list(separators.encode()), np.uint8)
         self.knots = np.array(list(layout.knots.values()) or np.empty((0, 2)), np.float64)
         self.slot = lru_cache(4096)(self._slot)
+        self.ad_vectors = {field: AdVectors(each.size) for field, each in layout.vectors.items() if each.of_ad}
+        self._components = sum(projection.width for projection in layout.vectors.values())
 
     def encode(self, count: int, columns: Sequence[str], numeric: Callable[[str, float], Any]) -> Rows:
-        """Rows that still lack their page, their time and their `place`.
+        """Rows that still lack their page, their time, their `place` and their vectors.
 
         Each of `columns` is the `count` values of one of `string_fields`, joined by NULs, with "" for a missing one.
         `numeric(field, usual)` gives a field's values with `usual` for a missing one, or one value for all rows.
@@ -73,7 +76,19 @@ class Encoder:
         facts = np.zeros(count, Facts.dtype)
         for name, usual in DEFAULTS.items():
             facts[name] = numeric(name, usual)
-        return Rows(facts, ids, ranks, spans, terms)
+        return Rows(facts, ids, ranks, spans, terms, np.zeros((count, self._components), np.float32))
+
+    def add_vectors(self, rows: Rows, cells_of: Callable[[str], Sequence[bytes | None]], *, shown: bool) -> None:
+        """Set each row's components. An ad's vector is remembered from rows that are `shown`, which come in order."""
+        first = 0
+        for field, projection in self.layout.vectors.items():
+            cells = cells_of(field)
+            if known := self.ad_vectors.get(field):
+                cells = (known.fold if shown else known.peek)(
+                    rows.ids[:, self.layout.fields.index("ad")].tolist(), cells
+                )
+            rows.vectors[:, first : first + projection.width] = projection.components(cells)
+            first += projection.width
 
     def place(self, rows: Rows, slots: Any, top_slots: Any, positioned: Any = None) -> Rows:
         """Set each row's slot, the top slot of its placement, and whether it has a position."""
@@ -94,18 +109,27 @@ class Encoder:
         return known[max(bisect_right(positions, NO_POSITION if position is None else position) - 1, 0)]
 
 
-def encode_frame(encoder: Encoder, frame: pl.DataFrame) -> Rows:
+def encode_frame(encoder: Encoder, frame: pl.DataFrame, *, shown: bool = False) -> Rows:
     """The rows of a canonical frame. A field that it lacks is missing in every row."""
     count, present = len(frame), [field for field in (*encoder.string_fields, "page") if field in frame.columns]
     joined = frame.select(pl.col(field).fill_null("").str.join(CELL_END) for field in present)
     columns = [joined[field][0] if field in present else CELL_END * (count - 1) for field in encoder.string_fields]
     rows = encoder.encode(count, columns, partial(column, frame))
+    encoder.add_vectors(rows, partial(_vector_cells, frame), shown=shown)
     rows.facts["time"] = column(frame, "time", 0)
     if "page" in present:
         rows.facts["page"] = hash_joined(joined["page"][0], count)
     positioned = frame["position"].is_not_null().to_numpy() if "position" in frame.columns else None
     top_slots = slots_at(encoder, frame.drop("position", strict=False))
     return encoder.place(rows, slots_at(encoder, frame), top_slots, positioned)
+
+
+def _vector_cells(frame: pl.DataFrame, field: str) -> list[bytes | None]:
+    """Rows with one vector share its bytes."""
+    if field not in frame.columns:
+        return [None] * len(frame)
+    _, firsts, places = np.unique(frame[field].hash().to_numpy(), return_index=True, return_inverse=True)
+    return list(map(frame[field].gather(firsts).to_list().__getitem__, places.tolist()))
 
 
 def column(frame: pl.DataFrame, name: str, usual: float) -> np.ndarray:

@@ -6,6 +6,7 @@ import msgspec
 import numpy as np
 
 from clickwise.events.allowances import Limits
+from clickwise.events.projection import Projection
 
 NO_POSITION = -1
 
@@ -21,6 +22,7 @@ class RowLayout(msgspec.Struct, frozen=True, dict=True):
     # Each (placement, position) that training saw, sorted. The placement "" stands for all others.
     slots: tuple[tuple[str, int], ...] = (("", NO_POSITION),)
     limits: Limits = Limits()
+    vectors: dict[str, Projection] = {}  # In the order of `Rows.vectors`.
 
     @cached_property
     def split_fields(self) -> tuple[str, ...]:
@@ -36,6 +38,10 @@ class RowLayout(msgspec.Struct, frozen=True, dict=True):
         """For each slot, the first of its placement."""
         first = {placement: index for index, (placement, _) in reversed(list(enumerate(self.slots)))}
         return np.array([first[placement] for placement, _ in self.slots])
+
+    @property
+    def vector_sizes(self) -> dict[str, int]:
+        return {field: projection.size for field, projection in self.vectors.items()}
 
     @property
     def has_positions(self) -> bool:

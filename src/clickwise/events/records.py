@@ -73,6 +73,7 @@ class Rows(NamedTuple):
     numbers: np.ndarray  # float32 [row, numeric field]: the value's rank from 0 to 1, or NaN
     spans: np.ndarray  # int32 [row, split field, 2]: where the field's terms start and stop
     terms: np.ndarray  # uint32
+    vectors: np.ndarray  # float32 [row, component]: of each vector field in turn, and zeros where it is missing
 
 
 class Batch(NamedTuple):

@@ -53,7 +53,7 @@ def scheduled(
     timed, first_row = timeline.layout.timed, timeline.buffer.span["end"]
     last_tick, coming = max(timeline.clock["time"], 0), np.empty(0, Event)
     for frame in frames:
-        rows = encode_frame(timeline.encoder, frame)
+        rows = encode_frame(timeline.encoder, frame, shown=True)
         if not timed:  # The clock counts pages, a second each.
             rows.facts["time"] = last_tick + np.cumsum(frame[OPENS_PAGE].to_numpy()) * SECOND
         last_tick = rows.facts["time"][-1]

@@ -166,6 +166,7 @@ class Timeline(Stores):
         self.outage, self.slots = Array(Outage), Array(Slot, len(layout.slots) + 1)
         self.buffer, self.guard = RowBuffer(self.encoder.no_rows(), layout.field_or_none("user")), Guard(layout)
         super().__init__(clock=self.clock, outage=self.outage, slots=self.slots, buffer=self.buffer, guard=self.guard)
+        self.update({f"vectors.{field}": known for field, known in self.encoder.ad_vectors.items()})
 
     @property
     def now(self) -> int:

@@ -7,6 +7,7 @@ from msgspec.structs import asdict
 from clickwise.errors import UserError
 from clickwise.events.discounts import Discounts, discounts_of
 from clickwise.events.layout import NO_POSITION, RowLayout
+from clickwise.events.projection import Projection
 from clickwise.features.config import FeatureConfig, FeatureSet
 from clickwise.features.feature import Survey
 from clickwise.features.keyed import COUNTED
@@ -21,6 +22,8 @@ SAMPLE_ROWS = 20_000
 MAX_PLACEMENTS, MAX_POSITIONS = 32, 128
 # A field with no more values than this is a small category.
 SMALL = 40
+# A vector describes the ad if no more than this share of an ad's rows change it.
+MAX_VECTOR_CHANGES = 0.05
 
 
 def design(log: Log, config: FeatureConfig, feature_set: FeatureSet, discounts: Discounts | None = None) -> Layout:
@@ -50,7 +53,15 @@ def _survey(log: Log, config: FeatureConfig, discounts: Discounts) -> Survey:
     sample = collect_sample(spread(discounts.without_refused(log.scan()), share).select(wanted or present[:1]))
     knots = {field: _knots(sample[field]) for field in listed.numeric}
     layout = RowLayout(
-        has_clock(log), config.label_window, plain, listed.multi, text, knots, _slots(log), discounts.limits
+        has_clock(log),
+        config.label_window,
+        plain,
+        listed.multi,
+        text,
+        knots,
+        _slots(log),
+        discounts.limits,
+        {field: _projection(log, field) for field in listed.vectors},
     )
     small = [f for f in plain if f not in COUNTED and sample[f].n_unique() <= min(SMALL, len(sample) // 20)]
     return Survey(layout, config, log.rows, present, sample, small)
@@ -59,6 +70,22 @@ def _survey(log: Log, config: FeatureConfig, discounts: Discounts) -> Survey:
 def _knots(values: pl.Series) -> tuple[float, ...]:
     known = values.drop_nulls().to_numpy()
     return tuple(np.quantile(known if len(known) else [0.0], np.linspace(0, 1, 65), method="lower").tolist())
+
+
+def _projection(log: Log, field: str) -> Projection:
+    """From distinct vectors, so that a few much-shown ads do not take the components."""
+    codes = log.scan().select(pl.col(field).drop_nulls().unique().sort()).collect(engine="streaming").to_series()
+    if codes.is_empty():
+        raise UserError(f"No row of {log.name} has a vector in '{field}'. Check the column, or its table's `key`.")
+    cells = log.vectors[field].read(codes.gather_every(1 + len(codes) // SAMPLE_ROWS))
+    return Projection.fit(cells, "ad" in log.columns and _describes_ad(log, field))
+
+
+def _describes_ad(log: Log, field: str) -> bool:
+    """Rather than the user or the query."""
+    rows = collect_sample(log.scan().select("ad", code=field).drop_nulls("ad").tail(10 * SAMPLE_ROWS))
+    changes = rows.select((pl.col("code") != pl.col("code").forward_fill().shift()).over("ad").sum()).item()
+    return changes <= MAX_VECTOR_CHANGES * (len(rows) - rows["ad"].n_unique())
 
 
 def _slots(log: Log) -> tuple[tuple[str, int], ...]:

@@ -8,6 +8,7 @@ from clickwise.features.bayesian_lr import BayesianLr
 from clickwise.features.bm25 import Bm25, QueryLength
 from clickwise.features.calendar import Calendar
 from clickwise.features.coec import Coec
+from clickwise.features.components import Components
 from clickwise.features.config import FeatureSet
 from clickwise.features.feature import Feature, Survey
 from clickwise.features.ftrl import Ftrl
@@ -38,6 +39,7 @@ FEATURE_SETS: dict[FeatureSet, Listing] = {
             QueryLength.design,
             Bm25.design,
             Ranks.design,
+            Components.design,
             OneHot.design,
         ]
     ),

@@ -12,6 +12,7 @@ from clickwise.io.faults import Column, Faults
 from clickwise.io.inputs import Input
 from clickwise.io.numbers import Numbers
 from clickwise.io.times import Times
+from clickwise.io.vectors import read_vectors
 from clickwise.kernels.threads import ahead, together
 from clickwise.schema import roles
 from clickwise.schema.config import LogConfig
@@ -30,9 +31,15 @@ _MIN_ROWS_WITH_TOTAL = 6  # Among fewer, a row may equal the sum of the others b
 
 
 class Converter:
-    """Converts the columns in `layout`, which maps canonical names to the input's own."""
+    """Converts the columns in `layout`, which maps canonical names to the input's own.
 
-    def __init__(self, source: Input, layout: dict[str, str], config: LogConfig, memory: int) -> None:
+    `sizes` has the size of each vector field that is known so far, and gets the others.
+    """
+
+    def __init__(
+        self, source: Input, layout: dict[str, str], config: LogConfig, memory: int, sizes: dict[str, int]
+    ) -> None:
+        self._sizes = sizes
         self._source, self._layout, self._config, self._memory = source, layout, config, memory
         self._numbers = Numbers(config.decimal)
         self._times = {
@@ -91,6 +98,8 @@ class Converter:
             return self._dwell(column)
         if name == "position":
             return text.positions(column)
+        if name in self._config.vectors:
+            return read_vectors(column, self._sizes, name)
         if name in self._config.multi:
             return text.multi_texts(column, self._config)
         if name == "keyword" and column.values.dtype == pl.List(pl.String):

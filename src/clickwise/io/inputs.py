@@ -25,6 +25,7 @@ from clickwise.system.settings import suggestion
 BAD_ROWS_SUFFIX = ".bad-rows.csv"
 _LOG_FILE = re.compile(r"(?i)(\.(csv|tsv|txt|log|jsonl?|ndjson|parquet|pq|arrow|feather)|^part-[^.]*)(\.(gz|zstd?))?$")
 _NOT_A_LOG = re.compile(rf"(?i)^[._]|^(readme|licen[cs]e)|{re.escape(BAD_ROWS_SUFFIX)}$")
+_ROWS_TO_MEASURE = 256  # A list's cell may be a vector of kilobytes.
 _UNREAD_FORMATS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"BZh91", b"\xfd7zXZ")
 
 
@@ -125,8 +126,10 @@ def _from_file(path: Path, name: str, config: FileConfig, known: Callable[[str],
 def _from_scan(name: str, scan: pl.LazyFrame, digest: Callable[[], str] | None, *, seekable: bool) -> Input:
     def batches(columns: Sequence[str], memory: int) -> Iterator[pl.DataFrame]:
         chosen = scan.select(pl.selectors.by_name(columns))
-        rows = max(memory // (256 * len(columns)), 1)
         with _reading(name):
+            lists = chosen.select(pl.selectors.list() | pl.selectors.array()).head(_ROWS_TO_MEASURE).collect()
+            row_bytes = 256 * len(columns) + 16 * int(lists.estimated_size()) // max(lists.height, 1)
+            rows = max(memory // row_bytes, 1)
             if seekable:  # Slices are read on demand, whereas a stream reads far ahead.
                 starts = range(0, scan.select(pl.len()).collect().item(), rows)
                 frames: Iterator[pl.DataFrame] = (chosen.slice(start, rows).collect() for start in starts)

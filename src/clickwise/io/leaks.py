@@ -39,7 +39,7 @@ class Evidence:
 def refuse_leaks(log: Log) -> None:
     """Refuse a listed feature that all but determines the click, unless it is `trusted`."""
     config = log.config
-    suspects = [name for name in config.listed if name not in config.trusted]
+    suspects = [name for name in config.listed if name not in (*config.trusted, *config.vectors)]
     if not suspects or "click" not in log.columns:
         return
     rows = sample(log.scan(), suspects)

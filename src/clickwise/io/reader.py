@@ -1,11 +1,12 @@
 """Opening a log: any source in, checked canonical rows out, in time order and whole pages."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+import tempfile
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import IO, Any, Self
 
 import numpy as np
 import polars as pl
@@ -19,10 +20,12 @@ from clickwise.io.outputs import refuse_overwriting
 from clickwise.io.pages import OrderCheck
 from clickwise.io.store import Store, whole_pages
 from clickwise.io.strays import first_stray
+from clickwise.io.vectors import DistinctVectors, check_sizes
 from clickwise.io.writer import write_table
 from clickwise.schema import roles
 from clickwise.schema.config import LogConfig
 from clickwise.schema.times import iso_time
+from clickwise.schema.values import VECTOR_TYPE
 from clickwise.system.progress import logger
 from clickwise.system.scratch import scratch_errors, scratch_folder
 
@@ -62,12 +65,14 @@ class Log:
     skipped: int = 0
     deletions: np.ndarray  # DELETION: those that it carries, and those that were known before
 
-    def __init__(self, config: LogConfig, memory: int) -> None:
+    def __init__(self, config: LogConfig, memory: int, vector_sizes: Mapping[str, int]) -> None:
         self.config = config
         self._memory = memory
         self._scratch = _Scratch()
         self._store = Store(memory, self._scratch)
         self._sources: list[Source] = []
+        self._vector_sizes = dict(vector_sizes)
+        self.vectors = {field: DistinctVectors(self._spooled_file()) for field in config.vectors}
 
     def __enter__(self) -> Self:
         return self
@@ -76,7 +81,9 @@ class Log:
         self._scratch.close()
 
     def chunks(self, rows: int) -> Iterator[pl.DataFrame]:
-        return whole_pages(self._store.frames(), rows)
+        for frame in whole_pages(self._store.frames(), rows):
+            cells = [held.cells(frame[field]) for field, held in self.vectors.items() if field in frame.columns]
+            yield frame.with_columns(cells) if cells else frame
 
     def scan(self) -> pl.LazyFrame:
         return self._store.scan()
@@ -84,10 +91,28 @@ class Log:
     def sources(self) -> list[Source]:
         return list(self._sources)
 
+    def _spooled_file(self) -> IO[bytes]:
+        file = tempfile.SpooledTemporaryFile(self._memory // 8 + 1, dir=self._scratch())  # noqa: SIM115
+        return self._scratch.enter_context(file)
+
+    def _with_codes(self, frame: pl.DataFrame, where: str) -> pl.DataFrame:
+        """The rows with a code in place of each vector."""
+        if not (fields := [name for name in self.vectors if name in frame.columns]):
+            return frame
+        for name in fields:
+            for cell in frame[name].drop_nulls().head(1):
+                self._vector_sizes.setdefault(name, len(cell) // VECTOR_TYPE.itemsize)
+        check_sizes(frame, self._vector_sizes, where)
+        return frame.with_columns(self.vectors[name].codes(frame[name]) for name in fields)
+
     def _load(self, inputs: list[Input], need: Collection[str], extras: dict[str, str], keep_unused: bool) -> None:
         config = self.config
         self.name = inputs[0].name + (f" and {len(inputs) - 1} more" if len(inputs) > 1 else "")
         tables = [sides.read_side_table(table, config, self._scratch) for table in config.tables]
+        tables = [
+            (key, self._with_codes(facts, table.path))
+            for (key, facts), table in zip(tables, config.tables, strict=True)
+        ]
         layouts = [find_layout(found.names, config, found.name) for found in inputs]
         # A log that has its own clicks and their times, as an exported journal does, needs no click log.
         has_clicks = all({"click", "click_time"} <= layout.keys() for layout in layouts)
@@ -103,7 +128,8 @@ class Log:
         if "click" in present and not set(click_keys) <= present.keys():
             click_keys = []
         joined = {column for key, facts in tables for column in facts.columns if column != key}
-        needed = [*need, *config.listed, *(key for key, _ in tables), *click_keys, *({"time", "click"} & {*present})]
+        listed = [name for name in config.listed if name not in self._vector_sizes]  # A model knows its ads' vectors.
+        needed = [*need, *listed, *(key for key, _ in tables), *click_keys, *({"time", "click"} & {*present})]
         for found, layout in zip(inputs, layouts, strict=True):
             require(needed, {*layout, *joined, *(["click"] if click_keys else [])}, found.names, config, found.name)
             self._check_stated_names(found, layout, joined)
@@ -173,9 +199,10 @@ class Log:
         shapes: list[pl.DataFrame] = []
         for found, layout in zip(inputs, layouts, strict=True):
             first_row = store.rows
-            for frame in Converter(found, layout, self.config, self._memory).batches(set_aside):
+            for frame in Converter(found, layout, self.config, self._memory, self._vector_sizes).batches(set_aside):
                 if frame.is_empty():
                     continue
+                frame = self._with_codes(frame, found.name)
                 frame = frame.with_columns(pl.int_range(store.rows, store.rows + frame.height).alias(roles.ROW))
                 for key, facts in tables:
                     frame = sides.join_facts(frame, key, facts)
@@ -233,6 +260,7 @@ def open_log(
     every_row: bool = False,
     cut_off: int | None = None,
     deleted: np.ndarray = deletions.NO_DELETIONS,
+    vector_sizes: Mapping[str, int] | None = None,
 ) -> Log:
     """Read and check a path, folder, glob, URL or table, or a list of them.
 
@@ -241,10 +269,10 @@ def open_log(
     Rows beyond `memory` bytes go to a scratch folder.
 
     Unless `every_row` is wanted, those that nothing may learn from are left out: rows with stray times, and rows of
-    deleted users. `cut_off` and `deleted` are what a model knows of the logs before this one.
+    deleted users. `cut_off`, `deleted` and `vector_sizes` are what a model knows of the logs before this one.
     """
     extras = {roles.KEPT_PREFIX + name: name for name in keep} | ({roles.BASELINE: baseline} if baseline else {})
-    log = Log(config, memory)
+    log = Log(config, memory, vector_sizes or {})
     try:
         with scratch_errors():
             inputs = sides.inputs_of(source, config, log._scratch)

@@ -51,11 +51,11 @@ def read_whole(
 ) -> pl.DataFrame:
     """All of a table, in input order, with the columns that `choose` makes of those recognised."""
     frames: list[pl.DataFrame] = []
-    inputs = inputs_of(source, config, scratch)
+    inputs, sizes = inputs_of(source, config, scratch), dict[str, int]()
     for found in inputs:
         layout = choose(with_keys(find_layout(found.names, config, found.name), need, found), found)
         require(need, layout, found.names, config, found.name)
-        frames += Converter(found, layout, config, _BATCH_MEMORY).batches()
+        frames += Converter(found, layout, config, _BATCH_MEMORY, sizes).batches()
     if not frames:
         raise UserError(f"{inputs[0].name} is empty: it has no rows.")
     return pl.concat(frames, how="diagonal_relaxed")

@@ -60,6 +60,7 @@ class LogConfig(FileConfig, frozen=True, kw_only=True):
     features: tuple[str, ...] = ()
     numeric: tuple[str, ...] = ()
     multi: tuple[str, ...] = ()
+    vectors: tuple[str, ...] = ()
     trusted: tuple[str, ...] = ()
     decimal: Literal[".", ","] | None = None
     time_format: str | None = None
@@ -98,11 +99,14 @@ class LogConfig(FileConfig, frozen=True, kw_only=True):
             "features": (*STRING_ROLES, "experiment"),
             "numeric": (*roles.CONTEXT_ROLES, "bid", "price"),
             "multi": STRING_ROLES,
+            "vectors": (),
         }
         for setting, permitted in allowed.items():
             for name in getattr(self, setting):
                 if self.listed.count(name) > 1:
-                    raise UserError(f"'{name}' is listed more than once in `features`, `numeric` and `multi`.")
+                    raise UserError(
+                        f"'{name}' is listed more than once in `features`, `numeric`, `multi` and `vectors`."
+                    )
                 if not name or name in (roles.ROW, roles.OPENS_PAGE, roles.BASELINE):
                     raise UserError(f"'{name}' cannot be the name of a feature.")
                 if name in roles.ROLES and name not in permitted:
@@ -114,7 +118,7 @@ class LogConfig(FileConfig, frozen=True, kw_only=True):
     @property
     def listed(self) -> tuple[str, ...]:
         """Every listed feature."""
-        return (*self.features, *self.numeric, *self.multi)
+        return (*self.features, *self.numeric, *self.multi, *self.vectors)
 
     def canonical(self, name: str) -> str | None:
         """The role or listed feature that a setting means by `name`, which may be the file's name for it."""

@@ -6,6 +6,7 @@ A column is there only if the log has it. Missing values are null, and no text h
 |---|---|
 | ids, text, context, categorical features | String |
 | multi-valued features | String, the values joined by `VALUE_SEPARATOR` |
+| vectors | Binary: little-endian Float32s, finite. In `Log.scan`, a UInt32 code for each distinct vector |
 | numeric features, `bid`, `price`, `BASELINE` | Float64, finite |
 | `time` (never null), `click_time` (null unless clicked, never before `time`) | Int64, microseconds since 1970 UTC |
 | `position` | Int32 that sorts in display order: n for ML-n and for rank n, `SIDEBAR` + n for SB-n |

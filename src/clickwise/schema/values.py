@@ -6,6 +6,8 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
+
 from clickwise.errors import UserError
 from clickwise.schema import roles
 from clickwise.schema.config import LogConfig
@@ -22,7 +24,9 @@ LIST_COMMA = r"""["']?, ?["']?"""
 TERM = r"[^ \t\r\n\x1f]+"
 LARGEST_EXACT_FLOAT = 2**53
 SHORT_TEXT = 2 * MAX_TERMS  # characters: too few to pass a limit
+VECTOR_TYPE = np.dtype("<f4")
 
+NOT_FINITE = "holds NaN, an infinity or something that is no number. Leave an unknown vector out whole."
 TOO_LONG = f"is longer than the limit of {MAX_FIELD_LENGTH:,} characters."
 TOO_MANY_TERMS = f"has more than the limit of {MAX_TERMS:,} terms."
 ROUNDED_ID = "is an id that was stored as a floating-point number, and has lost digits. Store ids as text."
@@ -128,6 +132,10 @@ def are_canonical(cells: Sequence[str], joined: str, unknown: frozenset[str]) ->
         and (len(joined) <= SHORT_TEXT or max(map(len, cells)) <= SHORT_TEXT)
         and (not unknown or unknown.isdisjoint(cells))
     )
+
+
+def wrong_size(found: int, size: int) -> str:
+    return f"has {found:,} numbers, where this field's vectors have {size:,}."
 
 
 def quoted(value: Any) -> str:

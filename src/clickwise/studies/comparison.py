@@ -34,6 +34,7 @@ def compare(
     columns: Mapping[str, str] | None = None,
     features: str | Sequence[str] = (),
     numeric: str | Sequence[str] = (),
+    vectors: str | Sequence[str] = (),
     test_from: str | datetime | None = None,
     baseline_column: str | None = None,
     skip_bad_rows: bool = False,
@@ -50,7 +51,7 @@ def compare(
     names += [baseline] if baseline and baseline not in names else []
     plans = {name: plan_of(name) for name in names}
     to_study = plan_studies(None if studies is True else split_names(studies), names)
-    stated: dict[str, Any] = {"columns": columns, "features": features, "numeric": numeric}
+    stated: dict[str, Any] = {"columns": columns, "features": features, "numeric": numeric, "vectors": vectors}
     settings = make_config(config, seed=seed, skip_bad_rows=skip_bad_rows, **stated)
     results: dict[str, Result] = {}
     findings: dict[str, list[Finding]] = {study: [] for study, _ in to_study}

@@ -74,6 +74,7 @@ def tune(
     columns: Mapping[str, str] | None = None,
     features: str | Sequence[str] = (),
     numeric: str | Sequence[str] = (),
+    vectors: str | Sequence[str] = (),
     test_from: str | datetime | None = None,
     skip_bad_rows: bool = False,
     memory: str | int = DEFAULT_MEMORY,
@@ -85,7 +86,7 @@ def tune(
     deadline = time.monotonic() + 60 * minutes
     if not 0 < minutes < math.inf or (trials is not None and trials < 1):
         raise UserError("The budget must be over 0 minutes, and at least 1 trial.")
-    stated: dict[str, Any] = {"columns": columns, "features": features, "numeric": numeric}
+    stated: dict[str, Any] = {"columns": columns, "features": features, "numeric": numeric, "vectors": vectors}
     start = make_config(config, model=model, seed=seed, skip_bad_rows=skip_bad_rows, **stated)
     plan = plan_of(start.model)
     if not is_tunable(plan.recipe):
