@@ -32,6 +32,8 @@ class Task:
 
     @classmethod
     def of(cls, log: pl.DataFrame, cut: int) -> "Task":
+        for name, kind in log.select(pl.selectors.array()).schema.items():
+            log = log.with_columns(pl.col(name).arr.to_struct([f"{name} {at}" for at in range(kind.size)])).unnest(name)
         names = [name for name in log.columns if name not in NO_FEATURES]
         numbers = [name for name in names if log.schema[name].is_float()]
         categories = [name for name in names if name not in numbers]
@@ -123,11 +125,22 @@ def frozen_catboost(task: Task) -> np.ndarray:
     return model.predict_proba(x[cut:])[:, 1]
 
 
+def frozen_dcn_v2(task: Task) -> np.ndarray:
+    """It reads a number as its rank, scaled to a variance of 1."""
+    from benchmarks.deep_cross import fit_and_score
+
+    rank = (pl.col(task.numbers).rank() - 0.5) / pl.col(task.numbers).count()
+    codes = task.log.select(pl.col(task.categories).rank("dense") - 1)
+    numbers = task.log.select(((rank - 0.5) * 12**0.5).fill_null(0))
+    codes, numbers = (part.to_numpy().reshape(len(task.log), part.width) for part in (codes, numbers))
+    return fit_and_score(codes, numbers, task.clicks, task.fit, task.cut)
+
+
 def training_rate(task: Task) -> np.ndarray:
     return np.full(len(task.log) - task.cut, task.clicks[: task.cut].mean())
 
 
-PEERS = {peer.__name__: peer for peer in (counted_lightgbm, online_vw, frozen_catboost, training_rate)}
+PEERS = {peer.__name__: peer for peer in (counted_lightgbm, online_vw, frozen_catboost, frozen_dcn_v2, training_rate)}
 
 if __name__ == "__main__":
     early, later = map(pl.read_parquet, sys.argv[1:3])

@@ -21,7 +21,7 @@ def race(case: Case, folder: Path, repeats: int) -> None:
     )
     case.early.write_parquet(early)
     case.later.write_parquet(later)
-    listed = "--features", ",".join(case.config.log.features), "--numeric", ",".join(case.config.log.numeric)
+    listed = [f"--{kind}={','.join(getattr(case.config.log, kind))}" for kind in ("features", "numeric", "vectors")]
     steps = (
         clickwise_command("train", early, "-o", model, *listed),
         clickwise_command("predict", model, later, "-o", ours),
