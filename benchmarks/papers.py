@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+from benchmarks.cases import simulated
 from clickwise.evaluation.resampling import Estimate
 from clickwise.evaluation.sections import show
 from clickwise.studies import compare
@@ -13,13 +14,15 @@ from clickwise.studies.registry import STUDIES
 ROOT = Path(__file__).parents[1]
 # Each log's files, and its options. The test span is its second file.
 LOGS: dict[str, tuple[str, dict[str, Any]]] = {
-    "search": ("search_week*.parquet", {"test_from": "2026-03-09"}),
-    "kuairand": (
+    "Search": ("search_week*.parquet", {"test_from": "2026-03-09"}),
+    "KuaiRand": (
         "kuairand_*.csv.gz",
         {"test_from": "2022-05-04T04:05:22.7", "config": ROOT / "examples/kuairand.toml"},
     ),
 }
 ZHANG_TABLE_2 = {"zhang-lr": "0.8748 / 0.223", "zhang-nn": "0.8851 / 0.2376", "zhang-rnn": "0.8894 / 0.2616"}
+# Three quarters of them are learned from, which is the paper's 3.7 million.
+LARGE_ROWS = 4_930_000
 Metrics = dict[str, Any]
 
 
@@ -37,7 +40,8 @@ def cell(metrics: Metrics, study: str, model: str, row: str, column: str = "RIG 
 
 
 def _study(metrics: Metrics, name: str) -> Metrics:
-    return next(study for study in metrics["studies"] if study["title"] == STUDIES[name].title)
+    found = (study for study in metrics["studies"] if study["title"] == STUDIES[name].title)
+    return next(found, {"charts": [], "tables": []})
 
 
 def gains(m: Metrics) -> dict[str, Any]:
@@ -61,33 +65,45 @@ def gains(m: Metrics) -> dict[str, Any]:
     }
 
 
-def print_tables(search: Metrics, kuairand: Metrics) -> None:
-    print("| Model | Search | KuaiRand | Zhang, Table 2 |\n|---|---|---|---|")
-    for name in sorted(search["models"], key=lambda name: -search["models"][name]["rig"]):
-        figures = ["{auc:.4f} / {rig:.4f}".format(**log["models"][name]) for log in (search, kuairand)]
+def print_tables(logs: dict[str, Metrics]) -> None:
+    first, rule = next(iter(logs.values())), "|---" * (len(logs) + 1)
+    print(f"| Model | {' | '.join(logs)} | Zhang, Table 2 |\n{rule}|---|")
+    for name in sorted(first["models"], key=lambda name: -first["models"][name]["rig"]):
+        figures = ["{auc:.4f} / {rig:.4f}".format(**log["models"][name]) for log in logs.values()]
         print(f"| `{name}` | {' | '.join(figures)} | {ZHANG_TABLE_2.get(name, '')} |")
-    print("\n| Gain | Search | KuaiRand |\n|---|---|---|")
-    for label in gains(search):
-        found = [gains(log)[label] for log in (search, kuairand)]
-        print(f"| {label} | {' | '.join(show(gain and Estimate(**gain), '+.4f') for gain in found)} |")
+    print(f"\n| Gain | {' | '.join(logs)} |\n{rule}|")
+    for label in gains(first):
+        if any(found := [gains(log)[label] for log in logs.values()]):
+            print(f"| {label} | {' | '.join(show(gain and Estimate(**gain), '+.4f') for gain in found)} |")
 
 
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, default=ROOT.parent / "shared" / "data")
     parser.add_argument("--reports", type=Path, help="also write each log's full report in this folder")
-    parser.add_argument("--speed", action="store_true", help="only time every model on the search log, studies aside")
-    options, metrics = parser.parse_args(argv), []
-    for name, (files, settings) in LOGS.items():
+    parser.add_argument("--models", help="only these, with commas between, and their studies")
+    only = parser.add_mutually_exclusive_group()
+    only.add_argument("--speed", action="store_true", help="only time every model on the search log, studies aside")
+    only.add_argument("--large", action="store_true", help="only Zhang's studies, on a simulated log of that size")
+    options, metrics = parser.parse_args(argv), {}
+    logs: dict[str, tuple[Any, dict[str, Any]]] = {
+        name: (str(options.data / files), settings | {"models": options.models, "studies": not options.speed})
+        for name, (files, settings) in LOGS.items()
+    }
+    if options.large:
+        settings = {"models": list(ZHANG_TABLE_2), "studies": "sequence,state,history,unfolding", "memory": "8GB"}
+        logs = {"Large": (simulated(LARGE_ROWS, seed=11), settings)}
+    for name, (log, settings) in logs.items():
         start = time.perf_counter()
-        report = compare(str(options.data / files), studies=not options.speed, **settings)
-        print(f"{name}: {len(report.metrics['models'])} models in {time.perf_counter() - start:.0f} s", flush=True)
+        report = compare(log, **settings)
+        print(f"{name}: {len(report.metrics['models'])} models in {time.perf_counter() - start:.0f} s")
+        print(*report.notes, sep="\n", flush=True)
         if options.reports:
-            report.write(options.reports / name)
+            report.write(options.reports / name.lower())
         if options.speed:
             return
-        metrics.append(report.metrics)
-    print_tables(*metrics)
+        metrics[name] = report.metrics
+    print_tables(metrics)
 
 
 if __name__ == "__main__":

@@ -99,7 +99,9 @@ class Peer:
 
 
 def race(log: pl.DataFrame, name: str, repeats: int) -> None:
-    plan, config = MODELS[name], make_config({"network": {"epochs": EPOCHS, "optimizer": "adam", "rate": 0.002}})
+    # With the rate and the penalty stated there is one fit, and no grid search.
+    network = {"epochs": EPOCHS, "optimizer": "adam", "rate": 0.002, "l2": 1e-6 if name == "zhang-rnn" else None}
+    plan, config = MODELS[name], make_config({"network": network})
     with open_training_set(log, config, None, None, "8GB") as training_set:
         data = training_set.fold(plan.features)[1]
     fitted = Trainer(config).fit(plan.recipe, data)

@@ -12,6 +12,7 @@ from clickwise.models.network.head import BIAS
 from clickwise.models.network.layout import Shape, lay_out, parameters_of
 from clickwise.models.network.sequences import link, workspace
 from clickwise.models.network.stage import Network
+from clickwise.training.grid_search import GRID, chosen_for
 from clickwise.training.recipes import MODELS, network_settings
 
 INPUTS, HIDDEN, STEPS, RATE = 16, 13, 3, 0.05
@@ -82,7 +83,8 @@ def test_the_presets_are_the_papers(early_log, later_log):
     assert [model.stage.shape.layers for model in models] == [(("linear", 1),), (("tanh", 13),), (("rnn", 13),)]
     for model in models:
         settings, layout = network_settings(MODELS[model.name].recipe, Config().network), model.layout
-        assert (settings.optimizer, settings.unfold, settings.l2, model.stage.shape.epochs) == ("sgd", 3, 1e-6, 3)
+        assert (settings.optimizer, settings.unfold, model.stage.shape.epochs) == ("sgd", 3, 3)
+        assert set(chosen_for(model.stage)) == {"rate", "l2"} and 1e-6 in GRID["l2"]
         assert layout == models[0].layout and layout.token_fields == ("ad", "user", "query")
         assert [feature.name for feature in layout.features] == [
             "Bm25",

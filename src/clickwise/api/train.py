@@ -25,6 +25,7 @@ from clickwise.training.backend import Backend
 from clickwise.training.backtest import backtest, final_state, first_scorer
 from clickwise.training.examples import Examples
 from clickwise.training.feature_cache import FeatureCache
+from clickwise.training.grid_search import choice_notes, chosen_for
 from clickwise.training.recipes import Lr, Net, Plan, Recipe, describe, ingredients, network_settings, plan_of
 from clickwise.training.resume import Checkpoints, ResumingTrainer, checkpoints_for, run_key
 from clickwise.training.sampling import keep, whole
@@ -127,6 +128,7 @@ def _report(
         notes = [
             f"{name} is {describe(stages.recipe, bool(scorers[0].networks))}.",
             f"It was {training_set.spans.describe(len(facts))}. The saved model has trained on over all of them.",
+            *(note for each, fitted in models.items() for note in choice_notes(each, chosen_for(fitted.stage))),
             "A feature's importance is the mean change in log odds when its values are shuffled.",
             *discount_notes(training_set.discounts),
         ]

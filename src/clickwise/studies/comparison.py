@@ -18,6 +18,7 @@ from clickwise.studies.registry import STUDIES, plan_studies
 from clickwise.studies.runner import Entry, ExperimentRunner, Result
 from clickwise.studies.variants import Finding
 from clickwise.system.progress import logger
+from clickwise.training.grid_search import choice_notes
 from clickwise.training.recipes import MODELS, describe, plan_of
 from clickwise.training.trainer import has_sequences
 from clickwise.training.training_set import open_training_set
@@ -79,6 +80,7 @@ def compare(
     notes = [
         f"Every model was {training_set.spans.describe(len(facts))}.",
         *([f"auto is {describe(results['auto'].recipe, cells)}."] if "auto" in results else []),
+        *(note for name in names for note in choice_notes(name, results[name].chosen)),
         *([] if cells else ["The log has no user column, so networks that follow users have no recurrent cell."]),
         "Intervals cover the luck of the measured rows, and not that of the training seed.",
     ]

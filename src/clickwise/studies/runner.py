@@ -20,7 +20,9 @@ from clickwise.state.storage import split_arrays
 from clickwise.training.auto import choose
 from clickwise.training.backtest import backtest, first_scorer
 from clickwise.training.examples import owners
-from clickwise.training.recipes import Plan, Recipe
+from clickwise.training.grid_search import Choice, chosen_for
+from clickwise.training.presets import ZHANG_STYLES
+from clickwise.training.recipes import Net, Plan, Recipe
 from clickwise.training.trainer import Trainer
 from clickwise.training.training_set import TrainingSet
 
@@ -44,6 +46,7 @@ class Result(NamedTuple):
     stages: int  # Networks and sets of trees: what serving has to run.
     seconds: float  # Features and every stage count in full, though they are shared.
     bytes: int  # Weights and state.
+    chosen: Choice
 
 
 def with_settings(config: Config, changes: Mapping[str, Mapping[str, Any]]) -> Config:
@@ -73,7 +76,8 @@ class ExperimentRunner:
         """Also gives the scorer, with its state at the end of the log."""
         trainer, data, recipe = self._trainer, self.data, entry.plan.recipe
         if config or entry.network or entry.share < 1 or entry.reseeded:
-            trainer = Trainer(with_settings(config or self.training_set.config, {"network": dict(entry.network)}))
+            network = ({} if config else self._chosen(recipe)) | dict(entry.network)
+            trainer = Trainer(with_settings(config or self.training_set.config, {"network": network}))
         if entry.share < 1:
             data = replace(data, train=data.train & self.drawn(entry.share))
         data = replace(data, seed=data.seed + 1) if entry.reseeded else data
@@ -90,7 +94,12 @@ class ExperimentRunner:
         arrays = split_arrays([fitted.stage.pack(), self.cache.state, scorer.state(self.cache.state)])[1]
         stages = sum(isinstance(part, Network | Trees) for part in fitted.stage.walk())
         size = sum(array.nbytes for array in arrays.values())
-        return Result(prediction.pclick, recipe, stages, seconds, size), scorer
+        return Result(prediction.pclick, recipe, stages, seconds, size, chosen_for(fitted.stage)), scorer
+
+    def _chosen(self, recipe: Recipe) -> Choice:
+        """A variant keeps its model's rate and penalty, so that it differs in one thing and costs one fit."""
+        searches = isinstance(recipe, Net) and recipe.style in ZHANG_STYLES
+        return chosen_for(self._trainer.fit(recipe, self.data).stage) if searches else {}
 
     def drawn(self, share: float) -> np.ndarray:
         """The examples of this share of the users. A smaller share lies within a larger."""

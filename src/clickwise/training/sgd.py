@@ -53,7 +53,13 @@ class Descent:
     """Moves a network's weights. What it gives is their running average, which is steadier."""
 
     def __init__(
-        self, start: Network, config: NetworkConfig, l2: float, shift: float, communicator: Communicator
+        self,
+        start: Network,
+        config: NetworkConfig,
+        l2: float,
+        shift: float,
+        communicator: Communicator,
+        mean_step: bool,
     ) -> None:
         self.shape, self.communicator = start.shape, communicator
         self.copies = [start.fresh().flat._replace(embeddings=start.flat.embeddings.copy()) for _ in range(SHARDS)]
@@ -61,8 +67,9 @@ class Descent:
         self.optimizers = [optimizer_for(start.shape, start.flat, work) for work in self.works]
         self.average, self.rows = start.flat.weights.copy(), 0
         adam = config.optimizer == "adam"
+        rate = config.rate / TRACKS if mean_step and not adam else config.rate
         for optimizer in self.optimizers:
-            optimizer.schedule[0] = config.rate, EMBEDDING_RATE if adam else config.rate, l2, shift, adam, 0
+            optimizer.schedule[0] = rate, EMBEDDING_RATE if adam else config.rate, l2, shift, adam, 0
 
     def epoch(self, data: Examples, sequences: Sequences, labels: np.ndarray, rows: int) -> None:
         """One pass over the sequences, which have `rows` rows."""
@@ -110,10 +117,14 @@ def fit_network(
     earlier: Network | None,
     warm: bool,
     communicator: Communicator,
+    mean_step: bool = False,
 ) -> Network:
     """Stops at the best epoch on the validation rows; without any, after as many epochs as `earlier` had.
 
     A `warm` start goes on from `earlier` for a few. A `member` of a bag, from 1, learns from a bootstrap sample.
+
+    With `mean_step`, SGD moves the dense weights by the mean of the tracks' gradients. An id is in one track or few, so
+    by their sum the dense weights would be thrown about at any rate that is high enough for the ids.
     """
     random = np.random.default_rng([data.seed, member, warm])
     start = earlier if earlier and warm else initial_network(data, shape, config, random)
@@ -123,7 +134,7 @@ def fit_network(
     rows = np.flatnonzero(data.train if shape.recurrent else data.train & (labels[:, IMPRESSIONS] > 0)).astype(np.int32)
     count, validation = max(len(rows), 1), np.flatnonzero(data.validation).astype(np.int32)
     l2 = L2_ROWS / count if config.l2 is None else config.l2
-    descent = Descent(start, replace(config, rate=config.rate * data.pace), l2, shift, communicator)
+    descent = Descent(start, replace(config, rate=config.rate * data.pace), l2, shift, communicator, mean_step)
     sequences = link(start.flat, data.batch, rows, True, longest=LONGEST)[0]
     checks = link(start.flat, data.batch, validation, True)[0]
     epochs = config.epochs or (earlier.shape.epochs if earlier else min(max(BUDGET_ROWS // count, 1), MAX_EPOCHS))

@@ -6,18 +6,23 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from msgspec import UNSET
 
 from clickwise.config import Config
 from clickwise.features.bayesian_lr import BAYESIAN_LR
 from clickwise.features.feature import Trait
+from clickwise.models.config import NetworkConfig
 from clickwise.models.ensembles import Boost, Cascade, Stack, with_feature
 from clickwise.models.network.layout import Shape
+from clickwise.models.network.stage import Network
 from clickwise.models.stage import Scores, Stage
 from clickwise.models.trees import Trees
 from clickwise.system.progress import progress
 from clickwise.training.communicator import Communicator
 from clickwise.training.examples import Examples
 from clickwise.training.gbdt import grow_trees, refit_leaves
+from clickwise.training.grid_search import GRID, chosen_for, fit_best
+from clickwise.training.presets import ZHANG_STYLES
 from clickwise.training.recipes import (
     Bagged,
     Boosted,
@@ -138,9 +143,15 @@ class Trainer:
             layout.width, len(layout.slots), tuple(layers), settings.position, settings.sequence, skip, embeddings
         )
         with progress(f"Training {describe(net) if shape.recurrent else 'a network'}"):
-            return fit_network(
-                data, shape, settings, net.member, earlier, warm and earlier is not None, self.communicator
-            )
+            zhang = net.style in ZHANG_STYLES
+            # Zhang's settings suit so many epochs, and more would overfit. Only an update, which is slower, goes on.
+            warm = warm and earlier is not None and not (zhang and data.pace == 1)
+            free = [name for name in GRID if zhang and getattr(self.config.network, name) is UNSET]
+
+            def fit(config: NetworkConfig) -> Network:
+                return fit_network(data, shape, config, net.member, earlier, warm, self.communicator, mean_step=zhang)
+
+            return fit_best(fit, data, settings, free, chosen_for(earlier))
 
 
 def has_sequences(data: Examples, key: str) -> bool:

@@ -31,6 +31,7 @@ class Shape(msgspec.Struct, frozen=True):
     skip_column: int = -1  # A score that the output starts from. With one, all features also go straight to the output.
     embedding_rows: int = 0  # A power of two.
     epochs: int = 0  # How many it was trained for.
+    chosen: tuple[tuple[str, float], ...] = ()  # The settings that a grid search chose for it.
 
     @property
     def recurrent(self) -> bool:
