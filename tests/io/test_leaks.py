@@ -18,7 +18,7 @@ def table(rows=4000, rates=(0.01, 0.4)):
     clicked, row = pl.col("click"), pl.int_range(rows)
     return pl.DataFrame({"click": click, "strong": strong, "noise": random.random(rows)}).with_columns(
         serial=row,
-        session=pl.format("s{}", row // 2),
+        pair=pl.format("s{}", row // 2),
         tags=pl.format("t{}|t{}", row % 7, row % 11),
         copy=clicked ^ (row % 300 == 0),
         earned=pl.when(clicked).then(pl.col("noise") + 0.1).otherwise(0),
@@ -49,7 +49,7 @@ def test_a_leak_is_found_among_rare_clicks():
 
 @pytest.mark.parametrize(("rows", "rates"), [(4000, (0.01, 0.8)), (4000, (0.99, 0.9)), (60, (0.4, 0.6)), (3, (0, 1))])
 def test_honest_features_and_orders_pass(rows, rates):
-    check(table(rows, rates), features=("strong", "serial", "session"), numeric=("noise",), multi=("tags",))
+    check(table(rows, rates), features=("strong", "serial", "pair"), numeric=("noise",), multi=("tags",))
     check(table(rows, rates), refuse_ordered_labels)
 
 
@@ -68,9 +68,10 @@ def test_init_proposes_only_honest_features(tmp_path):
     summary = propose(pl.concat([source, source.head(2)]), tmp_path / "c.toml")
     written = (tmp_path / "c.toml").read_text()
     assert tomllib.loads(written)["log"] == {
-        "features": ["strong", "session", 'odd "name"\n'],
+        "features": ["strong", "pair", 'odd "name"\n'],
         "numeric": ["noise"],
         "multi": ["tags"],
+        "vectors": [],
         "columns": {"time": "ts", "user": "uid", "click": "click"},
     }
     assert '# "serial",  # a row id' in written and '# "shared",  # looks like an outcome' in written
@@ -85,6 +86,6 @@ def test_init_keeps_what_the_user_stated(tmp_path):
     config = LogConfig(columns={"click": "hit"}, features=("strong",), unknown={"user": (0,)}, dwell_unit="ms")
     propose(table().select("strong", hit="click"), tmp_path / "c.toml", config)
     assert tomllib.loads((tmp_path / "c.toml").read_text())["log"] == {
-        **{"features": ["strong"], "numeric": [], "multi": [], "dwell_unit": "ms"},
+        **{"features": ["strong"], "numeric": [], "multi": [], "vectors": [], "dwell_unit": "ms"},
         **{"columns": {"click": "hit"}, "unknown": {"user": [0]}},
     }

@@ -72,3 +72,8 @@ def test_a_server_goes_on_from_its_snapshot_and_journal(stored, later, scores, k
         assert_same(probe(engine, events), scores[kind])
     assert f"Folded {len(events) - 150 + 1} events" in caplog.text  # The first 150 are in the snapshot.
     assert export(tmp_path / "log.parquet", until=FAR, **journal) == later["user"].ne_missing(deleted).sum()
+
+
+def test_sessions_do_not_stand_in_for_the_users_of_a_model_that_never_read_them(stored, later):
+    model, anonymous = clickwise.load(stored / "auto"), later.with_columns(user=None)
+    assert model.predict(anonymous.with_columns(session_id=1)).tolist() == model.predict(anonymous).tolist()

@@ -58,6 +58,9 @@ def migrate_model(parts: Parts) -> Parts:
         settings, state, sample = parts["settings"], parts["state"], parts["sample"]
         settings["id"] = _id(parts["weights"], state)  # Snapshots and rollbacks go by it.
         settings["recipe"] = json.loads(json.dumps(settings["recipe"]).replace('"effects"', '"bayesian_lr"'))
+        log = settings["config"].setdefault("log", {})
+        if not any("session" in log.get(kind, ()) for kind in ("features", "numeric", "multi")):
+            log.setdefault("columns", {})["session"] = ""  # It learned such rows as anonymous.
         sample["context"] = _typed(sample.pop("shown"), "context")
         layout = _layout(parts["layout"], state["features"]["timeline"])
         parts["layout"], parts["state"] = msgspec.to_builtins(layout), _stream(layout, state)

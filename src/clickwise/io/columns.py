@@ -39,6 +39,8 @@ def find_layout(names: Sequence[str], config: LogConfig, where: str) -> dict[str
     for _, role, name in usual:
         if role in layout or config.columns.get(role) == "" or (name in listed and role not in _ALSO_FEATURES):
             continue
+        if role == "session" and not config.has_sessions:
+            continue
         layout[role] = find_column(role if role in names and plain(role) == plain(name) else name, names, where) or name
     return {column: layout[column] for column in dict.fromkeys((*roles.ROLES, *config.listed)) if column in layout}
 

@@ -166,6 +166,12 @@ class BadRowError(UserError):
     """A fault that leaving out the row would mend."""
 
 
+def with_session_users(frame: pl.DataFrame) -> pl.DataFrame:
+    """A row's session stands in for its missing user."""
+    stand_in = roles.SESSION_MARK + pl.col("session")
+    return frame.with_columns(user=pl.col("user").fill_null(stand_in) if "user" in frame.columns else stand_in)
+
+
 def settle_outcomes(frame: pl.DataFrame) -> pl.DataFrame:
     """Hold `click_time` and `dwell` to the schema: null unless clicked, and no click before its page."""
     clicked = pl.col("click") > 0 if "click" in frame.columns else pl.lit(False)

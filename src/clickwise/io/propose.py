@@ -16,6 +16,7 @@ from clickwise.io import leaks, text
 from clickwise.io.faults import Column
 from clickwise.io.numbers import Numbers
 from clickwise.io.reader import Log, open_log
+from clickwise.io.vectors import read_vectors
 from clickwise.schema import roles
 from clickwise.schema.config import LogConfig
 from clickwise.schema.spellings import usual_role
@@ -23,9 +24,14 @@ from clickwise.schema.times import EPOCH, HOUR, MICROSECOND
 from clickwise.schema.values import quoted
 from clickwise.system.files import staged
 
-_KINDS = {"features": "Categories", "numeric": "Numbers", "multi": "Several values in one field"}
+_KINDS = {
+    "features": "Categories",
+    "numeric": "Numbers",
+    "multi": "Several values in one field",
+    "vectors": "Lists of numbers of one length, such as embeddings",
+}
 _MAX_CATEGORIES_AMONG_NUMBERS = 30
-_NAMES_SHOWN = 12
+_NAMES_SHOWN, _CELLS_TO_JUDGE = 12, 100
 _OUTCOME_WORDS = re.compile(
     r"\b(revenue|conversions?|converted|purchased?|orders?|spend|cost|liked?|bounced?|pclick|pctr|propensity)\b"
 )
@@ -87,12 +93,18 @@ def _proposals(log: Log) -> list[_Proposal]:
         except UserError:
             proposals.append(_Proposal(name, "features", "its values cannot be read as a feature"))
             continue
-        objection = _unfit(name, kind, values, rows[column]) or _as_outcome(name, kind, values, rows)
+        objection = _unfit(name, kind, values, rows[column])
+        if not objection and kind != "vectors":
+            objection = _as_outcome(name, kind, values, rows)
         proposals.append(_Proposal(name, kind, objection or ("" if has_clicks else "not checked for leaks")))
     return proposals
 
 
 def _read_as_feature(raw: pl.Series, config: LogConfig) -> tuple[str, pl.Series]:
+    if _holds_fractions(raw):
+        cells = read_vectors(as_vectors := Column.alone(raw), {}, raw.name)
+        if not as_vectors.faults.found:
+            return "vectors", cells
     if raw.dtype in (pl.List, pl.Array):
         return "multi", text.multi_texts(Column.alone(raw), config)
     if raw.dtype.is_numeric() or raw.dtype == pl.String:
@@ -113,6 +125,14 @@ def _read_as_feature(raw: pl.Series, config: LogConfig) -> tuple[str, pl.Series]
     return "features", whole
 
 
+def _holds_fractions(raw: pl.Series) -> bool:
+    """Lists of whole numbers are usually ids, unless some are negative, as in a quantised vector."""
+    some = raw.drop_nulls().head(_CELLS_TO_JUDGE)
+    if isinstance(raw.dtype, pl.List | pl.Array) and raw.dtype.inner.is_numeric():
+        some = "[" + some.cast(pl.List(pl.String)).list.join(",") + "]"
+    return some.dtype == pl.String and bool(some.str.contains(r"(?s)^\s*\[.*(\.\d*[1-9]|-\d).*\]\s*$").any())
+
+
 def _unfit(name: str, kind: str, values: pl.Series, raw: pl.Series) -> str:
     present = values.drop_nulls()
     role = usual_role(name)
@@ -122,7 +142,7 @@ def _unfit(name: str, kind: str, values: pl.Series, raw: pl.Series) -> str:
         return "named like a role"
     if role and role[0] in (*roles.OUTCOME_ROLES, "impressions"):
         return f"looks like an outcome: named like `{role[0]}`"
-    is_date = kind != "numeric" and len(present) and present.str.contains(r"^\d{4}-\d\d-\d\d").all()
+    is_date = values.dtype == pl.String and len(present) and present.str.contains(r"^\d{4}-\d\d-\d\d").all()
     if raw.dtype.is_temporal() or is_date or (role and role[0] == "time"):
         return "a date or time, which later rows will not share"
     is_unique = len(present) > 0.9 * len(values) and present.n_unique() > 0.98 * len(present)

@@ -14,7 +14,7 @@ import polars as pl
 from clickwise.errors import UserError
 from clickwise.io import deletions, sides
 from clickwise.io.columns import KEY_PREFIX, find_column, find_layout, key_column, no_column, require
-from clickwise.io.convert import BadRowError, Converter, settle_outcomes
+from clickwise.io.convert import BadRowError, Converter, settle_outcomes, with_session_users
 from clickwise.io.inputs import BAD_ROWS_SUFFIX, Input
 from clickwise.io.outputs import refuse_overwriting
 from clickwise.io.pages import OrderCheck
@@ -92,7 +92,7 @@ class Log:
         return list(self._sources)
 
     def _spooled_file(self) -> IO[bytes]:
-        file = tempfile.SpooledTemporaryFile(self._memory // 8 + 1, dir=self._scratch())  # noqa: SIM115
+        file = tempfile.SpooledTemporaryFile(self._memory // 8 + 1, dir=str(self._scratch()))  # noqa: SIM115
         return self._scratch.enter_context(file)
 
     def _with_codes(self, frame: pl.DataFrame, where: str) -> pl.DataFrame:
@@ -131,7 +131,8 @@ class Log:
         listed = [name for name in config.listed if name not in self._vector_sizes]  # A model knows its ads' vectors.
         needed = [*need, *listed, *(key for key, _ in tables), *click_keys, *({"time", "click"} & {*present})]
         for found, layout in zip(inputs, layouts, strict=True):
-            require(needed, {*layout, *joined, *(["click"] if click_keys else [])}, found.names, config, found.name)
+            made = ["click"] * bool(click_keys) + ["user"] * (config.has_sessions and "session" in layout)
+            require(needed, {*layout, *joined, *made}, found.names, config, found.name)
             self._check_stated_names(found, layout, joined)
             if "time" not in layout:
                 layout.pop("click_time", None)
@@ -205,7 +206,11 @@ class Log:
                 frame = self._with_codes(frame, found.name)
                 frame = frame.with_columns(pl.int_range(store.rows, store.rows + frame.height).alias(roles.ROW))
                 for key, facts in tables:
+                    if key not in frame.columns:  # The log has sessions alone, and the table is of users.
+                        frame = frame.with_columns(pl.lit(None, pl.String).alias(key))
                     frame = sides.join_facts(frame, key, facts)
+                if self.config.has_sessions and "session" in frame.columns:
+                    frame = with_session_users(frame)
                 if not self.config.clicks or "click" in layout:
                     frame = settle_outcomes(frame)
                 store.add(frame := order.marked(frame))

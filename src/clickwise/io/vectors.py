@@ -1,7 +1,7 @@
 """Vectors in files: reading them, and holding each distinct one once."""
 
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import IO
 
 import numpy as np
@@ -58,7 +58,7 @@ def _lists(column: Column) -> pl.Series:
     return pl.Series(dtype=pl.List(pl.Float32)).clear(len(values))
 
 
-def check_sizes(frame: pl.DataFrame, sizes: dict[str, int], where: str) -> None:
+def check_sizes(frame: pl.DataFrame, sizes: Mapping[str, int], where: str) -> None:
     """Refuse a canonical table whose vectors are not of these sizes."""
     for field in sizes.keys() & frame.columns:
         for size in frame[field].bin.size().drop_nulls().unique() // VECTOR_TYPE.itemsize:
@@ -75,9 +75,7 @@ class DistinctVectors:
 
     def codes(self, cells: pl.Series) -> pl.Series:
         distinct = cells.drop_nulls().unique(maintain_order=True)
-        codes = pl.DataFrame(
-            {"cell": distinct, cells.name + "'": pl.Series(map(self._code, distinct), dtype=pl.UInt32)}
-        )
+        codes = pl.DataFrame({"cell": distinct, cells.name + "'": pl.Series(map(self.code, distinct), dtype=pl.UInt32)})
         found = cells.to_frame("cell").join(codes, on="cell", how="left", maintain_order="left")
         return found.to_series(1).alias(cells.name)
 
@@ -85,6 +83,11 @@ class DistinctVectors:
         """Rows with one vector share its bytes."""
         distinct = pl.Series(codes.name, self.read(codes.drop_nulls().unique().sort()), pl.Binary)
         return distinct.gather(codes.rank("dense") - 1)
+
+    def lists(self, codes: pl.Series) -> pl.Series:
+        """As a file holds them."""
+        vectors = [np.frombuffer(cell, VECTOR_TYPE) for cell in self.read(codes.drop_nulls().unique().sort())]
+        return pl.Series(codes.name, vectors, pl.List(pl.Float32)).gather(codes.rank("dense") - 1)
 
     def read(self, codes: Iterable[int]) -> list[bytes]:
         with self._lock:
@@ -94,7 +97,7 @@ class DistinctVectors:
         self._file.seek(code * self._bytes)
         return self._file.read(self._bytes)
 
-    def _code(self, cell: bytes) -> int:
+    def code(self, cell: bytes) -> int:
         if (digest := xxhash.xxh3_128_intdigest(cell)) not in self._codes:
             self._codes[digest], self._bytes = len(self._codes), self._file.write(cell)
         return self._codes[digest]

@@ -1,7 +1,7 @@
 """The ads that may be shown, and the choice of those that suit a query."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 import msgspec
@@ -10,12 +10,14 @@ import polars as pl
 
 from clickwise.errors import UserError
 from clickwise.io.sides import join_facts
+from clickwise.io.vectors import check_sizes
 from clickwise.retrieval.ads import KIND, read_ads, shared_fields
 from clickwise.retrieval.expansion import Expansions
 from clickwise.retrieval.index import MATCH_TYPES, OWNERS, KeywordIndex, owner_keys
 from clickwise.retrieval.relevance import Relevance
 from clickwise.retrieval.terms import BLOCK, ad_texts, terms_of, terms_of_each
 from clickwise.schema.config import LogConfig
+from clickwise.schema.values import quoted
 
 CANDIDATES, CUT_OFF = 50, 0.15
 # So many matches are judged for each candidate that is wanted.
@@ -40,10 +42,20 @@ class Catalogue:
     `fields` names the canonical fields that it has, and `can_select` says if keywords and bids are among them.
     """
 
-    def __init__(self, path: Any, log_config: LogConfig, matching_state: dict[str, Any] | None = None) -> None:
+    def __init__(
+        self,
+        path: Any,
+        log_config: LogConfig,
+        matching_state: dict[str, Any] | None = None,
+        vector_sizes: Mapping[str, int] | None = None,
+    ) -> None:
         self.name = os.fspath(path) if isinstance(path, str | os.PathLike) else "The ad catalogue"
         ads = read_ads(path, log_config, self.name)
         self.fields = tuple(name for name in ads.columns if name != KIND)
+        check_sizes(ads, vector_sizes or {}, self.name)
+        self._vectors = {field: _by_ad(ads, field, self.name) for field in log_config.vectors if field in self.fields}
+        ads = ads.drop(self._vectors)
+        plain = [field for field in self.fields if field not in self._vectors]
         self.can_select = {"keyword", "bid"} <= {*self.fields}
         shared = shared_fields(ads)
         if shared.height:
@@ -51,7 +63,7 @@ class Catalogue:
         if self.can_select:
             ads = _best_first(ads)
             self._prepare_selection(ads, matching_state or {})
-        self._records = _Records(pl.concat([ads.select(self.fields), shared.select(self.fields)]))
+        self._records = _Records(pl.concat([ads.select(plain), shared.select(plain)]))
         self._record_of: dict[str, int] = {}
         for block in pl.concat([ads["ad"], shared["ad"]]).to_frame().with_row_index().iter_slices(BLOCK):
             self._record_of.update(zip(block["ad"].to_list(), block["index"].to_list(), strict=True))
@@ -80,7 +92,13 @@ class Catalogue:
     def fields_of(self, ad: str) -> dict[str, Any]:
         """An ad's fields, or none for an unknown ad. A field that is missing, or differs by keyword, is None."""
         row = self._record_of.get(ad)
-        return {} if row is None else self._records[row]
+        return {} if row is None else self._record(row)
+
+    def _record(self, row: int) -> dict[str, Any]:
+        record = self._records[row]
+        for field, cells in self._vectors.items():
+            record[field] = cells.get(record["ad"])
+        return record
 
     def select(
         self,
@@ -106,7 +124,7 @@ class Catalogue:
         rows, barred = self._index.best_rows(terms, self._expansions.of(terms), excluded, JUDGED_PER_CANDIDATE * limit)
         relevance = self._relevance.score(terms, rows)
         chosen = self._choose(rows, relevance, cut_off)[:limit]
-        ads = [self._records[row] for row in rows[chosen].tolist()]
+        ads = [self._record(row) for row in rows[chosen].tolist()]
         if not explain:
             return Selection(ads, [], [])
 
@@ -137,6 +155,14 @@ class Catalogue:
             seen[advertiser] = earlier = seen.get(advertiser, -1) + 1
             turns.append(0 if advertiser == self._no_advertiser else earlier // ADS_PER_TURN)
         return order[np.argsort(turns, kind="stable")].tolist()
+
+
+def _by_ad(ads: pl.DataFrame, field: str, name: str) -> dict[str, bytes]:
+    """Each ad's vector, once however many keywords it has."""
+    pairs = ads.select("ad", field).drop_nulls().unique(maintain_order=True)
+    for ad in pairs["ad"].filter(pairs["ad"].is_duplicated()).head(1):
+        raise UserError(f"{name}: ad {quoted(ad)} has different vectors in '{field}'. Keep one of them.")
+    return dict(pairs.iter_rows())
 
 
 def _best_first(ads: pl.DataFrame) -> pl.DataFrame:

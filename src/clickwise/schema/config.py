@@ -109,7 +109,7 @@ class LogConfig(FileConfig, frozen=True, kw_only=True):
                     )
                 if not name or name in (roles.ROW, roles.OPENS_PAGE, roles.BASELINE):
                     raise UserError(f"'{name}' cannot be the name of a feature.")
-                if name in roles.ROLES and name not in permitted:
+                if name in roles.ROLES and name not in (*permitted, "session"):
                     raise UserError(
                         f"'{name}' is a role, so it cannot be in `{setting}`: take it out. If your column means "
                         f'something else, list "my_{name}", and put my_{name} = "{name}" under [log.columns].'
@@ -120,15 +120,20 @@ class LogConfig(FileConfig, frozen=True, kw_only=True):
         """Every listed feature."""
         return (*self.features, *self.numeric, *self.multi, *self.vectors)
 
+    @property
+    def has_sessions(self) -> bool:
+        """Whether `session` is the role, which stands in for a missing user, and not a feature or switched off."""
+        return "session" not in self.listed and self.columns.get("session", self.columns.get("user")) != ""
+
     def canonical(self, name: str) -> str | None:
         """The role or listed feature that a setting means by `name`, which may be the file's name for it."""
-        if name in self.listed or name in roles.ROLES:
+        if name in self.listed or (name in roles.ROLES and name != "session"):
             return name
         for column, spelt in (*self.columns.items(), *zip(self.listed, self.listed, strict=True)):
             if plain(spelt) == plain(name):
                 return column
         usual = usual_role(name)
-        return usual[0] if usual else None
+        return usual[0] if usual and (usual[0] != "session" or self.has_sessions) else None
 
     def relative_to(self, folder: Path) -> Self:
         """The same settings, with the paths of side tables taken as relative to `folder`."""

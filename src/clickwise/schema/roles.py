@@ -22,7 +22,7 @@ OUTCOME_ROLES = ("click", "click_time", "dwell")
 # Carried for the auction and for reports, and never features.
 REPORTED_ROLES = ("bid", "price", "experiment")
 ROLES = (
-    *("time", "page", "position", "randomized", "impressions", "weight"),
+    *("time", "page", "position", "randomized", "impressions", "weight", "session"),
     *ID_ROLES,
     *CONTEXT_ROLES,
     *TEXT_ROLES,
@@ -37,6 +37,8 @@ OPENS_PAGE = "_opens_page"
 BASELINE = "_baseline"
 KEPT_PREFIX = "_kept:"
 
+# Before a session id that stands in for a user. Canonical ids are trimmed, so no user's begins like this.
+SESSION_MARK = " "
 VALUE_SEPARATOR = "\x1f"
 SIDEBAR = 1_000_000
 SECOND = 1_000_000

@@ -16,6 +16,7 @@ _USUAL = {
     "impressions": "impression_count num_impressions n_impressions imps",
     "weight": "sample_weight sampling_weight",
     "user": "user_id uid visitor_id visitor customer_id member_id cookie_id",
+    "session": "session_id visit_id",
     "ad": "ad_id creative_id creative item_id video_id product_id listing_id",
     "campaign": "campaign_id",
     "advertiser": "advertiser_id author_id seller_id merchant_id",

@@ -31,11 +31,12 @@ def arrivals_of(entries: Sequence[Any]) -> Arrivals:
     return Arrivals(records, keys_of(ids[is_page].repeat(counts), shown), impressions)
 
 
-def encode_pages(encoder: Encoder, pages: Sequence[Page]) -> Rows:
+def encode_pages(encoder: Encoder, pages: Sequence[Page], *, shown: bool = False) -> Rows:
     """The rows of pages that each have an ad, in the order given."""
     counts, slot = [page.count for page in pages], encoder.slot
     columns = [CELL_END.join([page.joined(field) for page in pages]) for field in encoder.string_fields]
     rows = encoder.encode(sum(counts), columns, partial(numbers_of, pages))
+    encoder.add_vectors(rows, lambda field: [c for page in pages for c in page.vector_cells(field)], shown=shown)
     rows.facts["time"] = np.array([page.time for page in pages]).repeat(counts)
     if not any(page.positions or "placement" in page.texts for page in pages):
         slots = np.array([slot(page.shared.get("placement"), None) for page in pages]).repeat(counts)

@@ -2,10 +2,12 @@
 
 import random
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from clickwise.api.model import Model
 from clickwise.auction.gsp import run_auction
@@ -13,8 +15,9 @@ from clickwise.errors import UserError
 from clickwise.events.encoder import Encoder
 from clickwise.events.layout import NO_POSITION
 from clickwise.retrieval.catalogue import CANDIDATES, CUT_OFF
-from clickwise.schema.roles import VALUE_SEPARATOR, position_name
+from clickwise.schema.roles import SESSION_MARK, VALUE_SEPARATOR, position_name
 from clickwise.schema.times import iso_time
+from clickwise.schema.values import VECTOR_TYPE
 from clickwise.serving.journal.entries import CELL_END, Page
 from clickwise.serving.lookups import Lookups, fill, has_gaps
 from clickwise.serving.parser import RequestParser
@@ -37,8 +40,13 @@ class AuctionSettings:
 
 class Candidates(NamedTuple):
     page: Page
+    sent: Container[bytes | None] = ()  # The request's own vectors, which the reply must bring back as an event.
     notes: Sequence[str] = ()  # Why each was selected.
     dropped: Sequence[tuple[str, str]] = ()  # Other ads, and why they were not.
+
+
+def _vectors_in(page: Page) -> set[bytes | None]:
+    return {cell for cells in page.vectors.values() for cell in cells}
 
 
 class Auctioneer:
@@ -71,12 +79,14 @@ class Auctioneer:
         limit, cut_off = self.settings.candidates, self.settings.relevance
         found = catalogue.select(query, limit=limit, cut_off=cut_off, explain=request.explain, **barred)
         page = self.parser.page(request, len(found.ads))
+        sent = _vectors_in(page)
         fill(page, catalogue.fields, found.ads, self.parser.kinds)
         self.lookups.join_tables(page)
-        return Candidates(page, found.notes, found.dropped)
+        return Candidates(page, sent, found.notes, found.dropped)
 
     def _sent(self, request: Any, excluded: dict[str, set[str]]) -> Candidates:
-        page = self.lookups.complete(self.parser.page(request))
+        sent = _vectors_in(page := self.parser.page(request))
+        self.lookups.complete(page)
         if not page.count:
             return Candidates(page)
         if has_gaps(page, "ad"):
@@ -89,9 +99,9 @@ class Auctioneer:
                 if (bid is None or bid < 0) and at not in barred:
                     raise UserError(f"ads[{at}] needs a 'bid' of 0 or more.")
         if not barred:
-            return Candidates(page)
+            return Candidates(page, sent)
         dropped = [(ad, f"excluded: by its {barred[at]} id") for at, ad in enumerate(page.cells("ad")) if at in barred]
-        return Candidates(page.take([at for at in range(page.count) if at not in barred]), dropped=dropped)
+        return Candidates(page.take([at for at in range(page.count) if at not in barred]), sent, dropped=dropped)
 
     def _name_slots(self, slots: tuple[str | int, ...] | None, placement: str | None) -> dict[int, str | int]:
         """Each slot's position, and its name as the request spelt it. By default, those that training saw."""
@@ -106,7 +116,7 @@ class Auctioneer:
         return named
 
     def _run(self, request: Any, candidates: Candidates, slots: dict[int, str | int], pclicks: list[float]) -> Reply:
-        page, notes, dropped = candidates
+        page, sent, notes, dropped = candidates
         texts = {field: joined.split(CELL_END) for field, joined in page.texts.items()} if page.count else {}
         ads, advertisers = texts.get("ad") or page.cells("ad"), texts.get("advertiser") or page.cells("advertiser")
         bids: Any = page.numbers.get("bid", ())
@@ -130,10 +140,15 @@ class Auctioneer:
             for field, numbers in page.numbers.items():
                 if numbers[at] is not None:
                     ad[field] = numbers[at]
+            for field in page.vectors:
+                if (cell := page.vector_cells(field)[at]) and cell in sent:
+                    ad[field] = np.frombuffer(cell, VECTOR_TYPE).tolist()
             ad["position"], ad["pclick"], ad["price"] = slots[position], pclicks[at], price
             shown.append(ad)
         reply: Reply = {"type": "page", "page": page.page or secrets.token_hex(12), "time": iso_time(page.time)}
         reply |= page.shared
+        if reply.get("user", "").startswith(SESSION_MARK):
+            del reply["user"]
         reply["model"], reply["randomized"], reply["ads"] = self.model.id, is_shuffled, shown
         for field in self.parser.multi:
             for part in (reply, *shown):

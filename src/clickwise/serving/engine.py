@@ -11,7 +11,7 @@ from clickwise.api.model import Location, Model, load
 from clickwise.errors import UserError
 from clickwise.events.text import hash_ids
 from clickwise.retrieval.catalogue import CANDIDATES, CUT_OFF
-from clickwise.schema.roles import DAY
+from clickwise.schema.roles import DAY, SESSION_MARK
 from clickwise.schema.times import iso_time
 from clickwise.serving import rollbacks
 from clickwise.serving.auctioneer import AuctionSettings, Reply
@@ -100,9 +100,16 @@ class Engine:
 
     def forget(self, user: str | int) -> Reply:
         """Delete a user, here, on every replica, and in every model that is loaded later."""
-        if not (name := self.handler.parser.text("user", user)):
-            raise UserError("The user's id is empty, or stands for an unknown user.")
-        self.replica.record([Forget(int(hash_ids([name])[0]), self.handler.online_model.latest)])
+        return self._forget("user", user, "")
+
+    def forget_session(self, session: str | int) -> Reply:
+        """Delete the history that a session had as the stand-in for a user, as `forget` does a user's."""
+        return self._forget("session", session, SESSION_MARK)
+
+    def _forget(self, role: str, id_: str | int, mark: str) -> Reply:
+        if not (name := self.handler.parser.text(role, id_)):
+            raise UserError(f"The {role}'s id is empty, or stands for an unknown {role}.")
+        self.replica.record([Forget(int(hash_ids([mark + name])[0]), self.handler.online_model.latest)])
         return {"deleted": name}
 
     def swap(self, model: Model | Location) -> Reply:
@@ -117,7 +124,10 @@ class Engine:
         model, path = self.model, self.replica.path
         cut_off = None if model.cut_off is None else iso_time(model.cut_off)
         facts = {"model": model.id, "name": model.name, "path": path and str(path), "cut_off": cut_off}
-        return facts | {"fields": model.layout.fields, "label_window": model.layout.label_window}
+        return facts | {
+            "fields": (*model.layout.fields, *model.layout.vectors),
+            "label_window": model.layout.label_window,
+        }
 
     def maintain(self) -> None:
         """Take a snapshot, then trim the journal and remove deleted users from it. This also runs by itself."""

@@ -1,8 +1,10 @@
 """The journal as a log that `train` and `update` read."""
 
+import tempfile
+from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import closing
-from itertools import compress
+from contextlib import ExitStack, closing
+from itertools import chain, compress
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +16,7 @@ from clickwise.io.deletions import DELETION, deletion_column
 from clickwise.io.label_join import LabelJoin
 from clickwise.io.outputs import refuse_overwriting
 from clickwise.io.times import parse_time
+from clickwise.io.vectors import DistinctVectors
 from clickwise.io.writer import write_table
 from clickwise.schema import roles
 from clickwise.schema.config import LogConfig
@@ -22,12 +25,13 @@ from clickwise.schema.times import iso_time, now
 from clickwise.serving.arrivals import arrivals_of
 from clickwise.serving.journal.backends import open_journal
 from clickwise.serving.journal.contract import Journal, arrival_of
-from clickwise.serving.journal.entries import CELL_END, Entry, Forget, Page
+from clickwise.serving.journal.entries import CELL_END, AdVector, Entry, Forget, Page
 from clickwise.serving.journal.retention import user_hashes
 from clickwise.system.progress import logger
 from clickwise.system.scratch import scratch_errors, scratch_folder
 
 PART_ROWS = 200_000
+VECTOR_ROWS = 16  # A row with a vector of its own counts as so many.
 # An entry's position, a user's hash, and a row's number among those that the label join took.
 AT, USER, ROW = "_at", "_user", "_row"
 HEAD = {AT: pl.Int64, "page": pl.String, "time": pl.Int64, USER: pl.UInt64, "count": pl.Int64}
@@ -55,8 +59,9 @@ def export(
         closing(open_journal(data, redis, read_only=True)) as journal,
         scratch_folder() as scratch,
         scratch_errors(),
+        ExitStack() as files,
     ):
-        exported = _Export(scratch, first, stop)
+        exported = _Export(scratch, files, first, stop)
         exported.read(journal)
         if not exported.parts:
             raise UserError(f"The journal in {journal.name} has no pages{' in that period' * bool(since or until)}.")
@@ -86,13 +91,19 @@ def export(
 class _Export:
     """Rows go to scratch files as they are read. What is needed of each page, and the outcomes, stay in memory."""
 
-    def __init__(self, folder: Path, first: int | None, stop: int | None) -> None:
+    def __init__(self, folder: Path, files: ExitStack, first: int | None, stop: int | None) -> None:
         self.folder, self.clock, self.last_arrival = folder, NEVER, 0
         self.period = range(NEVER if first is None else first, LATEST if stop is None else stop)
         self.parts: list[Path] = []
         self.heads: list[pl.DataFrame] = []
         self.label_join, self.outcomes = LabelJoin(), [np.empty(0, Event)]
         self.forgets: dict[int, tuple[int, int]] = {}
+        # Until the end, a row holds only its vector's code.
+        self.vectors: dict[str, DistinctVectors] = defaultdict(
+            lambda: DistinctVectors(files.enter_context(tempfile.TemporaryFile(dir=folder)))  # noqa: SIM115
+        )
+        self.ad_codes: dict[str, dict[str, int]] = defaultdict(dict)
+        self.page_codes: dict[int, dict[str, list[int | None]]] = {}  # Of the pages that wait, by position.
 
     def read(self, journal: Journal) -> None:
         waiting: list[tuple[int, int, Page]] = []
@@ -103,17 +114,29 @@ class _Export:
             # An event that is dated ahead of its arrival closes no window early.
             self.clock = max(self.clock, *(min(entry.time, arrival_of(at)) for at, entry in found))
             self.forgets |= {entry.user: (at, entry.time) for at, entry in found if isinstance(entry, Forget)}
-            pages = self._join([(at, entry) for at, entry in found if not isinstance(entry, Forget)])
+            pages = self._join([(at, entry) for at, entry in found if not isinstance(entry, Forget | AdVector)])
+            self._note_vectors(found)
             users = user_hashes([page for *_, page in pages])
             heads = [
                 (at, page.page, page.time, user, page.count) for (at, _, page), user in zip(pages, users, strict=True)
             ]
             self.heads.append(pl.DataFrame(heads, HEAD, orient="row"))
             waiting += [(at, row, page) for at, row, page in pages if page.time in self.period]
-            if (rows := rows + sum(page.count for *_, page in pages)) >= PART_ROWS:
+            if (rows := rows + sum(page.count * VECTOR_ROWS ** bool(page.vectors) for *_, page in pages)) >= PART_ROWS:
                 self._write(waiting)
                 waiting, rows = [], 0
         self._write(waiting)
+
+    def _note_vectors(self, found: Sequence[tuple[int, Entry]]) -> None:
+        for at, entry in found:
+            if isinstance(entry, AdVector):
+                self.ad_codes[entry.field][entry.ad] = self.vectors[entry.field].code(entry.cell)
+            elif isinstance(entry, Page) and entry.time in self.period and (entry.vectors or self.ad_codes):
+                codes = self.page_codes[at] = {}
+                for field in dict.fromkeys((*self.ad_codes, *entry.vectors)):
+                    known, code = self.ad_codes.get(field, {}), self.vectors[field].code
+                    pairs = zip(entry.cells("ad"), entry.vector_cells(field), strict=True)
+                    codes[field] = [code(cell) if cell else known.get(ad) for ad, cell in pairs]
 
     def _join(self, found: Sequence[tuple[int, Entry]]) -> list[tuple[int, int, Page]]:
         """Join outcomes to rows as the server does. Gives each page that is no repeat, its position and first row."""
@@ -136,6 +159,10 @@ class _Export:
         for field in dict.fromkeys(field for page in pages for field in page.numbers):
             numbers = [number for page in pages for number in page.numbers.get(field) or [None] * page.count]
             columns.append(pl.Series(field, numbers, pl.Float64))
+        for field in self.vectors:
+            each = (self.page_codes.get(at, {}).get(field) or [None] * page.count for at, _, page in placed)
+            columns.append(pl.Series(field, list(chain.from_iterable(each)), pl.UInt32))
+        self.page_codes.clear()
         if any(page.positions for page in pages):
             codes = [code for page in pages for code in page.positions or [None] * page.count]
             names = {code: None if code is None else roles.position_name(code) for code in set(codes)}
@@ -179,6 +206,7 @@ class _Export:
         dwell = pl.col("value").cast(pl.String).cast(pl.Float64)
         dwells = events.filter(kind=DWELL).select(pl.col("row").alias(ROW), dwell=dwell)
         outcomes, has_dwell = clicks.join(dwells, on=ROW, how="left"), False
+        has_user = False
         for part in self.parts:
             rows = pl.read_parquet(part)
             theirs = outcomes.filter(pl.col(ROW).is_between(rows[ROW][0], rows[ROW][-1]))
@@ -186,7 +214,10 @@ class _Export:
             rows = rows.join(pages.filter(span).drop("count"), on=AT, maintain_order="left")
             rows = rows.join(theirs, on=ROW, how="left", maintain_order="left")
             has_dwell |= rows["dwell"].is_not_null().any()
-            rows.drop(AT, ROW).with_columns(
+            if "user" in rows.columns:  # Reading the log lets the session stand in again.
+                rows = rows.with_columns(user=pl.when(~pl.col("user").str.starts_with(roles.SESSION_MARK)).then("user"))
+                has_user |= rows["user"].is_not_null().any()
+            self._with_vectors(rows).drop(AT, ROW).with_columns(
                 time=_datetime(pl.col("time")),
                 click=pl.col("click").fill_null(0).cast(pl.Int32),
                 click_time=_datetime(pl.when(pl.col("click") > 0).then(pl.max_horizontal("click_time", "time"))),
@@ -196,8 +227,18 @@ class _Export:
         log = log.with_columns(pl.col(name).fill_null(usual) for name, usual in roles.DEFAULTS.items() if name in have)
         log = log.with_columns(pl.col("randomized") > 0) if "randomized" in have else log
         # Without a single dwell, the column would switch on features that nothing feeds.
-        have = [name for name in have if name != "dwell" or has_dwell]
+        have = [name for name in have if {"dwell": has_dwell, "user": has_user}.get(name, True)]
         return log.select(*dict.fromkeys((*(role for role in roles.ROLES if role in have), *have)))
+
+    def _with_vectors(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """An ad's vector is written on its first row of each day, and where it changes."""
+        for field in (field for field in self.vectors if field in rows.columns):
+            code = pl.col(field)
+            if field in self.ad_codes and "ad" in rows.columns:
+                before = code.shift().over("ad", pl.col("time") // roles.DAY, order_by=("time", ROW))
+                code = pl.when(code.ne_missing(before) | pl.col("ad").is_null()).then(code)
+            rows = rows.with_columns(self.vectors[field].lists(rows.select(code.alias(field)).to_series()))
+        return rows
 
 
 def _datetime(microseconds: pl.Expr) -> pl.Expr:

@@ -21,8 +21,8 @@ Request = Mapping[str, Any] | bytes
 
 
 def _plain(value: Any) -> Any:
-    if isinstance(value, np.generic):
-        return value.item()
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
     raise UserError(f"A request holds JSON values and datetimes, not a {type(value).__name__}.")
 
 
@@ -32,10 +32,16 @@ def as_body(request: Request) -> bytes:
 
 class RequestHandler:
     def __init__(
-        self, model: Model, online_model: OnlineModel, kinds: Mapping[str, Kind], auction_settings: AuctionSettings
+        self,
+        model: Model,
+        online_model: OnlineModel,
+        kinds: Mapping[str, Kind],
+        auction_settings: AuctionSettings,
+        vector_sizes: Mapping[str, int] | None = None,
     ) -> None:
         self.model, self.online_model = model, online_model
-        self.parser = RequestParser(model.config.log, kinds)
+        self.vector_sizes = vector_sizes or model.layout.vector_sizes
+        self.parser = RequestParser(model.config.log, kinds, self.vector_sizes)
         self.lookups = Lookups(model, kinds, auction_settings.ads)
         self.auctioneer = Auctioneer(model, self.parser, self.lookups, auction_settings)
 
@@ -54,8 +60,8 @@ class RequestHandler:
         entries, count = self.parser.events(body, needs_ad="ad" in self.model.layout.fields)
         for entry in entries:
             if isinstance(entry, Page):
-                self.lookups.complete(entry, self.parser.kinds)
-        return entries, count
+                self.lookups.complete(entry, to_journal=True)
+        return self.online_model.vectors.set_apart(entries), count
 
     def ask(self, kind: str, request: Request) -> Reply:
         """The reply to one "predict" or "auction" request."""

@@ -11,7 +11,9 @@ import polars as pl
 from clickwise.api.model import Model
 from clickwise.errors import UserError
 from clickwise.io.reader import side_lookups
+from clickwise.io.vectors import check_sizes
 from clickwise.retrieval.catalogue import Catalogue
+from clickwise.schema.roles import SESSION_MARK
 from clickwise.serving.journal.entries import CELL_END, Page
 from clickwise.serving.parser import merged
 from clickwise.serving.schemas import Kind
@@ -23,6 +25,8 @@ BLOCK = 4096  # Rows converted at a time, so that a reload never holds the inter
 
 
 def has_gaps(page: Page, field: str) -> bool:
+    if field in page.vectors:
+        return None in page.vectors[field]
     if field in page.texts:
         return "\0\0" in f"\0{page.texts[field]}\0"
     return None in page.numbers[field] if field in page.numbers else field not in page.shared
@@ -36,6 +40,8 @@ def fill(page: Page, fields: Sequence[str], facts: Sequence[Mapping[str, Any]], 
             continue
         if kinds[field] == "number":
             page.numbers[field] = merged(page.numbers.get(field), found)
+        elif kinds[field] == "vector":
+            page.fill_vectors(field, found)
         elif field not in page.texts:
             page.texts[field] = CELL_END.join([other or "" for other in found])
         else:
@@ -50,11 +56,12 @@ class SideTable:
         for block in frame.iter_slices(BLOCK):
             self._rows.update(zip(block[key].to_list(), block.drop(key).rows(), strict=False))
 
-    def fill(self, page: Page, kinds: Mapping[str, Kind]) -> None:
-        if any(has_gaps(page, field) and field not in page.looked_up for field in self.fields):
+    def fill(self, page: Page, kinds: Mapping[str, Kind], but: Container[str]) -> None:
+        fields = [field for field in self.fields if field not in page.looked_up and field not in but]
+        if any(has_gaps(page, field) for field in fields):
             keys = page.numbers.get(self.key) or page.cells(self.key)
             facts = [dict(zip(self.fields, self._rows.get(key, ()), strict=False)) for key in keys]
-            fill(page, [field for field in self.fields if field not in page.looked_up], facts, kinds)
+            fill(page, fields, facts, kinds)
 
 
 class Watched(Generic[T]):
@@ -97,12 +104,20 @@ class Watched(Generic[T]):
 class Lookups:
     def __init__(self, model: Model, kinds: Mapping[str, Kind], ads: Any) -> None:
         config, self._kinds = model.config.log, kinds
-        self._tables = Watched(
-            [table.path for table in config.tables], lambda: [SideTable(*table) for table in side_lookups(config)]
-        )
+        sizes, self._has_sessions = model.layout.vector_sizes, config.has_sessions
+        # They are large, and only an ad's is kept apart from the pages, so each fold looks them up again.
+        self._unjournalled = [field for field, each in model.layout.vectors.items() if not each.of_ad]
+
+        def read_tables() -> list[SideTable]:
+            tables = side_lookups(config)
+            for table, (_, frame) in zip(config.tables, tables, strict=True):
+                check_sizes(frame, sizes, table.path)
+            return [SideTable(*table) for table in tables]
+
+        self._tables = Watched([table.path for table in config.tables], read_tables)
         paths = [ads] if isinstance(ads, str) else []
-        self.catalogue = Watched(paths, lambda: None if ads is None else Catalogue(ads, config, model.matching))
-        self._needed = {*model.layout.fields, *AUCTION_ROLES, *(table.key for table in self._tables.value)}
+        self.catalogue = Watched(paths, lambda: None if ads is None else Catalogue(ads, config, model.matching, sizes))
+        self._needed = {*model.layout.fields, *sizes, *AUCTION_ROLES, *(table.key for table in self._tables.value)}
 
     @property
     def is_stale(self) -> bool:
@@ -112,17 +127,19 @@ class Lookups:
         self.catalogue.refresh()
         self._tables.refresh()
 
-    def complete(self, page: Page, wanted: Container[str] | None = None) -> Page:
+    def complete(self, page: Page, *, to_journal: bool = False) -> Page:
         """By default only as far as scoring and the auction need. The journal wants all that is known."""
-        catalogue, wanted = self.catalogue.value, wanted or self._needed
+        catalogue, wanted = self.catalogue.value, self._kinds if to_journal else self._needed
         if catalogue is not None and (gaps := [f for f in catalogue.fields if f in wanted and has_gaps(page, f)]):
             fill(page, gaps, list(map(catalogue.fields_of, page.cells("ad"))), self._kinds)
-        self.join_tables(page)
+        self.join_tables(page, self._unjournalled if to_journal else ())
         return page
 
-    def join_tables(self, page: Page) -> None:
+    def join_tables(self, page: Page, but: Container[str] = ()) -> None:
         """Each field is looked up once, so that a page in the journal stays the same when a table changes."""
         if tables := self._tables.value:
             for table in tables:
-                table.fill(page, self._kinds)
-            page.looked_up = tuple(field for table in tables for field in table.fields)
+                table.fill(page, self._kinds, but)
+            page.looked_up = tuple(field for table in tables for field in table.fields if field not in but)
+        if self._has_sessions and "session" in page.shared and "user" not in page.shared and "user" not in page.texts:
+            page.shared["user"] = SESSION_MARK + page.shared["session"]

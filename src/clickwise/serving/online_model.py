@@ -1,8 +1,8 @@
 """A model's live state: it scores pages, and folds journal entries."""
 
 import threading
-from collections.abc import Sequence
-from itertools import compress
+from collections.abc import Iterator, Sequence
+from itertools import compress, groupby, islice
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,8 @@ from clickwise.models.stream import Stream
 from clickwise.schema.roles import SECOND
 from clickwise.schema.times import is_in_future
 from clickwise.serving.arrivals import arrivals_of, encode_pages
-from clickwise.serving.journal.entries import Entry, Forget, Page
+from clickwise.serving.journal.entries import AdVector, Entry, Forget, Page
+from clickwise.serving.vectors import JournalledVectors
 from clickwise.state.stores import State
 
 # Scoring waits while a run of entries is folded, so runs are short.
@@ -39,6 +40,7 @@ class OnlineModel:
             self.stream = Stream(model.layout, model.stage, snapshot["stream"])
             self.position, self.latest = snapshot["place"]["position"], snapshot["place"]["latest"]
             self.label_join.restore(snapshot["pairing"])
+        self.vectors = JournalledVectors(self.stream.fold.encoder.ad_vectors)
         self.start_counting()
 
     def adopt_rows(self) -> None:
@@ -75,16 +77,15 @@ class OnlineModel:
             return self.stream.peek(rows, np.array(events, Event.dtype))
 
     def fold(self, entries: Sequence[Entry]) -> None:
-        start = 0
-        for stop in range(1, len(entries) + 1):
-            is_deletion = type(entries[start]) is Forget
-            if stop == len(entries) or stop - start == RUN_ENTRIES or (type(entries[stop]) is Forget) != is_deletion:
-                run: Sequence[Any] = entries[start:stop]
-                if is_deletion:
+        alike: Iterator[Any]
+        for kind, alike in groupby(entries, lambda entry: type(entry) if type(entry) in (Forget, AdVector) else None):
+            while run := list(islice(alike, RUN_ENTRIES)):
+                if kind is Forget:
                     self.forget([entry.user for entry in run])
+                elif kind is AdVector:
+                    self.vectors.fold(run)
                 else:
                     self._fold_run(run)
-                start = stop
 
     def forget(self, users: Sequence[int]) -> None:
         """It reads whole tables, but moves no entry and blanks only these users' own, so scoring goes on meanwhile."""
@@ -105,7 +106,10 @@ class OnlineModel:
             return
         taken &= records["kind"] == PAGE
         pages = list(compress(entries, taken))
-        rows, counts = encode_pages(encoder, pages) if pages else encoder.no_rows(), [page.count for page in pages]
+        rows, counts = (
+            encode_pages(encoder, pages, shown=True) if pages else encoder.no_rows(),
+            [page.count for page in pages],
+        )
         rows.facts["page"] = records["key"][taken].repeat(counts)
         rows.facts["time"] = events["time"][events["kind"] == PAGE].repeat(counts)
         shown = rows.facts["impressions"].astype(float) * rows.facts["weight"]

@@ -8,6 +8,7 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 import msgspec
+import numpy as np
 from msgspec.structs import astuple
 
 from clickwise.errors import UserError
@@ -42,7 +43,11 @@ def decode(decoder: Callable[[bytes], Any], body: bytes, known: Sequence[str] = 
 
 
 class RequestParser:
-    def __init__(self, config: LogConfig, kinds: Mapping[str, Kind]) -> None:
+    def __init__(
+        self, config: LogConfig, kinds: Mapping[str, Kind], vector_sizes: Mapping[str, int] | None = None
+    ) -> None:
+        self._vector_sizes = vector_sizes or {}
+        self._of_page = ("user", "session") if config.has_sessions else ("user",)
         self.schemas, self.kinds = RequestSchemas(kinds, config.numeric), kinds
         self.multi = tuple(name for name, kind in kinds.items() if kind == "multi")
         retired = tuple(name for name in self.multi if name not in config.multi)
@@ -89,18 +94,19 @@ class RequestParser:
         for field, value in zip(self.schemas.top_fields, astuple(request), strict=False):
             if value is None:
                 continue
-            if self.kinds.get(field, "number") == "number":
+            if self.kinds.get(field, "number") in ("number", "vector"):
                 self._add_numbers(page, field, (value,) * page.count, is_event)
             elif text := self.text(field, value):
                 if field in texts:
                     texts[field] = CELL_END.join(cell or text for cell in page.cells(field))
                 else:
                     page.shared[field] = text
-        if "user" in texts:
-            if len(users := {*texts.pop("user").split(CELL_END)}) > 1:
-                raise UserError("'user' differs between ads, and a page has one. Give it at the top level.")
-            if user := users.pop():
-                page.shared["user"] = user
+        for field in self._of_page:
+            if field in texts:
+                if len(ids := {*texts.pop(field).split(CELL_END)}) > 1:
+                    raise UserError(f"'{field}' differs between ads, and a page has one. Give it at the top level.")
+                if id_ := ids.pop():
+                    page.shared[field] = id_
         if page.count > 16:  # Fewer cannot pass the limit by much.
             _check_shared([page])
         return page
@@ -157,6 +163,10 @@ class RequestParser:
         """Values that the page has already, from its ads, stay."""
         if field == "position":
             page.positions = merged(page.positions, list(map(self.position, column)))
+        elif self.kinds.get(field) == "vector":
+            distinct = {id(numbers): numbers for numbers in column}  # One from the top level is there for each ad.
+            cells = {key: self._vector(field, numbers) for key, numbers in distinct.items()}
+            page.fill_vectors(field, [cells[id(numbers)] for numbers in column])
         elif field in roles.OUTCOME_ROLES:
             if is_event:
                 raise UserError(f"'{field}' does not belong in a page. Send each click and dwell as its own event.")
@@ -166,6 +176,13 @@ class RequestParser:
             if is_event:
                 column = [value if value is None else float(value) for value in column]
             page.numbers[field] = merged(page.numbers.get(field), column)
+
+    def _vector(self, field: str, numbers: Sequence[float] | None) -> bytes | None:
+        if not numbers:
+            return None
+        if len(numbers) != (size := self._vector_sizes.get(field, len(numbers))):
+            raise UserError(f"'{field}' {values.wrong_size(len(numbers), size)}")
+        return np.array(numbers, values.VECTOR_TYPE).tobytes()
 
     def _position(self, value: str | int | None) -> int | None:
         try:

@@ -12,12 +12,12 @@ from clickwise.schema.times import MAX_FUTURE, iso_time, now
 from clickwise.serving.auctioneer import AuctionSettings
 from clickwise.serving.handler import RequestHandler
 from clickwise.serving.journal.contract import FORMAT_VERSION, Journal, UnavailableError, position_at
-from clickwise.serving.journal.entries import Forget, Page
+from clickwise.serving.journal.entries import AdVector, Forget, Page
 from clickwise.serving.online_model import OnlineModel
 from clickwise.serving.schemas import Kind, field_kinds
 from clickwise.system.progress import logger
 
-KIND_NAMES = {"text": "a category", "multi": "multi-valued", "number": "numeric"}
+KIND_NAMES = {"text": "a category", "multi": "multi-valued", "number": "numeric", "vector": "a vector"}
 
 
 class BehindError(UnavailableError):
@@ -50,6 +50,8 @@ def describe_to(journal: Journal, handler: RequestHandler) -> None:
     """Note what `export` and later models need to know."""
     model, fields = handler.model, journal.notes().get("fields", {}) | dict(handler.parser.kinds)
     notes = {"format": FORMAT_VERSION, "fields": fields, "label_window": model.layout.label_window}
+    if handler.vector_sizes:
+        notes["vector_sizes"] = dict(handler.vector_sizes)
     # Such a model would read a column named `dwell` in its own unit.
     journal.note(**notes, **({} if model.config.log.dwell_unit == "s" else {"dwell_column": "dwell_s"}))
 
@@ -60,15 +62,17 @@ def recover(
     """A warm handler that has folded the whole journal, and whether it folded rows of the log `catch_up` too."""
     notes = journal.notes()
     kinds, online_model = _accepted_fields(model, journal, notes), _from_snapshot(model, journal, notes)
+    sizes = notes.get("vector_sizes", {}) | model.layout.vector_sizes
     is_restored, has_caught_up = online_model is not None, False
     if online_model is None:
         online_model = OnlineModel(model)
         has_caught_up = catch_up is not None and _catch_up(model, online_model, catch_up)
         online_model.position = _first_needed(model, online_model, journal, notes)
+        _recall_vectors(online_model, journal)
         online_model.forget(
             [user for user, position in journal.tombstones().items() if position <= online_model.position]
         )
-    handler = RequestHandler(model, online_model, kinds, auction_settings)
+    handler = RequestHandler(model, online_model, kinds, auction_settings, sizes)
     if count := follow(handler, journal, is_live=False):
         logger.info("Folded %s events from the journal.", f"{count:,}")
     if is_restored and catch_up is not None:
@@ -89,11 +93,17 @@ def _accepted_fields(model: Model, journal: Journal, notes: dict[str, Any]) -> d
     """The model's fields, and those of earlier models, which clients may still be sending."""
     kinds = field_kinds(model.config.log)
     earlier = notes.get("fields", {})
-    for field in model.layout.fields:
+    for field in (*model.layout.fields, *model.layout.vectors):
         if earlier.get(field, kinds[field]) != kinds[field] and journal.read(0, 1):
             raise UserError(
                 f"The model does not fit the journal in {journal.name}: '{field}' is {KIND_NAMES[kinds[field]]} in "
                 f"the model and {KIND_NAMES[earlier[field]]} there. Rename the feature, or start a new journal."
+            )
+    for field, size in model.layout.vector_sizes.items():
+        if (old := notes.get("vector_sizes", {}).get(field, size)) != size and journal.read(0, 1):
+            raise UserError(
+                f"The model does not fit the journal in {journal.name}: '{field}' has {size:,} numbers in the model "
+                f"and {old:,} there. Rename the feature, or start a new journal."
             )
     return kinds | earlier | {field: kinds[field] for field in (*model.layout.fields, *model.config.log.listed)}
 
@@ -108,6 +118,15 @@ def _from_snapshot(model: Model, journal: Journal, notes: dict[str, Any]) -> Onl
     except UserError as error:
         logger.warning("%s Starting from the model's own state.", error)
         return None
+
+
+def _recall_vectors(online_model: OnlineModel, journal: Journal) -> None:
+    """An ad's vector may have come before the first entry that is folded."""
+    for positions, entries in journal.batches() if online_model.vectors.known else ():
+        earlier = compress(entries, (position <= online_model.position for position in positions))
+        online_model.vectors.fold([entry for entry in earlier if type(entry) is AdVector])
+        if positions[-1] >= online_model.position:
+            return
 
 
 def _catch_up(model: Model, online_model: OnlineModel, log: Any) -> bool:

@@ -163,6 +163,8 @@ class Replica:
             follow(handler, self.journal, is_live=False)
             if not after_loss:
                 self._check_nothing_lost()
+            if model.id != self.model.id:
+                handler.online_model.vectors.inherit(self.online_model.vectors)
             last_folded = self._take_stock(handler)
             if notes:
                 self.journal.note(**notes)

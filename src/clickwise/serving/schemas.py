@@ -8,6 +8,7 @@ from msgspec import Meta, Struct
 
 from clickwise.schema import roles
 from clickwise.schema.config import STRING_ROLES, LogConfig
+from clickwise.schema.limits import MAX_VECTOR_SIZE
 
 MAX_BODY_BYTES = 4 << 20
 MAX_ADS = 1_000
@@ -17,7 +18,7 @@ MAX_EXCLUDED = 10_000
 # A value at the top level counts once for each ad.
 MAX_SHARED_CHARACTERS = 16_000_000
 
-Kind = Literal["text", "multi", "number"]
+Kind = Literal["text", "multi", "number", "vector"]
 Id = str | int | float
 Position = Annotated[str, Meta(max_length=32)] | int
 Money = Annotated[float, Meta(ge=0, le=1e9)]
@@ -25,6 +26,7 @@ VALUES: dict[Kind, Any] = {
     "text": Id | bool | None,
     "multi": Id | bool | list[Id | bool | None] | None,
     "number": Annotated[float, Meta(ge=-3e38, le=3e38)] | bool | None,
+    "vector": Annotated[list[Annotated[float, Meta(ge=-3e38, le=3e38)]], Meta(max_length=MAX_VECTOR_SIZE)] | None,
 }
 NUMBER_ROLES: dict[str, Any] = {
     "bid": Money,
@@ -56,6 +58,7 @@ class ClickEvent(Strict, tag="click"):
     ad: Id | None = None
     time: str | None = None
     user: Id | None = None
+    session: Id | None = None
     click: Annotated[int, Meta(ge=1, le=10**6)] = 1
 
 
@@ -65,6 +68,7 @@ class DwellEvent(Strict, tag="dwell"):
     ad: Id | None = None
     time: str | None = None
     user: Id | None = None
+    session: Id | None = None
 
 
 class SwapRequest(Strict):
@@ -73,9 +77,10 @@ class SwapRequest(Strict):
 
 def field_kinds(config: LogConfig) -> dict[str, Kind]:
     """Every field that may describe an ad, for logs with these settings."""
-    kinds: dict[str, Kind] = dict.fromkeys((*STRING_ROLES, "experiment", *config.features), "text")
+    kinds: dict[str, Kind] = dict.fromkeys((*STRING_ROLES, "experiment", "session", *config.features), "text")
     kinds.update(dict.fromkeys(config.multi, "multi"))
     kinds.update(dict.fromkeys((*NUMBER_ROLES, *config.numeric), "number"))
+    kinds.update(dict.fromkeys(config.vectors, "vector"))
     return kinds
 
 
@@ -83,12 +88,13 @@ class RequestSchemas:
     """The request types. As a tuple, an ad is its `ad_fields` and a request starts with its `top_fields`."""
 
     def __init__(self, kinds: Mapping[str, Kind], features: tuple[str, ...]) -> None:
-        self.text_fields = tuple(name for name, kind in kinds.items() if kind != "number")
+        self.text_fields = tuple(name for name, kind in kinds.items() if kind in ("text", "multi"))
         types = {name: VALUES[kinds[name]] for name in self.text_fields}
         for name in (name for name, kind in kinds.items() if kind == "number"):
             types[name] = (
                 NUMBER_ROLES[name] | None if name in NUMBER_ROLES and name not in features else VALUES["number"]
             )
+        types |= {name: VALUES[kind] for name, kind in kinds.items() if kind == "vector"}
         types |= {"position": Position | None} | dict.fromkeys(roles.OUTCOME_ROLES, Id | bool | None)
         self.ad_fields = tuple(types)
         self.top_fields = tuple(name for name in types if name not in RESERVED)

@@ -56,6 +56,7 @@ class App:
             Route("/openapi.json", self._openapi),
             Route("/v1/model", self._model, methods=["GET", "PUT"]),
             Route("/v1/users/{id:path}", self._forget, methods=["DELETE"]),
+            Route("/v1/sessions/{id:path}", self._forget_session, methods=["DELETE"]),
             *playground.routes(lambda: engine),
         ]
         handlers: Any = {HTTPException: self._no_route, UserError: self._refusal}
@@ -149,6 +150,9 @@ class App:
 
     async def _forget(self, request: Request) -> Response:
         return json_response(await self._writers.run(self.engine.forget, request.path_params["id"]))
+
+    async def _forget_session(self, request: Request) -> Response:
+        return json_response(await self._writers.run(self.engine.forget_session, request.path_params["id"]))
 
     async def _no_route(self, _: Request, error: HTTPException) -> Response:
         return json_response({"error": f"{error.detail}. See /openapi.json."}, error.status_code, error.headers)

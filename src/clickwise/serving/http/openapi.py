@@ -48,6 +48,7 @@ def describe_api(schemas: RequestSchemas) -> dict[str, Any]:
         ("get", "/v1/model", "The model in use", None, ModelInUse),
         ("put", "/v1/model", "Swap the model", SwapRequest, ModelInUse),
         ("delete", "/v1/users/{id}", "Delete a user", None, Deleted),
+        ("delete", "/v1/sessions/{id}", "Delete a session that stood in for a user", None, Deleted),
         ("get", "/healthz", "Whether the server is ready", None, Health),
         ("get", "/metrics", "Prometheus metrics", None, None),
     ]

@@ -18,12 +18,23 @@ class Page(msgspec.Struct, tag=0, array_like=True, gc=False):
     numbers: dict[str, Sequence[float | None]]
     positions: Sequence[int | None] | None = None
     looked_up: tuple[str, ...] = ()  # The fields that side tables were asked for.
+    vectors: dict[str, Sequence[bytes | None]] = {}  # One for each ad, or one for all.
 
     def cells(self, field: str) -> list[str]:
         return self.texts[field].split(CELL_END) if field in self.texts else [self.shared.get(field, "")] * self.count
 
     def joined(self, field: str) -> str:
         return self.texts.get(field) or CELL_END.join([self.shared.get(field, "")] * self.count)
+
+    def vector_cells(self, field: str) -> Sequence[bytes | None]:
+        cells = self.vectors.get(field, [None])
+        return [cells[0]] * self.count if len(cells) == 1 else cells
+
+    def fill_vectors(self, field: str, others: Sequence[bytes | None]) -> None:
+        """Vectors that the page has already stay."""
+        cells = [own or other for own, other in zip(self.vector_cells(field), others, strict=True)]
+        if any(cells):
+            self.vectors[field] = cells[:1] if cells.count(cells[0]) == len(cells) else cells
 
     def take(self, ads: Sequence[int]) -> "Page":
         """The page of these ads alone, in this order."""
@@ -32,7 +43,10 @@ class Page(msgspec.Struct, tag=0, array_like=True, gc=False):
             field: [values[ad] for ad in ads] for field, values in self.numbers.items()
         }
         positions = self.positions and [self.positions[ad] for ad in ads]
-        return Page(self.page, self.time, len(ads), self.shared, texts, numbers, positions, self.looked_up)
+        page = Page(self.page, self.time, len(ads), self.shared, texts, numbers, positions, self.looked_up)
+        for field in self.vectors:
+            page.fill_vectors(field, list(map(self.vector_cells(field).__getitem__, ads)))
+        return page
 
     def display_order(self) -> list[int] | None:
         """The ads by position, as a log's are, with those that have none last. None if they stand so already."""
@@ -63,6 +77,15 @@ class Forget(msgspec.Struct, tag=3, array_like=True, gc=False):
     time: int
 
 
-Entry = Page | Click | Dwell | Forget
+class AdVector(msgspec.Struct, tag=4, array_like=True, gc=False):
+    """An ad's vector, for all the pages after it."""
+
+    field: str
+    time: int
+    ad: str
+    cell: bytes
+
+
+Entry = Page | Click | Dwell | Forget | AdVector
 encode_entry = msgspec.msgpack.Encoder().encode
 decode_entry = msgspec.msgpack.Decoder(Entry).decode

@@ -5,7 +5,7 @@ from itertools import takewhile
 
 from clickwise.events.text import hash_ids
 from clickwise.serving.journal.contract import Journal
-from clickwise.serving.journal.entries import Entry, Forget, Page, encode_entry
+from clickwise.serving.journal.entries import Click, Dwell, Entry, Forget, Page, encode_entry
 
 # Between batches, so that requests get the interpreter.
 PAUSE_SECONDS = 0.001
@@ -76,7 +76,7 @@ def scrub(journal: Journal, through: int, stopping: threading.Event) -> None:
         gone = [
             at
             for at, entry, is_theirs in zip(positions, entries, theirs, strict=True)
-            if is_theirs or (at < last and not isinstance(entry, Page | Forget) and entry.page in pages)
+            if is_theirs or (at < last and isinstance(entry, Click | Dwell) and entry.page in pages)
         ]
         if gone:
             journal.remove(gone)
