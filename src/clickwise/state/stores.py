@@ -24,7 +24,7 @@ class Scope(StrEnum):
 def conform(stored: np.ndarray, schema: Any) -> np.ndarray:
     """Stored records under today's schema. Fields go by name, and a new one starts as zeros."""
     if stored.dtype == np.dtype(schema):
-        return stored
+        return stored.view(schema)  # Numba tells aligned records from others, though NumPy calls them equal.
     records = np.zeros(len(stored), schema)
     if lost := set(stored.dtype.names or ("unnamed values",)) - set(records.dtype.names or ()):
         raise UserError(f"The stored state has {', '.join(sorted(lost))}, which this release cannot hold. Upgrade it.")
