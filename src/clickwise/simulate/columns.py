@@ -54,6 +54,10 @@ def outcome_columns(outcomes: Outcomes, start: int, now: int) -> Columns:
     }
 
 
+def table(**columns: pl.Expr | pl.Series) -> pl.DataFrame:
+    return pl.select(column.alias(name) for name, column in columns.items())
+
+
 def stamp(time: np.ndarray) -> pl.Expr:
     return pl.lit(pl.Series(time)).cast(pl.Datetime("us", "UTC"))
 

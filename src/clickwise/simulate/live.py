@@ -9,7 +9,7 @@ import polars as pl
 from clickwise.errors import UserError
 from clickwise.schema.roles import DAY, SECOND
 from clickwise.simulate.behaviour import Audience, Chances, Outcomes
-from clickwise.simulate.columns import outcome_columns, request_columns, stamp, start_of
+from clickwise.simulate.columns import outcome_columns, request_columns, stamp, start_of, table
 from clickwise.simulate.market import Market, pick
 from clickwise.simulate.scenario import Scenario
 from clickwise.simulate.traffic import POSITIONS, Candidates, Impressions, Pages, match, search, take
@@ -51,7 +51,7 @@ class Live:
         pages = _in_steps(search(self.scenario, self._market, self.day, rng), self.day)
         offered = match(pages, self.candidates, self._market, self.day, rng)
         chances = self._audience.draw(pages, offered, rng)
-        requests = pl.select(**request_columns(pages, offered, self._market, self._start, self._pages_so_far))
+        requests = table(**request_columns(pages, offered, self._market, self._start, self._pages_so_far))
         for now in range(self.day * DAY, (self.day + 1) * DAY, STEP):
             first, stop = np.searchsorted(pages.time, [now, now + STEP])
             rows = slice(*np.searchsorted(offered.page, [first, stop]).tolist())

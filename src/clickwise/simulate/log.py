@@ -14,7 +14,7 @@ from clickwise.io.outputs import refuse_overwriting
 from clickwise.io.writer import write_table
 from clickwise.schema.roles import DAY
 from clickwise.simulate.behaviour import Audience
-from clickwise.simulate.columns import outcome_columns, request_columns, start_of
+from clickwise.simulate.columns import outcome_columns, request_columns, start_of, table
 from clickwise.simulate.market import Market, pick
 from clickwise.simulate.scenario import Scenario
 from clickwise.simulate.traffic import POSITIONS, lay_out, search
@@ -29,7 +29,7 @@ def simulate(scenario: Scenario) -> pl.DataFrame:
 def catalogue(scenario: Scenario) -> pl.DataFrame:
     """The ads that are live on the last day."""
     market = Market(scenario)
-    return pl.select(**market.columns(market.ads(np.arange(market.seats), scenario.days - 1)))
+    return table(**market.columns(market.ads(np.arange(market.seats), scenario.days - 1)))
 
 
 def write_log(scenario: Scenario, path: Path, catalogue: Path | None = None) -> None:
@@ -72,7 +72,7 @@ def _days(scenario: Scenario) -> Iterator[pl.DataFrame]:
             pages = search(scenario, market, day, rng)
             shown = lay_out(pages, market, day, rng)
             outcomes = audience.respond(pages, shown, audience.draw(pages, shown, rng))
-            yield pl.select(
+            yield table(
                 **request_columns(pages, shown, market, start, pages_so_far),
                 position=pick(POSITIONS, shown.position),
                 randomized=pl.Series(pages.randomized[shown.page]),
