@@ -23,6 +23,7 @@ class RowLayout(msgspec.Struct, frozen=True, dict=True):
     slots: tuple[tuple[str, int], ...] = (("", NO_POSITION),)
     limits: Limits = Limits()
     vectors: dict[str, Projection] = {}  # In the order of `Rows.vectors`.
+    examination: tuple[float, ...] = ()  # Of each slot. Without it, a slot's prior is its raw click rate.
 
     @cached_property
     def split_fields(self) -> tuple[str, ...]:

@@ -30,6 +30,7 @@ class Step(Record):
     now: i4  # The clock, in seconds.
     prior: f4  # The slot's usual click rate.
     overall: f4  # That of all slots.
+    examination: f4  # The prior over that of the top slot, and 1 at most.
     impressions: f4  # 0 in a LEARN that corrects an earlier one, and negative in one that undoes it.
     clicks: f4
     dwell: f4

@@ -52,6 +52,7 @@ def _add_step(plan: Plan, kind: int, row: int, elapsed: int, slot: int, prior: f
     step = plan.steps[progress.steps]
     step.kind, step.row, step.scored, step.slot, step.prior = kind, row, progress.scored, slot, prior
     step.now, step.overall, step.impressions, step.clicks, step.dwell = elapsed // SECOND, 0, 0, 0, 0
+    step.examination = 1
     progress.steps += 1
     return step
 
@@ -89,6 +90,7 @@ def _learn(plan: Plan, line: TimelineArrays, row: int, impressions: float, credi
         step = _add_step(plan, records.LEARN, row, line.clock[0].elapsed, fact.slot, fact.prior)
         weight = fact.weight * credit
         step.impressions, step.clicks = impressions * weight, fact.clicks * weight
+        step.examination = min(position_prior(line.slots, fact.slot) / position_prior(line.slots, fact.top_slot), 1)
         count_in_slot(line.slots, step, fact.randomized)
 
 
@@ -164,6 +166,7 @@ class Timeline(Stores):
         self.layout, self.encoder, self.owed = layout, Encoder(layout), np.empty(0, Event)
         self.clock = Array(Clock, time=NEVER, label_window=layout.label_window * SECOND)
         self.outage, self.slots = Array(Outage), Array(Slot, len(layout.slots) + 1)
+        self.slots.values["examination"][: len(layout.examination)] = layout.examination
         self.buffer, self.guard = RowBuffer(self.encoder.no_rows(), layout.field_or_none("user")), Guard(layout)
         super().__init__(clock=self.clock, outage=self.outage, slots=self.slots, buffer=self.buffer, guard=self.guard)
         self.update({f"vectors.{field}": known for field, known in self.encoder.ad_vectors.items()})

@@ -13,8 +13,19 @@ import numpy as np
 
 from clickwise.events.layout import RowLayout
 from clickwise.events.records import LEARN, SCORE, Step
+from clickwise.features.crosses import found_crosses
 from clickwise.features.feature import Chunk, Columns, Run, Signals, Survey
-from clickwise.features.hashed import BLOCK, FIELDS, HashedLr, Inputs, expand, usual_bits, usual_groups, write_score
+from clickwise.features.hashed import (
+    BLOCK,
+    FIELDS,
+    Group,
+    HashedLr,
+    Inputs,
+    expand,
+    usual_bits,
+    usual_groups,
+    write_score,
+)
 from clickwise.kernels.hashing import hash_ids
 from clickwise.kernels.jit import fixed_kernel, inlined, routine
 from clickwise.kernels.record import Record, f4, i4
@@ -22,8 +33,8 @@ from clickwise.kernels.scalar import f32, logit, sigmoid
 from clickwise.state.stores import Array, Stores
 
 BAYESIAN_LR = "bayesian_lr"
-# An output, and a signal: the user's own weight at each LEARN step.
-QUERY_WEIGHT, USER_WEIGHT = f"{BAYESIAN_LR}.query", "the user's weight"
+# An output, and a signal: the `Opinion` at each SCORE and LEARN step.
+QUERY_WEIGHT, OPINIONS = f"{BAYESIAN_LR}.query", f"{BAYESIAN_LR}'s opinions"
 FIRST_PRECISION, MIN_PRECISION, MAX_PRECISION = 30.0, 1.0, 1000.0
 # The precisions' logarithms take an AdaGrad step of this size after so many rows.
 PRIOR_RATE, PRIOR_ROWS = 0.3, 64
@@ -43,11 +54,18 @@ class Prior(Record):
     rows: i4
 
 
+class Opinion(Record):
+    logit: f4
+    variance: f4
+    user_weight: f4
+
+
 class Learner(NamedTuple):
     inputs: Inputs
     priors: np.ndarray  # Prior, of each group
     variances: np.ndarray  # Of one row's weights.
     user_group: int  # Or 0.
+    multiplied: bool
 
 
 @routine
@@ -60,9 +78,20 @@ def _move_priors(priors: np.ndarray) -> None:
 
 
 @inlined
-def _apply(own: Learner, weights: np.ndarray, active: np.ndarray, step: Step, x: np.ndarray) -> None:
-    priors, variances = own.priors, own.variances
-    score, total_variance = f32(logit(step.prior)), f32(0)
+def likelihood(score: float, step: Step, examination: float) -> tuple[float, float]:
+    """The residual and the curvature of a row whose click probability is examination x sigmoid(score)."""
+    quality = f32(sigmoid(score))
+    p = quality * examination
+    slope = (f32(1) - quality) / (f32(1) - p) if examination < 1 else f32(1)
+    # A merged row with far more clicks than expected is as sure as its clicks make it.
+    curvature = max(step.impressions * p * (f32(1) - quality) * slope, step.clicks - f32(1), f32(0))
+    return (step.clicks - p * step.impressions) * slope, curvature
+
+
+@inlined
+def _apply(own: Learner, weights: np.ndarray, active: np.ndarray, step: Step, opinion: Opinion, x: np.ndarray) -> None:
+    priors, variances, examination = own.priors, own.variances, step.examination if own.multiplied else f32(1)
+    score, total_variance = f32(logit(min(step.prior / examination, f32(0.999)))), f32(0)
     for index in range(len(active)):
         feature = active[index]
         entry = weights[feature.place]
@@ -70,13 +99,12 @@ def _apply(own: Learner, weights: np.ndarray, active: np.ndarray, step: Step, x:
         feature.weight = entry.evidence * variances[index]
         score += feature.weight * feature.value
         total_variance += variances[index] * feature.value * feature.value
+        opinion.user_weight = feature.weight if feature.group == own.user_group else opinion.user_weight
+    opinion.logit, opinion.variance = score, total_variance
     if step.kind == SCORE:
         write_score(own.inputs, active, score, x, step.scored)
         return
-    p = f32(sigmoid(score))
-    # A merged row with far more clicks than expected is as sure as its clicks make it.
-    curvature = max(step.impressions * p * (f32(1) - p), step.clicks - f32(1), f32(0))
-    residual = step.clicks - p * step.impressions
+    residual, curvature = likelihood(score, step, examination)
     for index in range(len(active)):
         feature, variance = active[index], variances[index]
         entry, prior, value = weights[feature.place], priors[feature.group], feature.value
@@ -93,7 +121,7 @@ def _apply(own: Learner, weights: np.ndarray, active: np.ndarray, step: Step, x:
 
 
 @fixed_kernel
-def _run(own: Learner, weights: np.ndarray, user_weights: np.ndarray, chunk: Chunk) -> None:
+def _run(own: Learner, weights: np.ndarray, opinions: np.ndarray, chunk: Chunk) -> None:
     inputs = own.inputs
     for start in range(0, len(chunk.steps), BLOCK):
         block = chunk.steps[start : start + BLOCK]
@@ -101,30 +129,34 @@ def _run(own: Learner, weights: np.ndarray, user_weights: np.ndarray, chunk: Chu
         for index in range(len(block)):
             if block[index].kind in (SCORE, LEARN):
                 active = inputs.active[inputs.stops[index] : inputs.stops[index + 1]]
-                _apply(own, weights, active, block[index], chunk.x)
-                for at in range(len(active) if own.user_group and block[index].kind == LEARN else 0):
-                    if active[at].group == own.user_group:
-                        user_weights[start + index] = active[at].weight
+                _apply(own, weights, active, block[index], opinions[start + index], chunk.x)
 
 
 class BayesianLr(HashedLr, frozen=True):
-    SIGNALS: ClassVar = (USER_WEIGHT,)
+    SIGNALS: ClassVar = (OPINIONS,)
 
     @classmethod
     def design(cls, survey: Survey) -> Iterator[Self]:
-        yield cls(BAYESIAN_LR, usual_groups(survey), usual_bits(survey))
+        groups = usual_groups(survey)
+        found = (Group(((first, False), (second, False)), "crosses") for first, second in found_crosses(survey))
+        known = {frozenset(group.sides) for group in groups}
+        yield cls(
+            BAYESIAN_LR, (*groups, *(each for each in found if frozenset(each.sides) not in known)), usual_bits(survey)
+        )
 
     def stores(self) -> Stores:
         priors = Array(Prior, FIELDS + len(self.groups), precision=FIRST_PRECISION)
         return Stores(weights=self.weights(Belief), priors=priors)
 
     def start(self, layout: RowLayout, columns: Columns, stores: Stores) -> Run:
-        inputs = self.inputs(layout, columns)
+        inputs = self.inputs(layout, columns, by_slot=not layout.examination)
         user_group = int(np.argmax(inputs.groups["salt"] == hash_ids(["user"])[0]))
-        own = Learner(inputs, stores["priors"].values, np.empty(len(inputs.active), f32), user_group)
+        own = Learner(
+            inputs, stores["priors"].values, np.empty(len(inputs.active), f32), user_group, bool(layout.examination)
+        )
 
         def run(chunk: Chunk, signals: Signals) -> None:
-            signals[USER_WEIGHT] = np.empty(len(chunk.steps), f32)
-            _run(own, stores["weights"].values, signals[USER_WEIGHT], chunk)
+            signals[OPINIONS] = np.empty(len(chunk.steps), Opinion.dtype)
+            _run(own, stores["weights"].values, signals[OPINIONS], chunk)
 
         return run

@@ -13,7 +13,7 @@ import numpy as np
 from clickwise.events.layout import RowLayout
 from clickwise.events.records import LEARN, SCORE, Step
 from clickwise.features.feature import Chunk, Columns, Feature, Output, Run, Survey, Trait, column_records, write
-from clickwise.features.keyed import BLOCK, COUNTED, Key, KeySpec, Lookup, crosses, fetch_keys, lookup_of
+from clickwise.features.keyed import BLOCK, Key, KeySpec, Lookup, crosses, fetch_keys, lookup_of
 from clickwise.kernels.jit import fixed_kernel, inlined
 from clickwise.kernels.record import Record, f4, f8, i4, u8
 from clickwise.kernels.scalar import decay, f32, log2, u64
@@ -157,8 +157,7 @@ class Coec(Feature, frozen=True):
     @classmethod
     def design(cls, survey: Survey) -> Iterator[Self]:
         def statistics(key: Key) -> list[str]:
-            names = ["expected", "coec"]
-            names += ["mean_position_prior"] * (survey.layout.has_positions and key.fields[-1] in COUNTED)
+            names = ["impressions", "coec"]  # Expected clicks would tell how high the key has been shown.
             return names + ["recent_coec", "garbage"] * (key.name == "ad" or "ad" not in survey.layout.fields)
 
         # History has the user's own counts, and sooner.

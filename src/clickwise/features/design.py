@@ -2,7 +2,7 @@
 
 import numpy as np
 import polars as pl
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from clickwise.errors import UserError
 from clickwise.events.discounts import Discounts, discounts_of
@@ -13,6 +13,7 @@ from clickwise.features.feature import Survey
 from clickwise.features.keyed import COUNTED
 from clickwise.features.layout import Layout
 from clickwise.features.sets import FEATURE_SETS
+from clickwise.features.train_span import TrainSpan
 from clickwise.io.leaks import has_clock
 from clickwise.io.reader import Log
 from clickwise.io.store import collect_sample, spread
@@ -26,12 +27,12 @@ SMALL = 40
 MAX_VECTOR_CHANGES = 0.05
 
 
-def design(log: Log, config: FeatureConfig, feature_set: FeatureSet, discounts: Discounts | None = None) -> Layout:
-    survey, listing = (
-        _survey(log, config, discounts or discounts_of(log, config.label_window)),
-        FEATURE_SETS[feature_set],
-    )
-    layout = survey.layout
+def design(
+    log: Log, config: FeatureConfig, feature_set: FeatureSet, discounts: Discounts | None = None, train_rows: int = 0
+) -> Layout:
+    discounts = discounts or discounts_of(log, config.label_window)
+    survey, listing = _survey(log, config, discounts, train_rows or log.rows), FEATURE_SETS[feature_set]
+    layout = replace(survey.layout, examination=survey.train_span.examination() if listing.examination else ())
     for field in (field for cross in config.crosses for field in cross if field not in layout.fields):
         raise UserError(f"features.crosses names '{field}', which is no role or listed feature of {log.name}.")
     return Layout(
@@ -42,7 +43,7 @@ def design(log: Log, config: FeatureConfig, feature_set: FeatureSet, discounts: 
     )
 
 
-def _survey(log: Log, config: FeatureConfig, discounts: Discounts) -> Survey:
+def _survey(log: Log, config: FeatureConfig, discounts: Discounts, train_rows: int) -> Survey:
     listed, present = log.config, log.columns
     special = {*listed.multi, *listed.numeric, *TEXT_ROLES}
     named = dict.fromkeys((*ID_ROLES, *CONTEXT_ROLES, *listed.features))
@@ -64,7 +65,7 @@ def _survey(log: Log, config: FeatureConfig, discounts: Discounts) -> Survey:
         {field: _projection(log, field) for field in listed.vectors},
     )
     small = [f for f in plain if f not in COUNTED and sample[f].n_unique() <= min(SMALL, len(sample) // 20)]
-    return Survey(layout, config, log.rows, present, sample, small)
+    return Survey(layout, config, log.rows, present, sample, small, TrainSpan(log, train_rows, discounts, layout))
 
 
 def _knots(values: pl.Series) -> tuple[float, ...]:

@@ -11,13 +11,14 @@ import polars as pl
 from clickwise.events.layout import RowLayout
 from clickwise.events.records import Rows
 from clickwise.features.config import FeatureConfig
+from clickwise.features.train_span import TrainSpan
 from clickwise.kernels.jit import inlined
 from clickwise.kernels.record import Record
 from clickwise.kernels.scalar import fixed, u64
 from clickwise.state.stores import Stores
 
 Columns = dict[str, int]  # Where each output on offer goes in a row, or -1 if the model does without it.
-Signals = dict[str, np.ndarray]  # A value for each step, from one feature to the next.
+Signals = dict[str, np.ndarray]  # A value or a record for each step, from one feature to the next.
 
 
 class Trait(Flag):
@@ -37,6 +38,7 @@ class Output(NamedTuple):
     family: str  # Reports and `explain` move a family's outputs together.
     meaning: str = ""
     traits: Trait = Trait.NONE
+    includes: str = ""  # Another score, which this one adds its terms to.
 
 
 class Survey(NamedTuple):
@@ -48,6 +50,7 @@ class Survey(NamedTuple):
     roles: Sequence[str]
     sample: pl.DataFrame
     small: Sequence[str]  # Fields with few values.
+    train_span: TrainSpan
 
 
 class Chunk(NamedTuple):

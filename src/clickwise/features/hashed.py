@@ -61,6 +61,7 @@ class Inputs(NamedTuple):
     active: np.ndarray  # Input: those of a block's steps, one step after another
     stops: np.ndarray  # Where each step's end.
     column: int  # Of the score.
+    slot_input: float  # 0 for a learner that takes position through examination.
 
 
 @inlined
@@ -82,7 +83,7 @@ def _extent(spans: np.ndarray, row: Any, field: int, most: int) -> tuple[Any, An
 def _expand_row(own: Inputs, weights: np.ndarray, rows: Rows, step: Step, at: int) -> int:
     row, active, ids, spans, terms = u64(step.row), own.active, rows.ids, rows.spans, rows.terms
     _activate(weights, active, at, mix(1, 0), BIAS, f32(1))
-    _activate(weights, active, at + 1, mix(2, step.slot), SLOT, f32(1))
+    _activate(weights, active, at + 1, mix(2, step.slot), SLOT, f32(own.slot_input))
     at += FIELDS
     for index in range(FIELDS, len(own.groups)):
         group = own.groups[index]
@@ -173,7 +174,7 @@ class HashedLr(Feature, frozen=True):
 
         return HashedWeights(schema, self.bits, user_places if any(g.name == "user" for g in self.groups) else None)
 
-    def inputs(self, layout: RowLayout, columns: Columns) -> Inputs:
+    def inputs(self, layout: RowLayout, columns: Columns, by_slot: bool = True) -> Inputs:
         specs = [(0, -1, -1, -1, -1, -1)] * FIELDS
         for group in sorted(self.groups, key=lambda group: group.family):
             sides = [(layout.fields.index(f), layout.split_fields.index(f) if by else -1) for f, by in group.sides]
@@ -181,4 +182,4 @@ class HashedLr(Feature, frozen=True):
             specs.append((hash_ids([group.name])[0], *left, *right, columns[f"{self.name}.{group.family}"]))
         most = FIELDS + sum(CROSSED_TERMS**2 + 1 if any(by for _, by in g.sides) else 1 for g in self.groups)
         active, stops = np.empty(BLOCK * most, Input), np.zeros(BLOCK + 1, np.int64)
-        return Inputs(np.array(specs, GroupSpec), active, stops, columns[self.name])
+        return Inputs(np.array(specs, GroupSpec), active, stops, columns[self.name], float(by_slot))

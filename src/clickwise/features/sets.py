@@ -10,6 +10,7 @@ from clickwise.features.calendar import Calendar
 from clickwise.features.coec import Coec
 from clickwise.features.components import Components
 from clickwise.features.config import FeatureSet
+from clickwise.features.factors import Factors
 from clickwise.features.feature import Feature, Survey
 from clickwise.features.ftrl import Ftrl
 from clickwise.features.history import History
@@ -24,6 +25,7 @@ class Listing(NamedTuple):
     # What networks get embeddings of: whole fields, and so many terms of others.
     token_fields: tuple[str, ...] = ()
     token_terms: tuple[tuple[str, int], ...] = ()
+    examination: bool = False  # Whether the position prior is learned jointly with the ads' quality.
 
 
 FEATURE_SETS: dict[FeatureSet, Listing] = {
@@ -32,6 +34,7 @@ FEATURE_SETS: dict[FeatureSet, Listing] = {
             Relative.design,
             partial(Ftrl.design, terms=False),
             BayesianLr.design,
+            Factors.design,
             Coec.design,
             History.design,
             NeighbourMean.design,
@@ -41,7 +44,8 @@ FEATURE_SETS: dict[FeatureSet, Listing] = {
             Ranks.design,
             Components.design,
             OneHot.design,
-        ]
+        ],
+        examination=True,
     ),
     "linear": Listing([Ftrl.design]),
     # The papers' sets list their own, so that no new feature joins a baseline by accident.

@@ -77,6 +77,11 @@ def contributions(stage: Stage, layout: Layout, page: Batch, typical: Batch) -> 
         for part, learner in parts.items():  # A part takes its share of the learner's score along with it.
             change, total = changes[names.index(part)].sum(), layout.column(learner)
             changes[[names.index(part), names.index(learner)], total] += change, -change
+        for column, output in enumerate(layout.outputs):  # And so does a score that another includes.
+            if output.includes:
+                inner = changes[:, layout.column(output.includes)]
+                changes[names.index(output.name), column] -= inner.sum()
+                changes[:, column] += inner
         for turns in (order, len(names) - 1 - order):
             present = turns < steps[:, None]
             x = np.clip(typical.x[other] + present @ changes, -(2**15), 2**15 - 1)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from clickwise.features.bayesian_lr import BAYESIAN_LR
+from clickwise.features.factors import best_learner
 from clickwise.kernels.scalar import uniforms
 from clickwise.models.config import TreeConfig
 from clickwise.training.communicator import Communicator
@@ -33,8 +33,8 @@ def choose(trainer: Trainer, recipe: Recipe, data: Examples) -> Recipe:
         return gain(data.labels[data.validation], logits(old)[data.validation], logits(new)[data.validation])
 
     best: Recipe = Net("gru")
-    if gain_of(best, Lr(BAYESIAN_LR)) < CLEAR:
-        best = Stacked((best, Lr(BAYESIAN_LR)))
+    if gain_of(best, Lr(best_learner(data.layout))) < CLEAR:
+        best = Stacked((best, Lr(best_learner(data.layout))))
     return Boosted(best) if trees_find_more(data, logits(best)) and gain_of(Boosted(best), best) > 0 else best
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from msgspec import UNSET
 
 from clickwise.config import Config
-from clickwise.features.bayesian_lr import BAYESIAN_LR
+from clickwise.features.factors import best_learner
 from clickwise.features.feature import Trait
 from clickwise.models.config import NetworkConfig
 from clickwise.models.ensembles import Boost, Cascade, Stack, with_feature
@@ -135,7 +135,7 @@ class Trainer:
             layers = [*layers * (net.style != "zhang"), *cells]
         if net.style == "zhang-lr" or not layers:
             layers = [("linear", 1)]
-        start = {"standard": BAYESIAN_LR, "deep": "lr"}.get(net.style)
+        start = {"standard": best_learner(layout), "deep": "lr"}.get(net.style)
         skip = layout.column(start) if start in layout.names else -1
         embeddings = 2**EMBEDDING_BITS if data.batch.tokens.shape[1] and net.style != "bing" else 0
         embeddings = min(embeddings, 1 << max(len(data.labels).bit_length(), 10))

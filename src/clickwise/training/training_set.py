@@ -69,7 +69,9 @@ class TrainingSet:
         return cache, data
 
     def _cache(self, features: FeatureSet, backend: Backend) -> FeatureCache:
-        backend.spread(fold := Fold(design(self.log, self.config.features, features, self.discounts)))
+        backend.spread(
+            fold := Fold(design(self.log, self.config.features, features, self.discounts, self.spans.validation))
+        )
         return FeatureCache(
             fold, self.log.chunks(CHUNK_ROWS), self.log.rows, self.discounts, self.memory // 4, self.scratch
         )
