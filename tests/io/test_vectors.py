@@ -62,6 +62,7 @@ def test_every_form_gives_the_same_vectors(name, write, tmp_path):
         ("[1, 1e99, 2]", "an infinity"),
         ("[1, x, 2]", "no number"),
         ("[1, , 2, 3]", "is not a vector"),
+        ("[0,5; 1]", "is not a vector"),
         ("[[1], [2], [3]]", "is not a vector"),
         (str([0.5] * 1025), "limit of 1,024"),
     ],

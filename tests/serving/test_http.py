@@ -147,3 +147,8 @@ def test_a_server_that_cannot_start_says_why(model_path, tmp_path):
         for why, process in started.items():
             said = process.communicate()[1]
             assert process.returncode == 2 and why in said and "Traceback" not in said and "hush" not in said
+
+
+def test_deleting_a_session_takes_the_admin_token(server):
+    assert server.http.delete("/v1/sessions/s1").status_code == 401
+    assert server.http.delete("/v1/sessions/s1", headers=ADMIN).json() == {"deleted": "s1"}

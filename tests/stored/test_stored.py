@@ -7,12 +7,16 @@ from dataclasses import replace
 from pathlib import Path
 
 import msgspec
+import numba
+import numpy as np
 import polars as pl
 import pytest
 
 import clickwise
+from clickwise.events.records import Step
 from clickwise.serving import Engine
 from clickwise.serving.export import export
+from clickwise.state.stores import conform
 from tests.features.folding import NO_LIMITS
 from tests.serving.conftest import Redis
 from tests.serving.traffic import FAR, assert_same, events_of, probe
@@ -77,3 +81,9 @@ def test_a_server_goes_on_from_its_snapshot_and_journal(stored, later, scores, k
 def test_sessions_do_not_stand_in_for_the_users_of_a_model_that_never_read_them(stored, later):
     model, anonymous = clickwise.load(stored / "auto"), later.with_columns(user=None)
     assert model.predict(anonymous.with_columns(session_id=1)).tolist() == model.predict(anonymous).tolist()
+
+
+def test_records_from_a_file_get_the_type_that_kernels_know():
+    from_file = np.zeros(1, np.dtype(Step.dtype.descr))
+    assert numba.from_dtype(from_file.dtype) != numba.from_dtype(Step.dtype)
+    assert numba.from_dtype(conform(from_file, Step).dtype) == numba.from_dtype(Step.dtype)

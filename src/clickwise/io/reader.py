@@ -187,6 +187,8 @@ class Log:
         """A role that the user named must not vanish without a word, though a later log may lack it."""
         if not layout:
             raise no_column("click", found.names, found.name, "None has a known role: name them under [log.columns].")
+        for name in (name for name in self.vectors if name not in (*layout, *joined)):
+            logger.warning("%s has no column '%s', so only ads that the model knows have a vector.", found.name, name)
         for role, name in self.config.columns.items():
             if name and role not in (*layout, *joined, *(() if "click" in layout else roles.OUTCOME_ROLES)):
                 logger.warning("%s has no column '%s', so it is read without `%s`.", found.name, name, role)

@@ -14,6 +14,7 @@ from clickwise.schema.limits import MAX_VECTOR_SIZE
 from clickwise.schema.values import BLANKS, NOT_FINITE, VECTOR_TYPE, wrong_size
 
 _NUMBER = r"""[^\s,;|"'\[\](){}\x1f]+"""
+_MISWRITTEN = r"[\[,]\s*,|\]\s*,?\s*\[|\d,\d+[;\s]+-?\d"  # A gap, nested lists or decimal commas.
 _NOT_A_VECTOR = "is not a vector: write a list of numbers, such as [0.1, -0.2]."
 
 
@@ -47,9 +48,7 @@ def _lists(column: Column) -> pl.Series:
         text = column.without_unknown(values.str.strip_chars(BLANKS)).replace(["\\N", "NULL"], None)
         distinct = text.drop_nulls().unique()
         lists = distinct.str.extract_all(_NUMBER).cast(pl.List(pl.Float64), strict=False)
-        column.reject(
-            text.is_in(distinct.filter(distinct.str.contains(r"[\[,]\s*,|\]\s*,?\s*\[")).implode()), _NOT_A_VECTOR
-        )
+        column.reject(text.is_in(distinct.filter(distinct.str.contains(_MISWRITTEN)).implode()), _NOT_A_VECTOR)
         parsed = pl.DataFrame({"text": distinct, "list": lists.cast(pl.List(pl.Float32))})
         return text.to_frame("text").join(parsed, on="text", how="left", maintain_order="left")["list"]
     if isinstance(values.dtype, pl.List | pl.Array) and not values.dtype.inner.is_nested():

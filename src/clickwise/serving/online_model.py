@@ -1,7 +1,7 @@
 """A model's live state: it scores pages, and folds journal entries."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import compress, groupby, islice
 from typing import Any
 
@@ -77,9 +77,8 @@ class OnlineModel:
             return self.stream.peek(rows, np.array(events, Event.dtype))
 
     def fold(self, entries: Sequence[Entry]) -> None:
-        alike: Iterator[Any]
         for kind, alike in groupby(entries, lambda entry: type(entry) if type(entry) in (Forget, AdVector) else None):
-            while run := list(islice(alike, RUN_ENTRIES)):
+            while run := list[Any](islice(alike, RUN_ENTRIES)):
                 if kind is Forget:
                     self.forget([entry.user for entry in run])
                 elif kind is AdVector:
