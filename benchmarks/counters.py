@@ -10,7 +10,7 @@ from benchmarks.cases import simulated
 from benchmarks.timing import alternate, show_race
 from clickwise.events.replay import CHUNK_ROWS
 from clickwise.features.coec import LONG_HALF_LIFE, RECENT_HALF_LIFE, Coec
-from clickwise.features.config import FeatureConfig
+from clickwise.features.config import LABEL_WINDOW, FeatureConfig
 from clickwise.features.design import design
 from clickwise.features.layout import Layout
 from clickwise.features.pipeline import Fold, replay
@@ -23,7 +23,7 @@ KEYS = (("user",), ("user", "ad"), ("ad",), ("campaign",), ("advertiser",), ("qu
 # Each statistic's column and half-life.
 SUMS = {name: (name, LONG_HALF_LIFE) for name in ("impressions", "clicks", "expected")}
 SUMS |= {f"recent_{name}": (name, RECENT_HALF_LIFE) for name in ("clicks", "expected")}
-WINDOW = FeatureConfig().label_window
+WINDOW = LABEL_WINDOW
 
 
 def counters_alone(log: Log) -> Layout:

@@ -5,6 +5,7 @@ import polars as pl
 import pytest
 
 from clickwise.events.text import hash_ids, normalise
+from clickwise.kernels.scalar import FEATURE_UNIT
 from clickwise.schema.config import LogConfig
 from tests.features.folding import folded
 
@@ -53,3 +54,16 @@ def test_calendar_categories_and_numbers():
     assert found["device=tv"].to_list() == [1, 0] * 48
     assert found["size.missing"].to_list() == [1] + [0] * 95
     assert found["size.rank"][1:].to_list() == pytest.approx(np.linspace(0, 1, 95), abs=0.02)
+
+
+def test_a_column_of_mostly_zeros_keeps_its_other_values_apart():
+    gains = [0.0] * 1900 + list(np.geomspace(1, 1e6, 100))
+    found = folded(pl.DataFrame({"gain": gains, "click": [0, 1] * 1000}), log_config=LogConfig(numeric=("gain",)))[0]
+    assert found["gain.rank"].is_sorted() and found["gain.rank"].n_unique() == 101
+
+
+def test_codes_go_by_frequency_and_rare_values_share_zero():
+    colours = ["blue"] * 20 + [None] * 30 + ["red"] * 40 + ["pink", "teal"]
+    log = pl.DataFrame({"colour": colours, "click": [0, 1] * 46})
+    found = folded(log, log_config=LogConfig(features=("colour",)))[0]
+    assert (found["colour.code"] * FEATURE_UNIT).to_list() == [3] * 20 + [2] * 30 + [1] * 40 + [0, 0]

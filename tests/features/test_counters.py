@@ -58,3 +58,14 @@ def test_old_keys_are_dropped_so_that_state_levels_off():
 
     assert kept(80) == pytest.approx(kept(40), rel=0.02)
     assert kept(40)[0] == pytest.approx(24 * 14, rel=0.03)
+
+
+@pytest.mark.parametrize(
+    ("run", "settings", "first"),
+    [(10, {}, 1), (1, {}, 2), (10, {"label_window": 5}, 6)],
+    ids=["grouped", "mixed", "stated"],
+)
+def test_without_time_a_click_counts_as_soon_as_it_can(run, settings, first):
+    log = pl.DataFrame({"query": [f"q{row // run}" for row in range(100)], "ad": "a", "click": [1, 0, 0, 0] * 25})
+    found = folded(log, **settings)[0]["ad.coec"]
+    assert (found[:first] == 0).all() and found[first] > 0

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 from clickwise.models.config import TreeConfig
+from clickwise.models.stage import unpack
 from clickwise.training.gbdt import flatten, parameters
 
 COLUMNS = np.array([1, 4, 5, 9, 15])
@@ -25,6 +26,18 @@ def test_scores_equal_lightgbms(leaves, rounds):
     assert trees.sums(x) == pytest.approx(expected, abs=1e-5)
     for rows in (0, 1, 20, 33):
         assert (trees.sums(x[:rows]) == trees.sums(x)[:rows]).all()
+
+
+def test_splits_on_sets_of_codes_equal_lightgbms_and_survive_packing():
+    random = np.random.default_rng(0)
+    x = random.integers(0, 200, (20_000, 16)).astype(np.int16)
+    x[:, 4] %= 3
+    y = random.random(len(x)) < 0.1 + 0.5 * (x[:, 1] % 3 == x[:, 4]) * (x[:, 9] > 50) + 0.2 * (x[:, 15] % 2)
+    rows = lightgbm.Dataset(x[:, COLUMNS].astype("f4"), y, categorical_feature=[0, 1, 4])
+    booster = lightgbm.train(parameters(TreeConfig(), 0), rows, 11)
+    trees, x[:2] = unpack(flatten(booster, COLUMNS).pack()), [[0], [255]]
+    assert len(trees.sets) > 40
+    assert trees.sums(x) == pytest.approx(booster.predict(x[:, COLUMNS].astype("f4"), raw_score=True), abs=1e-5)
 
 
 def test_rows_share_a_leaf_just_where_they_do_in_lightgbm():

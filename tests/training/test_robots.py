@@ -9,7 +9,7 @@ import pytest
 
 import clickwise
 from clickwise.events.discounts import discounts_of
-from clickwise.features.config import FeatureConfig
+from clickwise.features.config import LABEL_WINDOW
 from clickwise.io.reader import open_log
 from clickwise.schema.config import LogConfig
 from clickwise.serving import Engine
@@ -25,7 +25,7 @@ def site():
 
 def discounts(frame):
     with open_log(frame, LogConfig()) as log:
-        return discounts_of(log, FeatureConfig().label_window)
+        return discounts_of(log, LABEL_WINDOW)
 
 
 @pytest.mark.parametrize("robot", NAMED)

@@ -28,7 +28,7 @@ from clickwise.training.feature_cache import FeatureCache
 from clickwise.training.grid_search import choice_notes, chosen_for
 from clickwise.training.recipes import Lr, Net, Plan, Recipe, describe, ingredients, network_settings, plan_of
 from clickwise.training.resume import Checkpoints, ResumingTrainer, checkpoints_for, run_key
-from clickwise.training.sampling import keep, whole
+from clickwise.training.sampling import keep
 from clickwise.training.trainer import Fitted, Trainer, has_sequences
 from clickwise.training.training_set import TrainingSet, open_training_set
 
@@ -112,7 +112,7 @@ def fit_stages(plan: Plan, trainer: Trainer, data: Examples) -> Stages:
     fitted = trainer.fit(recipe, data)
     lr = trainer.fit(Net("none", "zhang-lr") if plan.features == "zhang" else Lr(), data)
     with progress("Training on over the last two spans"):
-        return Stages(recipe, fitted, lr, trainer.fit(recipe, whole(data), fitted.stage).stage)
+        return Stages(recipe, fitted, lr, trainer.fit_whole(recipe, data))
 
 
 def _report(

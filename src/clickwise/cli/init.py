@@ -34,11 +34,12 @@ def init(
 
     from clickwise.config import make_config
     from clickwise.events.discounts import discounts_of
+    from clickwise.features.design import label_window
     from clickwise.io.propose import propose
 
     stated = make_config(config, columns=role_columns(column), skip_bad_rows=skip_bad_rows)
     try:
-        print(propose(logs, output, stated.log, lambda log: discounts_of(log, stated.features.label_window)))
+        print(propose(logs, output, stated.log, lambda log: discounts_of(log, label_window(log, stated.features))))
     except UserError as error:
         if config is None and "[log" in str(error):
             raise UserError(f"{error} `init` takes such settings from a TOML file: give --config FILE.") from error

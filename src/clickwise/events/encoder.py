@@ -25,12 +25,11 @@ def _rank(knots: np.ndarray, values: np.ndarray, numbers: np.ndarray, ids: np.nd
     first, last = ids.shape[1] - len(knots), knots.shape[1] - 1
     for field in range(len(knots)):
         for row in range(len(ids)):
-            value, under, over = values[field, row], 0, 0
-            for knot in range(last + 1):
-                under, over = under + (knots[field, knot] < value), over + (knots[field, knot] <= value)
+            value = values[field, row]
             if math.isnan(value):
                 numbers[row, field], ids[row, first + field] = np.nan, 0
                 continue
+            under, over = np.searchsorted(knots[field], value), np.searchsorted(knots[field], value, side="right")
             if under < over or under == 0 or under > last:
                 place = (under + over - 1) / 2
             else:

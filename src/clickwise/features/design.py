@@ -8,7 +8,7 @@ from clickwise.errors import UserError
 from clickwise.events.discounts import Discounts, discounts_of
 from clickwise.events.layout import NO_POSITION, RowLayout
 from clickwise.events.projection import Projection
-from clickwise.features.config import FeatureConfig, FeatureSet
+from clickwise.features.config import LABEL_WINDOW, FeatureConfig, FeatureSet
 from clickwise.features.feature import Survey
 from clickwise.features.keyed import COUNTED
 from clickwise.features.layout import Layout
@@ -17,12 +17,15 @@ from clickwise.features.train_span import TrainSpan
 from clickwise.io.leaks import has_clock
 from clickwise.io.reader import Log
 from clickwise.io.store import collect_sample, spread
-from clickwise.schema.roles import CONTEXT_ROLES, ID_ROLES, TEXT_ROLES
+from clickwise.schema.roles import CONTEXT_ROLES, ID_ROLES, OPENS_PAGE, TEXT_ROLES
 
 SAMPLE_ROWS = 20_000
 MAX_PLACEMENTS, MAX_POSITIONS = 32, 128
 # A field with no more values than this is a small category.
 SMALL = 40
+KNOTS = 257
+# A log is grouped by query if this share of its pages repeat the query of the page before.
+GROUPED = 0.25
 # A vector describes the ad if no more than this share of an ad's rows change it.
 MAX_VECTOR_CHANGES = 0.05
 
@@ -30,7 +33,7 @@ MAX_VECTOR_CHANGES = 0.05
 def design(
     log: Log, config: FeatureConfig, feature_set: FeatureSet, discounts: Discounts | None = None, train_rows: int = 0
 ) -> Layout:
-    discounts = discounts or discounts_of(log, config.label_window)
+    discounts = discounts or discounts_of(log, label_window(log, config))
     survey, listing = _survey(log, config, discounts, train_rows or log.rows), FEATURE_SETS[feature_set]
     layout = replace(survey.layout, examination=survey.train_span.examination() if listing.examination else ())
     for field in (field for cross in config.crosses for field in cross if field not in layout.fields):
@@ -41,6 +44,19 @@ def design(
         token_fields=tuple(field for field in listing.token_fields if field in layout.fields),
         token_terms={field: count for field, count in listing.token_terms if field in layout.text},
     )
+
+
+def label_window(log: Log, config: FeatureConfig) -> float:
+    """A log without time tells of no delay, so a page is learned with its clicks once the next one has been scored.
+
+    Where that one is often of the same query, a page is learned at once, and its clicks follow as corrections.
+    """
+    if config.label_window is not None or has_clock(log):
+        return LABEL_WINDOW if config.label_window is None else config.label_window
+    if "query" not in log.columns:
+        return 1
+    queries = collect_sample(log.scan().filter(OPENS_PAGE).select("query").head(SAMPLE_ROWS))["query"]
+    return 0 if (queries == queries.shift()).sum() > GROUPED * len(queries) else 1
 
 
 def _survey(log: Log, config: FeatureConfig, discounts: Discounts, train_rows: int) -> Survey:
@@ -55,7 +71,7 @@ def _survey(log: Log, config: FeatureConfig, discounts: Discounts, train_rows: i
     knots = {field: _knots(sample[field]) for field in listed.numeric}
     layout = RowLayout(
         has_clock(log),
-        config.label_window,
+        label_window(log, config),
         plain,
         listed.multi,
         text,
@@ -69,8 +85,11 @@ def _survey(log: Log, config: FeatureConfig, discounts: Discounts, train_rows: i
 
 
 def _knots(values: pl.Series) -> tuple[float, ...]:
+    """Quantiles in which rows and distinct values weigh alike, so that a column of mostly zeros keeps its detail."""
     known = values.drop_nulls().to_numpy()
-    return tuple(np.quantile(known if len(known) else [0.0], np.linspace(0, 1, 65), method="lower").tolist())
+    distinct, counts = np.unique(known if len(known) else [0.0], return_counts=True)
+    shares = np.cumsum(counts / counts.sum() + 1 / len(counts)) / 2
+    return tuple(distinct[np.searchsorted(shares[:-1], np.linspace(0, 1, KNOTS))].tolist())
 
 
 def _projection(log: Log, field: str) -> Projection:

@@ -31,6 +31,7 @@ class Trait(Flag):
     TERM = auto()  # or a term of them.
     NEW = auto()  # Over 0 for an id with little or no history,
     KNOWN = auto()  # or for one with some.
+    CODE = auto()  # It names a category, and its order means nothing.
 
 
 class Output(NamedTuple):

@@ -14,7 +14,7 @@ from clickwise.kernels.record import Record, i4, u4, u8
 from clickwise.kernels.scalar import f32, u64
 from clickwise.state.stores import Stores
 
-MAX_COLUMNS, MIN_SHARE = 48, 0.001
+MAX_COLUMNS, LING_COLUMNS, MIN_SHARE = 256, 48, 0.001
 
 
 class Category(Record):
@@ -44,6 +44,10 @@ class OneHot(Feature, frozen=True):
         shares = [(count / len(sample), field, value) for field in counts for value, count in counts[field]]
         if common := sorted((each for each in shares if MIN_SHARE < each[0] < 1 - MIN_SHARE), reverse=True):
             yield cls(tuple((field, value) for _, field, value in common[:MAX_COLUMNS]))
+
+    @classmethod
+    def of_ling(cls, survey: Survey) -> Iterator[Self]:
+        return (cls(feature.values[:LING_COLUMNS]) for feature in cls.design(survey))
 
     def offers(self) -> list[Output]:
         return [Output(f"{field}={value}", field) for field, value in self.values]

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from clickwise.features.bayesian_lr import BayesianLr
 from clickwise.features.bm25 import Bm25, QueryLength
 from clickwise.features.calendar import Calendar
+from clickwise.features.codes import Codes
 from clickwise.features.coec import Coec
 from clickwise.features.components import Components
 from clickwise.features.config import FeatureSet
@@ -44,6 +45,7 @@ FEATURE_SETS: dict[FeatureSet, Listing] = {
             Ranks.design,
             Components.design,
             OneHot.design,
+            Codes.design,
         ],
         examination=True,
     ),
@@ -52,7 +54,7 @@ FEATURE_SETS: dict[FeatureSet, Listing] = {
     "bing": Listing(
         [
             *(Ftrl.of_ling, Coec.of_ling, History.of_ling),
-            *(Calendar.design, QueryLength.design, Bm25.design, Ranks.design, OneHot.design),
+            *(Calendar.design, QueryLength.design, Bm25.design, Ranks.design, OneHot.of_ling),
         ],
         token_terms=(("query", 6), ("keyword", 4), ("title", 8)),
     ),

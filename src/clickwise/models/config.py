@@ -6,6 +6,7 @@ import msgspec
 
 from clickwise.features.config import NotNegative, Positive
 
+MAX_LEAVES = 4096
 Units = Annotated[int, msgspec.Meta(ge=1, le=2048)]
 Count = Annotated[int, msgspec.Meta(ge=1, le=10_000)]
 Cell = Literal["none", "rnn", "gru"]
@@ -42,8 +43,13 @@ StatedNetwork: Any = msgspec.defstruct(
 
 class TreeConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     rounds: Count = 600
-    leaves: Annotated[int, msgspec.Meta(ge=2, le=4096)] = 15
+    leaves: Annotated[int, msgspec.Meta(ge=2, le=MAX_LEAVES)] = 15
     rate: Annotated[float, msgspec.Meta(gt=0, le=1)] = 0.08
     min_rows: Annotated[int, msgspec.Meta(ge=1)] = 50
     feature_share: Annotated[float, msgspec.Meta(gt=0, le=1)] = 0.5
     l2: NotNegative = 20.0
+
+    def enlarged(self, size: int) -> "TreeConfig":
+        """For trees with so many times the leaves."""
+        finer = {"min_rows": max(self.min_rows // size, 1), "l2": self.l2 / size, "rate": self.rate / size**0.5}
+        return msgspec.structs.replace(self, leaves=min(self.leaves * size, MAX_LEAVES), **finer)

@@ -7,7 +7,7 @@ import polars as pl
 
 from clickwise.events.discounts import Discounts, discounts_of
 from clickwise.events.position_prior import Slot, position_priors
-from clickwise.features.config import FeatureConfig
+from clickwise.features.config import LABEL_WINDOW
 from clickwise.io.reader import Log
 from clickwise.io.store import collect_sample, spread
 from clickwise.retrieval.expansion import count_pairs
@@ -26,7 +26,7 @@ def learn_matching(
     texts = [name for name in AD_TEXT if name in log.columns]
     if not texts or not {"query", "click"} <= {*log.columns}:
         return previous
-    rows = _sample(log, texts, discounts or discounts_of(log, FeatureConfig().label_window))
+    rows = _sample(log, texts, discounts or discounts_of(log, LABEL_WINDOW))
     clicks, impressions = rows["click"].to_numpy(writable=True), rows["impressions"].to_numpy(writable=True)
     if not 0 < clicks.sum() < impressions.sum():
         return previous

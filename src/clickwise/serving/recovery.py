@@ -8,6 +8,7 @@ from clickwise.api.model import Model
 from clickwise.errors import UserError
 from clickwise.events.cut_off import CutOff
 from clickwise.events.text import hash_ids
+from clickwise.features.config import LABEL_WINDOW
 from clickwise.schema.times import MAX_FUTURE, iso_time, now
 from clickwise.serving.auctioneer import AuctionSettings
 from clickwise.serving.handler import RequestHandler
@@ -49,7 +50,9 @@ def follow(handler: RequestHandler, journal: Journal, *, is_live: bool = True, d
 def describe_to(journal: Journal, handler: RequestHandler) -> None:
     """Note what `export` and later models need to know."""
     model, fields = handler.model, journal.notes().get("fields", {}) | dict(handler.parser.kinds)
-    notes = {"format": FORMAT_VERSION, "fields": fields, "label_window": model.layout.label_window}
+    # A model without time counts its window in pages, but an export waits for clicks in seconds.
+    window = model.layout.label_window if model.layout.timed else LABEL_WINDOW
+    notes = {"format": FORMAT_VERSION, "fields": fields, "label_window": window}
     if handler.vector_sizes:
         notes["vector_sizes"] = dict(handler.vector_sizes)
     # Such a model would read a column named `dwell` in its own unit.

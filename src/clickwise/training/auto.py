@@ -1,24 +1,27 @@
-"""`auto`: a GRU on top of the Bayesian LR, boosted by trees. Each stage is kept only as far as it helps."""
-
-from dataclasses import replace
+"""`auto`: a GRU on top of the Bayesian LR, with trees on top or beside it. Each stage is kept as far as it helps."""
 
 import numpy as np
 
 from clickwise.features.factors import best_learner
+from clickwise.features.feature import Trait
 from clickwise.kernels.scalar import uniforms
-from clickwise.models.config import TreeConfig
-from clickwise.training.communicator import Communicator
 from clickwise.training.examples import PROBE, Examples, losses, owners
-from clickwise.training.gbdt import grow_trees
-from clickwise.training.recipes import Auto, Boosted, Lr, Net, Recipe, Stacked
+from clickwise.training.probe import correction
+from clickwise.training.recipes import GBDT, Auto, Boosted, Lr, Net, Prior, Recipe, Reseeded, Stacked, network_settings
 from clickwise.training.regression import recalibrated
-from clickwise.training.trainer import Trainer, tree_columns
+from clickwise.training.trainer import Trainer, has_sequences, stack_weights, tree_columns
 
 # A gain is clear if it is so many standard errors.
 CLEAR = 3
-PROBE_ROWS, PROBE_TREES = 45_000, 12
-# The share of the loss that the quick trees must promise to save.
-WORTH_TREES = 0.0015
+PROBE_ROWS = 45_000
+# The share of the loss that the quick trees must promise to save: for boosting, and for trying every kind of model.
+WORTH_TREES, WORTH_ALL = 0.0015, 0.01
+# Up to so many rows every kind is tried anyway: on a log without sequences, and on one with a user's own columns.
+SMALL_TABLE, SMALL_LOG = 200_000, 50_000
+# A model with less of a stack's weight is not worth its time.
+MIN_WEIGHT = 0.05
+NET = Net("gru")
+DEEP_TREES, TABULAR_NET = Boosted(Prior(), sees_lr=False, size=3), Net("none", "tabular")
 
 
 def choose(trainer: Trainer, recipe: Recipe, data: Examples) -> Recipe:
@@ -32,10 +35,35 @@ def choose(trainer: Trainer, recipe: Recipe, data: Examples) -> Recipe:
     def gain_of(new: Recipe, old: Recipe) -> float:
         return gain(data.labels[data.validation], logits(old)[data.validation], logits(new)[data.validation])
 
-    best: Recipe = Net("gru")
-    if gain_of(best, Lr(best_learner(data.layout))) < CLEAR:
-        best = Stacked((best, Lr(best_learner(data.layout))))
-    return Boosted(best) if trees_find_more(data, logits(best)) and gain_of(Boosted(best), best) > 0 else best
+    lr = Lr(best_learner(data.layout))
+    best: Recipe = NET if gain_of(NET, lr) >= CLEAR else Stacked((NET, lr))
+    promise = promise_of_trees(data, logits(best))
+    if promise >= WORTH_TREES and gain_of(Boosted(best), best) > 0:
+        best = Boosted(best)
+    if not (small := is_small(trainer, data)) and promise < WORTH_ALL:
+        return best
+    parts: list[Recipe] = [*(best.parts if isinstance(best, Stacked) else [best]), GBDT, DEEP_TREES]
+    # Smooth functions of several numbers are where a deeper network wins, and then a few of them do better than one.
+    if len(data.layout.knots) > 1 and gain_of(TABULAR_NET, NET) > 1:
+        parts.append(Reseeded(TABULAR_NET) if small else TABULAR_NET)
+    return stack_of(trainer, parts, data)
+
+
+def is_small(trainer: Trainer, data: Examples) -> bool:
+    """Whether the probe has too few rows to rule out that another kind of model is better, and trying is cheap."""
+    if not has_sequences(data, network_settings(NET, trainer.config.network).sequence):
+        return len(data.labels) <= SMALL_TABLE
+    return len(data.labels) <= SMALL_LOG and bool(data.layout.knots or data.layout.columns_with(Trait.CODE))
+
+
+def stack_of(trainer: Trainer, parts: list[Recipe], data: Examples) -> Recipe:
+    """Those that earn a weight beside the others. Weighing them loses less to a short validation span than picking."""
+    while len(parts) > 1:
+        weights = stack_weights([trainer.fit(part, data) for part in parts], data)[0]
+        if min(weights) >= MIN_WEIGHT:
+            return Stacked(tuple(parts))
+        parts = [part for index, part in enumerate(parts) if index != np.argmin(weights)]
+    return parts[0]
 
 
 def gain(labels: np.ndarray, old: np.ndarray, new: np.ndarray) -> float:
@@ -44,20 +72,21 @@ def gain(labels: np.ndarray, old: np.ndarray, new: np.ndarray) -> float:
     return float(saved.sum() / np.sqrt(np.square(saved).sum() + 1e-9))
 
 
-def trees_find_more(data: Examples, logits: np.ndarray) -> bool:
-    """Boosting costs several times as much as the network, so a few quick trees first look for anything to mend.
+def promise_of_trees(data: Examples, logits: np.ndarray) -> float:
+    """The share of the loss that a few quick trees clearly save, since boosting costs several times a network.
 
     They learn from some of the validation users, whom the model has not learned from, and are judged on the rest.
     """
-    rows = np.flatnonzero(data.validation)[-PROBE_ROWS:]
+    rows, columns = np.flatnonzero(data.validation)[-PROBE_ROWS:], tree_columns(data, sees_lr=True)
     batch, labels = data.batch.take(rows), data.labels[rows]
-    logits = recalibrated(logits[rows], labels)  # The calibrator mends that much by itself.
     judged = uniforms(owners(batch), data.seed + PROBE) < 0.5
-    probe = replace(data, batch=batch, labels=labels, train=~judged, validation=judged, negative_rate=1.0)
-    quick = TreeConfig(rate=0.2, feature_share=1)
-    trees = grow_trees(probe, logits, tree_columns(data, sees_lr=True), quick, PROBE_TREES, Communicator())
+    if judged.all() or not judged.any():
+        return 0
+    logits = recalibrated(logits[rows], labels)  # The calibrator mends that much by itself.
+    codes = np.isin(columns, data.layout.columns_with(Trait.CODE))
+    added = correction(batch.x[:, columns], codes, labels, logits, judged)
     # The slope of the loss toward their correction, so that it does not matter how far they overshoot.
     labels, logits = labels[judged], logits[judged]
-    sureness = gain(labels, logits, logits + 0.05 * trees.sums(batch.x[judged]))
+    sureness = gain(labels, logits, logits + 0.05 * added)
     # At its best size, the correction would save half the square of that.
-    return sureness >= CLEAR and sureness**2 / 2 >= WORTH_TREES * losses(labels, logits).sum()
+    return sureness**2 / 2 / losses(labels, logits).sum() if sureness >= CLEAR else 0

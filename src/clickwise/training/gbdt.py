@@ -5,15 +5,17 @@ from typing import Any
 
 import numpy as np
 
+from clickwise.features.codes import CODES
+from clickwise.features.feature import Trait
 from clickwise.kernels.jit import kernel
 from clickwise.kernels.scalar import sigmoid
 from clickwise.models.config import TreeConfig
 from clickwise.models.stage import CLICKS, IMPRESSIONS
-from clickwise.models.trees import LEAF, Trees
+from clickwise.models.trees import BY_SET, LEAF, Trees
 from clickwise.training.communicator import Communicator
 from clickwise.training.examples import Examples, losses
 
-PATIENCE = 20
+PATIENCE = 30
 LEAF_RATE = 0.05
 MAX_ROWS = 400_000
 
@@ -24,17 +26,22 @@ def flatten(booster: Any, columns: np.ndarray) -> Trees:
     most = max(tree["num_leaves"] for tree in trees)
     splits, values = np.zeros((len(trees), most - 1, 3), np.int16), np.zeros((len(trees), most), np.float32)
     splits[..., LEAF] = -1
+    sets = {}
     for index, tree in enumerate(trees):
         waiting = [(tree["tree_structure"], 0)]
         while waiting:
             node, leaf = waiting.pop()
             if "split_index" in node:
-                split = node["split_index"]
-                splits[index, split] = leaf, columns[node["split_feature"]], math.floor(node["threshold"])
+                split, threshold = node["split_index"], node["threshold"]
+                if node["decision_type"] == "==":  # The codes that stay, as in "1||4".
+                    sets[index, split] = moves = np.ones(CODES, bool)
+                    moves[list(map(int, str(threshold).split("||")))], threshold = False, BY_SET
+                splits[index, split] = leaf, columns[node["split_feature"]], math.floor(threshold)
                 waiting += [(node["left_child"], leaf), (node["right_child"], split + 1)]
             else:
                 values[index, leaf] = node["leaf_value"]
-    return Trees(splits, values)
+    members = np.array([sets[place] for place in sorted(sets)], bool).reshape(-1, CODES)
+    return Trees(splits, values, np.packbits(members, axis=1))
 
 
 def parameters(config: TreeConfig, seed: int) -> dict[str, Any]:
@@ -45,7 +52,7 @@ def parameters(config: TreeConfig, seed: int) -> dict[str, Any]:
         "min_data_in_leaf": config.min_rows,
         "feature_fraction": config.feature_share,
         "lambda_l2": config.l2,
-        "max_bin": 31,
+        "max_bin": 255,
         "bin_construct_sample_cnt": 20_000,
         "use_missing": False,
         "enable_bundle": False,
@@ -88,6 +95,7 @@ def grow_trees(
             labels[:, CLICKS] / labels[:, IMPRESSIONS],
             weight=labels[:, IMPRESSIONS].copy(),
             init_score=base[rows] + shift,
+            categorical_feature=np.flatnonzero(np.isin(columns, data.layout.columns_with(Trait.CODE))).tolist(),
             **options,
         )
 
@@ -127,4 +135,4 @@ def refit_leaves(data: Examples, base: np.ndarray, trees: Trees) -> Trees:
     for part in np.array_split(np.arange(len(rows)), len(rows) // 16_384 + 1):
         leaves = np.ascontiguousarray(trees.leaves(data.batch.x[rows[part]]))
         _learn_leaves(leaves, labels[part], base[rows[part]] + shift, rate, values, squares)
-    return Trees(trees.splits, values)
+    return Trees(trees.splits, values, trees.sets)

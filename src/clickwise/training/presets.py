@@ -12,6 +12,7 @@ STYLES: dict[str, dict[str, Any]] = {
     "zhang": ZHANG,
     "zhang-lr": ZHANG | {"rate": 0.06, "l2": 0.001},
     "bing": {"dense": (30,), "activation": "sigmoid", "position": "added", "scaling": "min_max", "rate": 0.003},
+    "tabular": {"dense": (128, 64), "rate": 0.015},
     "deep": {"dense": (64, 32, 32)},
 }
 # For these styles, the rate and the penalty above are only where a grid search starts.

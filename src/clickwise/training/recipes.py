@@ -27,7 +27,7 @@ class Prior(Ingredient, frozen=True):
 
 class Net(Ingredient, frozen=True):
     cell: Cell
-    style: Literal["standard", "zhang", "zhang-lr", "bing", "deep"] = "standard"
+    style: Literal["standard", "zhang", "zhang-lr", "bing", "deep", "tabular"] = "standard"
     member: int = 0  # Of a bag, from 1.
 
 
@@ -36,6 +36,7 @@ class Boosted(Ingredient, frozen=True):
 
     base: "Recipe"
     sees_lr: bool = True
+    size: int = 1  # They have so many times the leaves that the settings say.
 
 
 class Cascaded(Ingredient, frozen=True):
@@ -58,11 +59,18 @@ class Bagged(Ingredient, frozen=True):
     members: int = 4
 
 
+class Reseeded(Ingredient, frozen=True):
+    """The mean of networks that learn from the same rows, each from a start of its own."""
+
+    net: Net
+    members: int = 4
+
+
 class Auto(Ingredient, frozen=True):
     """Stands for whichever recipe the log bears out."""
 
 
-Recipe = Lr | Prior | Net | Boosted | Cascaded | Leaves | Stacked | Bagged | Auto
+Recipe = Lr | Prior | Net | Boosted | Cascaded | Leaves | Stacked | Bagged | Reseeded | Auto
 
 
 @dataclass(frozen=True)
@@ -124,6 +132,10 @@ def ingredients(part: Any) -> Iterator[Ingredient]:
 def describe(recipe: Recipe, cells: bool = True) -> str:
     """In words. Networks have no `cells` on a log without sequences."""
     match recipe:
+        case Net(style="tabular"):
+            return "a deeper network"
+        case Boosted(Prior(), size=size):
+            return "trees" if size == 1 else "larger trees"
         case Net(cell):
             return {"rnn": "a recurrent network", "gru": "a GRU network"}.get(cell if cells else "", "a network")
         case Boosted(base):
@@ -133,7 +145,10 @@ def describe(recipe: Recipe, cells: bool = True) -> str:
         case Leaves():
             return "an LR on the leaves of trees"
         case Stacked(parts):
-            return f"a stack of {' and '.join(describe(part, cells) for part in parts)}"
+            *others, last = (describe(part, cells) for part in parts)
+            return f"a stack of {', '.join(others)} and {last}"
+        case Reseeded(net, members):
+            return f"the mean of {members} runs of {describe(net, cells)}"
         case Bagged(net, members):
             return f"a bag of {members}, each {describe(net, cells)}"
     return "the LR" if isinstance(recipe, Lr) else "the position prior"

@@ -32,11 +32,13 @@ from clickwise.training.recipes import (
     Net,
     Prior,
     Recipe,
+    Reseeded,
     Stacked,
     describe,
     network_settings,
 )
 from clickwise.training.regression import blend, fit_linear, fit_prior
+from clickwise.training.sampling import whole
 from clickwise.training.sgd import fit_network
 
 EMBEDDING_BITS = 18
@@ -79,6 +81,15 @@ class Trainer:
         self._costs = outer | self.fitted[key].costs
         return self.fitted[key]
 
+    def fit_whole(self, recipe: Recipe, data: Examples) -> Stage:
+        """Train on over all the rows. A stack is first weighed anew, on all that its parts have not learned from."""
+        earlier = self.fit(recipe, data).stage
+        if isinstance(recipe, Stacked):
+            parts = [self.fit(part, data) for part in recipe.parts]
+            weights, bias = stack_weights(parts, replace(data, validation=~data.train))
+            earlier = Stack(*earlier.parts, weights=weights, bias=bias)
+        return self.fit(recipe, whole(data), earlier).stage
+
     def out_of_fold_scores(self, recipe: Recipe, data: Examples, earlier: Any, warm: bool) -> Scores:
         """Scores to fit a later stage on: each row to learn from is scored by a model that has not seen its user."""
         scores = self.fit(recipe, data, earlier, warm).scores
@@ -100,13 +111,12 @@ class Trainer:
                 return fit_prior(data, fit_linear(data).offsets)
             case Net():
                 return self._network(recipe, data, earlier, warm)
-            case Boosted(base, sees_lr):
+            case Boosted(base, sees_lr, size):
                 logits = self.out_of_fold_scores(base, data, before(0), warm).logit
                 rounds = len(before(1).values) if earlier else None
                 with progress("Growing trees"):
-                    trees = grow_trees(
-                        data, logits, tree_columns(data, sees_lr), self.config.trees, rounds, self.communicator
-                    )
+                    settings = self.config.trees.enlarged(size)
+                    trees = grow_trees(data, logits, tree_columns(data, sees_lr), settings, rounds, self.communicator)
                 return Boost(self.fit(base, data).stage, trees)
             case Leaves(boosted):
                 prior, grown = self.fit(boosted, data, earlier, warm).stage.parts
@@ -124,6 +134,10 @@ class Trainer:
             case Bagged(net, members):
                 nets = [Net(net.cell, net.style, member + 1) for member in range(members)]
                 parts = [self.fit(part, data, before(index), warm) for index, part in enumerate(nets)]
+                return Stack(*(part.stage for part in parts), weights=[1 / members] * members)
+            case Reseeded(net, members):
+                runs = [replace(data, seed=data.seed + run, name=f"{data.name}#{run}") for run in range(1, members)]
+                parts = [self.fit(net, run, before(index), warm) for index, run in enumerate((data, *runs))]
                 return Stack(*(part.stage for part in parts), weights=[1 / members] * members)
         raise TypeError(f"{recipe} has to be chosen before it is fitted.")
 
@@ -159,8 +173,12 @@ def has_sequences(data: Examples, key: str) -> bool:
 
 
 def tree_columns(data: Examples, sees_lr: bool) -> np.ndarray:
-    hidden = [] if sees_lr else data.layout.columns_with(Trait.SCORE | Trait.TERM)
-    return np.delete(np.arange(data.layout.cascade_column + 1), hidden)
+    """A category that has a code needs no column for each value."""
+    layout = data.layout
+    coded = tuple(f"{layout.outputs[column].family}=" for column in layout.columns_with(Trait.CODE))
+    hidden = [column for column, name in enumerate(layout.names) if name.startswith(coded)]
+    hidden += [] if sees_lr else layout.columns_with(Trait.SCORE | Trait.TERM)
+    return np.delete(np.arange(layout.cascade_column + 1), hidden)
 
 
 def stack_weights(parts: list[Fitted], data: Examples) -> tuple[list[float], float]:

@@ -16,7 +16,7 @@ from clickwise.errors import UserError
 from clickwise.events.discounts import Discounts, discounts_of
 from clickwise.events.replay import CHUNK_ROWS
 from clickwise.features.config import FeatureSet
-from clickwise.features.design import design
+from clickwise.features.design import design, label_window
 from clickwise.features.pipeline import Fold
 from clickwise.io.leaks import refuse_leaks, refuse_ordered_labels
 from clickwise.io.reader import Log, open_log
@@ -39,7 +39,7 @@ class TrainingSet:
     def __init__(self, log: Log, config: Config, test_from: str | datetime | None, memory: int, scratch: Path) -> None:
         self.log, self.config, self.memory, self.scratch = log, config, memory, scratch
         refuse_bad_labels(log)
-        self.discounts = discounts_of(log, config.features.label_window)
+        self.discounts = discounts_of(log, label_window(log, config.features))
         self.spans = split(log, self.discounts, None if test_from is None else parse_time(str(test_from), config.log))
         logger.info("Read %s rows of %s, with: %s.", f"{log.rows:,}", log.name, ", ".join(log.columns))
         self.discounts.announce()
