@@ -1,10 +1,8 @@
 """The table of position bias in docs/methods.md: two equally good ads, one shown mostly first and one mostly last."""
 
-from tests.training.test_position import top_scores, twins_log
+from tests.training.test_position import CASES, top_scores, twins_log
 
 MODELS = ("auto", "lr", "bing-nn")
-# The impressions of each twin, whether the other ads are ranked by quality, and the share of randomised pages.
-CASES = ((3000, False, 0), (3000, True, 0.1), (300, True, 0.1), (100, True, 0.1), (3000, True, 0))
 
 if __name__ == "__main__":
     for case in CASES:

@@ -33,10 +33,13 @@ def random_log(rows=1500, seed=0):
     )
 
 
-def folded(frame, feature_set="standard", log_config=None, **settings):
-    """A frame of the features, and the fold. The log must be in time order. No user is discounted."""
+def folded(frame, feature_set="standard", log_config=None, changes=None, **settings):
+    """A frame of the features, and the fold. The log must be in time order. No user is discounted.
+
+    `changes` replace parts of the layout.
+    """
     with open_log(frame, log_config or LogConfig(), every_row=True) as log:
-        fold = Fold(replace(design(log, FeatureConfig(**settings), feature_set), limits=NO_LIMITS))
+        fold = Fold(replace(design(log, FeatureConfig(**settings), feature_set), limits=NO_LIMITS, **changes or {}))
         x = np.concatenate([part.batch.x for _, part in replay(fold, log.chunks(100))])
     names = fold.layout.names
     return pl.DataFrame(x[:, : len(names)] / FEATURE_UNIT, schema=names), fold
@@ -45,8 +48,8 @@ def folded(frame, feature_set="standard", log_config=None, **settings):
 class Priors:
     """Each position's usual click rate, where no page is randomised."""
 
-    def __init__(self):
-        self.counts = np.zeros((4, 2))
+    def __init__(self, examination):
+        self.counts, self.examination = np.zeros((4, 2)), np.array([0, *examination])
 
     @property
     def overall(self):
@@ -54,16 +57,19 @@ class Priors:
         return (clicks + 0.5) / (shown + 5)
 
     def __getitem__(self, position):
+        if self.examination.any():
+            clicks, shown = self.counts.T
+            return self.examination[position] * (clicks.sum() + 0.5) / (shown @ self.examination + 5)
         clicks, shown = self.counts[position]
         return (clicks + 2) / (shown + 2 / self.overall)
 
 
-def happenings(frame, window=600):
+def happenings(frame, examination=(), window=600):
     """("score", row, priors) and ("learn", row, priors) in the order of the rules of time.
 
     A row gains `prior`, its position's rate when it was shown, and `now`. Rows of `frame` have no dwell.
     """
-    priors, waiting = Priors(), []
+    priors, waiting = Priors(examination), []
     for row in frame.iter_rows(named=True):
         row |= {"prior": priors[row["position"]], "now": row["time"]}
         yield "score", row, priors

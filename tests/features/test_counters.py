@@ -3,6 +3,7 @@ from collections import defaultdict
 import numpy as np
 import polars as pl
 import pytest
+from msgspec.structs import replace
 
 from clickwise.features.coec import LONG_HALF_LIFE, PROVEN, RECENT_HALF_LIFE
 from tests.features.folding import START, folded, happenings, random_log
@@ -32,7 +33,11 @@ def test_every_statistic_equals_a_plain_reference():
         )
         rows.append({f"ad.{name}": np.log2(value) for name, value in plain.items()})
     expected = pl.DataFrame(rows)
-    found = folded(log, "bing")[0].hstack(folded(log)[0].select("ad.mean_position_prior")).select(expected.columns)
+    bing, fold = folded(log, "bing")
+    # Only models of format 1 have this one.
+    counters = next(feature for feature in fold.layout.features if feature.name == "ad.counters")
+    stored = folded(log, "bing", changes={"features": (replace(counters, outputs=("ad.mean_position_prior",)),)})[0]
+    found = bing.hstack(stored).select(expected.columns)
     assert found.to_numpy() == pytest.approx(expected.to_numpy(), abs=0.004)
     assert 0 < expected["ad.garbage"].mean() < 0.5 and expected["ad.impressions"].max() > np.log2(PROVEN)
 

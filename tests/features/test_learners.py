@@ -38,33 +38,41 @@ def test_ftrl_equals_the_published_algorithm(l1, l2):
     assert np.std(expected) > 0.3
 
 
-def test_the_bayesian_lr_and_its_users_mean_equal_a_plain_reference():
+@pytest.mark.parametrize("examination", [(), (1, 0.5, 0.3)])
+def test_the_bayesian_lr_and_its_users_mean_equal_a_plain_reference(examination):
+    """Examination multiplies the probability. Without it, each slot has a weight."""
     evidence, information, slope, squares = (defaultdict(float) for _ in range(4))
     precision, audience = defaultdict(lambda: bayesian_lr.FIRST_PRECISION), defaultdict(list)
     expected, learned = [], 0
-    for kind, row, priors in happenings(LOG):
+    for kind, row, priors in happenings(LOG, examination):
         active = features_of(row, 1 if kind == "score" else row["position"])
+        user, ad = active[2:]
+        active = [i for i in active if not (examination and i[0] == "slot")]
         variance = {i: 1 / (information[i] + precision[i[0]]) for i in active}
         weight = {i: evidence[i] * variance[i] for i in active}
         if kind == "score":
             seen = np.array(audience[row["ad"]]).reshape(-1, 2)
             left = 0.5 ** ((row["now"] - seen[:, 0]) / (7 * 86_400))
             mean = left @ seen[:, 1] / (left.sum() + 2)
-            expected.append((logit(priors[1]) + sum(weight.values()), weight[active[3]], mean))
+            expected.append((logit(priors[1]) + sum(weight.values()), weight[ad], mean))
             continue
-        audience[row["ad"]].append((row["now"], weight[active[2]]))
-        p = expit(logit(row["prior"]) + sum(weight.values()))
+        audience[row["ad"]].append((row["now"], weight[user]))
+        seen = examination[row["position"] - 1] if examination else 1
+        quality = expit(logit(row["prior"] / seen) + sum(weight.values()))
+        p, rate = seen * quality, seen * quality * (1 - quality)
+        residual, fisher = (row["click"] - p) * rate / (p * (1 - p)), rate**2 / (p * (1 - p))
         for i in active:
-            slope[i[0]] += (row["click"] - p) * weight[i] * precision[i[0]] * variance[i]
-            damping = 1 + p * (1 - p) * (sum(variance.values()) - variance[i])
-            evidence[i] += (row["click"] - p + p * (1 - p) * weight[i]) / damping
-            information[i] += p * (1 - p) / damping
+            slope[i[0]] += residual * weight[i] * precision[i[0]] * variance[i]
+            damping = 1 + fisher * (sum(variance.values()) - variance[i])
+            evidence[i] += (residual + fisher * weight[i]) / damping
+            information[i] += fisher / damping
         learned += 1
         for group in list(slope) if learned % bayesian_lr.PRIOR_ROWS == 0 else ():
             squares[group] += slope[group] ** 2
             step = bayesian_lr.PRIOR_RATE * slope.pop(group) / (0.01 + squares[group]) ** 0.5
             precision[group] = np.clip(precision[group] * np.exp(-step), 1, 1000)
-    found = folded(LOG)[0].select("bayesian_lr", "bayesian_lr.ad", "ad.user_weight").to_numpy()
+    found = folded(LOG, changes={"examination": examination})[0]
+    found = found.select("bayesian_lr", "bayesian_lr.ad", "ad.user_weight").to_numpy()
     assert found == pytest.approx(np.array(expected), abs=0.002)
     assert precision["ad"] < precision["user"] / 2  # Ads differ in this log, and users do not.
 

@@ -90,7 +90,7 @@ def _hashed(part: Part, ids: np.ndarray, row: int) -> Any:
 
 
 @inlined
-def _shared_place(own: Factorisation, shared: np.ndarray, hashed: Any) -> int:
+def _shared_place(own: Factorisation, shared: np.ndarray, hashed: Any) -> Any:
     return (np.int64(hashed >> u64(32)) * 2 * own.width) % len(shared)
 
 

@@ -35,6 +35,6 @@ def sides_of(survey: Survey) -> Sides:
 def _follows_ad(sample: pl.DataFrame, field: str) -> bool:
     """Whether rows of one ad agree on a field far more than any two rows do."""
     same, again = pl.col(field).eq_missing(pl.col(field).shift()), ~pl.col("ad").is_first_distinct()
-    any_two = (sample[field].value_counts(name="_n")["_n"] / len(sample)).pow(2).sum()
+    any_two = float((sample[field].value_counts(name="_n")["_n"] / len(sample)).pow(2).sum())
     within = sample.select(same.over("ad").filter(again).mean()).item() or 0
     return bool(within - any_two > 0.8 * (1 - any_two))
