@@ -31,4 +31,5 @@ def learn_examination(encoder: Encoder, rows: pl.LazyFrame) -> tuple[float, ...]
         examination = (of_slots + RAW_CLICKS) / (expected + RAW_CLICKS / raw)
         if np.ptp(np.log(examination / before)) < 3e-4:
             break
-    return tuple((examination / examination.max()).tolist())
+    # Rounded, since the order of a parallel sum must not change the model.
+    return tuple(float(f"{share:.4g}") for share in examination / examination.max())

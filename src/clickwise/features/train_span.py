@@ -25,14 +25,10 @@ class Labelled(NamedTuple):
 class TrainSpan:
     def __init__(self, log: Log, rows: int, discounts: Discounts, layout: RowLayout) -> None:
         def given(name: str) -> pl.Expr:
-            return pl.col(name).cast(pl.Float64) if name in log.columns else pl.lit(1.0)
+            return pl.col(name).cast(pl.Float64) if name in log.columns else pl.lit(1.0, pl.Float64)
 
-        weight, self._encoder, self._count, self._roles = (
-            given("weight") * discounts.credit,
-            Encoder(layout),
-            rows,
-            log.columns,
-        )
+        self._encoder, self._count, self._roles = Encoder(layout), rows, log.columns
+        weight = given("weight") * discounts.credit
         weighted = {"clicks": pl.col("click") * weight, "impressions": given("impressions") * weight}
         self._rows = discounts.without_refused(log.scan().head(rows)).with_columns(
             **{f"_{k}": v for k, v in weighted.items()}
