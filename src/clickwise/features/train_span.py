@@ -45,8 +45,11 @@ class TrainSpan:
     def examination(self) -> tuple[float, ...]:
         if not self._encoder.layout.has_positions or "ad" not in self._roles:
             return ()
-        ad = pl.col("ad").hash()
-        ad = pl.when("randomized").then(0).otherwise(ad) if "randomized" in self._roles else ad
+        keys = {"ad": pl.col("ad").hash()}
+        if "query" in self._roles:
+            keys["query"] = pl.col("query").hash(1) ^ keys["ad"]
+        if "randomized" in self._roles:  # Such pages count as one ad.
+            keys = {name: pl.when("randomized").then(0).otherwise(key) for name, key in keys.items()}
         places = (name for name in ("placement", "position") if name in self._roles)
-        rows = self._rows.select(*places, ad=ad, clicks="_clicks", impressions="_impressions")
+        rows = self._rows.select(*places, **keys, clicks="_clicks", impressions="_impressions")
         return learn_examination(self._encoder, rows.filter(pl.col("ad") % (1 + self._count // EXAMINED_ROWS) == 0))

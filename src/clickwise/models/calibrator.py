@@ -17,7 +17,7 @@ from clickwise.state.stores import conform
 
 CENTRE, SLOPE, LEVEL, SLOTS = range(4)
 # Standard deviations: at the start, and of a day's drift.
-SPREADS = {SLOPE: (0.05, 0.005), LEVEL: (0.1, 0.025), SLOTS: (0.03, 0.005)}
+SPREADS = {SLOPE: (0.1, 0.02), LEVEL: (0.1, 0.025), SLOTS: (0.05, 0.015)}
 NO_STEPS = np.empty(0, Step)
 
 

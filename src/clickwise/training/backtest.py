@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from clickwise.evaluation.columns import credited
-from clickwise.models.calibrator import SLOPE, Calibrator
+from clickwise.models.calibrator import LEVEL, SLOPE, Calibrator
 from clickwise.models.prediction import Prediction, concatenate
 from clickwise.models.stage import Stage
 from clickwise.models.stream import Scorer
@@ -52,5 +52,7 @@ def backtest(cache: FeatureCache, scorers: Sequence[Scorer], first: int) -> tupl
 def final_state(cache: FeatureCache, scorer: Scorer, calibrated: bool) -> State:
     """The state of the features and of the scorer, once it has followed the feature cache to its end."""
     backtest(cache, [scorer], cache.rows)
-    scorer.calibrator.let_learn(SLOPE, calibrated)
+    # New weights will show other ads than the log's ranker did, so the level is in doubt again.
+    for term in (SLOPE, LEVEL):
+        scorer.calibrator.let_learn(term, calibrated)
     return {"features": cache.state, "scorer": scorer.state(cache.state)}
