@@ -94,6 +94,17 @@ def test_the_commands_give_an_ordinary_model_and_its_scores(inside, address, ear
     assert rig(model, later_log) == pytest.approx(rig(clickwise.train(early, model="gru+gbdt"), later_log), rel=0.05)
 
 
+def test_workers_grow_the_same_splits_on_sets_of_categories(inside, address, tmp_path):
+    random = np.random.default_rng(0)
+    a, b = random.integers(12, size=(2, 6000))
+    log = pl.DataFrame({"a": a, "b": b, "click": 1 * (random.random(6000) < 0.1 + 0.6 * (a % 2 == b % 2))})
+    log[:4000].write_parquet(early := tmp_path / "early.parquet")
+    done = inside(command, "train", early, "-o", tmp_path / "model", "--features", "a,b", "--ray", address)
+    assert done.returncode == 0, done.stderr
+    alone = rig(clickwise.train(early, features="a,b"), log[4000:])
+    assert alone > 0.25 and rig(clickwise.load(tmp_path / "model"), log[4000:]) == pytest.approx(alone, rel=0.05)
+
+
 def predict_and_lose_a_worker(address, model_path, log):
     with connected(address), namespace.when_logged({"Scoring": lambda: kill_an_actor("Shard")}) as lines:
         return clickwise.load(model_path).predict(log, position="ML-2", ray="auto"), lines

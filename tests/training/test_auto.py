@@ -42,6 +42,19 @@ def test_trees_are_added_where_the_network_misses_sharp_edges():
     assert rig > trained(log, "gru")[1] + 0.005 and rig > trained(log, "gbdt")[1] - 0.005
 
 
+def test_deeper_networks_join_in_on_a_smooth_function_of_numbers_and_can_be_updated(tmp_path):
+    random = np.random.default_rng(0)
+    x = random.random((5, 10_000))
+    truth = 0.5 + 0.45 * np.sin(5 * x.sum(axis=0))
+    log = pl.DataFrame(dict(zip("abcde", x, strict=True)) | {"click": random.random(len(truth)) < truth})
+    model = clickwise.train(log[:7500], numeric="a,b,c,d,e")
+    assert "mean of 4 runs" in model.report.notes[0]
+    model.save(tmp_path / "model")
+    clicks, ones = log["click"][8000:].cast(float).to_numpy(), np.ones(2000)
+    for each in (model, clickwise.update(clickwise.load(tmp_path / "model"), log[7500:8000])):
+        assert measure(clicks, ones, each.predict(log[8000:])).rig > 0.7 * measure(clicks, ones, truth[8000:]).rig
+
+
 def test_on_noise_it_stays_close_to_the_click_rate():
     model, rig = trained(numeric_log(lambda x, y: 0.1, 8000), "auto")
     assert isinstance(model.stage, Stack) and rig == pytest.approx(0, abs=0.005)
