@@ -1,20 +1,24 @@
 """The choice of a rate and a penalty for Zhang's models."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import clickwise
+from clickwise.api.update import PACE
 from clickwise.config import make_config
 from clickwise.errors import UserError
 from clickwise.studies import compare
 from clickwise.training import trainer
+from clickwise.training.communicator import Communicator
 from clickwise.training.examples import losses
 from clickwise.training.grid_search import GRID, MIN_SAVING, Trial, chosen_for, walk
-from clickwise.training.recipes import MODELS
+from clickwise.training.recipes import MODELS, network_settings
 from clickwise.training.resume import Checkpoints, ResumingTrainer
 from clickwise.training.sampling import whole
+from clickwise.training.sgd import TRACKS
 from clickwise.training.training_set import open_training_set
 
 START = {"rate": 0.03, "l2": 0.003}
@@ -104,6 +108,15 @@ def test_the_choice_is_reported_and_saved_and_an_update_keeps_it(early_log, late
     assert fits == [choice] and chosen_for(updated.stage) == choice
 
 
+def test_an_update_makes_one_pass_unless_the_epochs_are_stated(data):
+    def updated(**network):
+        fitter = trainer.Trainer(make_config({"network": START | network}))
+        return fitter.fit(RNN, replace(whole(data), pace=PACE), earlier).scores.logit
+
+    earlier = fitted(data, **START).stage
+    assert np.array_equal(updated(), updated(epochs=1)) and not np.array_equal(updated(), updated(epochs=3))
+
+
 def test_a_study_searches_once(early_log, data, fits):
     choice, searched = chosen_for(fitted(data).stage), len(fits)
     report = compare(early_log, models="zhang-rnn", studies="layers")
@@ -114,3 +127,15 @@ def test_a_study_searches_once(early_log, data, fits):
 def test_other_networks_are_fitted_once(data, fits):
     assert chosen_for(trainer.Trainer(make_config()).fit(MODELS["dnn"].recipe, data).stage) == {}
     assert len(fits) == 1
+
+
+def test_dense_weights_step_by_the_mean_of_the_tracks_and_ids_by_the_whole_rate(data):
+    def by_sum_and_by_mean(data):
+        ours = fitted(data, rate=0.01 * TRACKS, l2=0.001).stage
+        settings = network_settings(RNN, make_config({"network": {"rate": 0.01, "l2": 0.001}}).network)
+        return trainer.fit_network(data, ours.shape, settings, 0, None, False, Communicator()).flat, ours.flat
+
+    summed, ours = by_sum_and_by_mean(replace(data, batch=data.batch._replace(tokens=np.zeros_like(data.batch.tokens))))
+    assert np.array_equal(ours.weights, summed.weights)
+    summed, ours = by_sum_and_by_mean(data)
+    assert np.abs(ours.embeddings).sum() > 4 * np.abs(summed.embeddings).sum()

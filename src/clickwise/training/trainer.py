@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from msgspec import UNSET
+from msgspec import UNSET, structs
 
 from clickwise.config import Config
 from clickwise.features.factors import best_learner
@@ -156,15 +156,18 @@ class Trainer:
         shape = Shape(
             layout.width, len(layout.slots), tuple(layers), settings.position, settings.sequence, skip, embeddings
         )
+        zhang = net.style in ZHANG_STYLES
+        # Zhang's settings suit 3 epochs, and more overfit the ids. So the final fit starts afresh, and an update, whose
+        # pace is slower, makes one pass.
+        warm = warm and earlier is not None and not (zhang and data.pace == 1)
+        if zhang and warm and self.config.network.epochs is UNSET:
+            settings = structs.replace(settings, epochs=1)
+        free = [name for name in GRID if zhang and getattr(self.config.network, name) is UNSET]
+
+        def fit(config: NetworkConfig) -> Network:
+            return fit_network(data, shape, config, net.member, earlier, warm, self.communicator, mean_step=zhang)
+
         with progress(f"Training {describe(net) if shape.recurrent else 'a network'}"):
-            zhang = net.style in ZHANG_STYLES
-            # Zhang's settings suit so many epochs, and more would overfit. Only an update, which is slower, goes on.
-            warm = warm and earlier is not None and not (zhang and data.pace == 1)
-            free = [name for name in GRID if zhang and getattr(self.config.network, name) is UNSET]
-
-            def fit(config: NetworkConfig) -> Network:
-                return fit_network(data, shape, config, net.member, earlier, warm, self.communicator, mean_step=zhang)
-
             return fit_best(fit, data, settings, free, chosen_for(earlier))
 
 
