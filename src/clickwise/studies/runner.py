@@ -76,8 +76,8 @@ class ExperimentRunner:
         """Also gives the scorer, with its state at the end of the log."""
         trainer, data, recipe = self._trainer, self.data, entry.plan.recipe
         if config or entry.network or entry.share < 1 or entry.reseeded:
-            network = ({} if config else self._chosen(recipe)) | dict(entry.network)
-            trainer = Trainer(with_settings(config or self.training_set.config, {"network": network}))
+            stated = ({} if config else self._chosen(recipe)) | dict(entry.network)
+            trainer = Trainer(with_settings(config or self.training_set.config, {"network": stated}))
         if entry.share < 1:
             data = replace(data, train=data.train & self.drawn(entry.share))
         data = replace(data, seed=data.seed + 1) if entry.reseeded else data
