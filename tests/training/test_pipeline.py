@@ -27,7 +27,7 @@ def test_the_default_beats_the_lr_on_the_next_week_and_is_calibrated(model, earl
 @pytest.mark.parametrize(
     ("early", "later", "config", "rig"),
     [
-        ("search_week1.parquet", "search_week2.parquet", None, 0.192),
+        ("search_week1.parquet", "search_week2.parquet", None, 0.191),
         ("kuairand_early.csv.gz", "kuairand_late.csv.gz", "examples/kuairand.toml", 0.148),
     ],
 )

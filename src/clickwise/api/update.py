@@ -28,7 +28,7 @@ from clickwise.training.trainer import Trainer
 from clickwise.training.training_set import refuse_bad_labels
 
 # The kept rows are seen again every day, and at the full rate a network would learn them by heart.
-PACE = 0.3
+PACE = 0.2
 
 
 def update(

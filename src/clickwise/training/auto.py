@@ -20,7 +20,10 @@ WORTH_TREES, WORTH_ALL = 0.0015, 0.01
 SMALL_TABLE, SMALL_LOG = 200_000, 50_000
 # A model with less of a stack's weight is not worth its time.
 MIN_WEIGHT = 0.05
+# Up to so many rows a network owes a part of its loss to its seed, and a second costs little.
+FEW_ROWS = 200_000
 NET = Net("gru")
+TWO_NETS = Reseeded(NET, 2)
 DEEP_TREES, TABULAR_NET = Boosted(Prior(), sees_lr=False, size=3), Net("none", "tabular")
 
 
@@ -41,7 +44,7 @@ def choose(trainer: Trainer, recipe: Recipe, data: Examples) -> Recipe:
     if promise >= WORTH_TREES and gain_of(Boosted(best), best) > 0:
         best = Boosted(best)
     if not (small := is_small(trainer, data)) and promise < WORTH_ALL:
-        return best
+        return TWO_NETS if best == NET and len(data.labels) <= FEW_ROWS and gain_of(TWO_NETS, NET) > -1 else best
     parts: list[Recipe] = [*(best.parts if isinstance(best, Stacked) else [best]), GBDT, DEEP_TREES]
     # Smooth functions of several numbers are where a deeper network wins, and then a few of them do better than one.
     if len(data.layout.knots) > 1 and gain_of(TABULAR_NET, NET) > 1:

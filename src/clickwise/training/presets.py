@@ -8,7 +8,7 @@ from typing import Any
 ZHANG = {"dense": (13,), "activation": "tanh", "hidden": 13, "unfold": 3, "position": "mixed", "optimizer": "sgd"}
 ZHANG |= {"scaling": "min_max", "rate": 0.03, "l2": 0.003, "epochs": 3}
 STYLES: dict[str, dict[str, Any]] = {
-    "standard": {},
+    "standard": {"rate": 0.004},
     "zhang": ZHANG,
     "zhang-lr": ZHANG | {"rate": 0.06, "l2": 0.001},
     "bing": {"dense": (30,), "activation": "sigmoid", "position": "added", "scaling": "min_max", "rate": 0.003},
