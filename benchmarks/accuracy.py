@@ -10,17 +10,21 @@ import polars as pl
 import clickwise
 from benchmarks.cases import PUBLIC, Case, add_log_options, given_cases, simulated_case
 from benchmarks.peers import PEERS, Task
+from benchmarks.worlds import world_cases
 from clickwise.evaluation.intervals import Judge
 from clickwise.evaluation.scored import Scored
 from clickwise.evaluation.sections import show
 
-OURS, SIMULATED = "clickwise", "simulated"
+OURS = "clickwise"
 
 
 def simulated_cases() -> Iterator[Case]:
     for rows in (5_000, 15_000, 50_000, 500_000):
         yield simulated_case(f"{rows:,} simulated rows", rows, seed=11)
     yield simulated_case("Drifting (simulated)", 100_000, seed=12, drift=0.06)
+
+
+MADE_HERE = {"simulated": simulated_cases, "worlds": world_cases}
 
 
 def peer_scores(case: Case, peers: Sequence[str]) -> dict[str, np.ndarray]:
@@ -75,7 +79,7 @@ def table_row(case: Case, seeds: Sequence[int], peers: Sequence[str]) -> list[st
 
 
 def main(argv: list[str] | None = None) -> None:
-    parser, logs = argparse.ArgumentParser(description=__doc__), [*PUBLIC, SIMULATED]
+    parser, logs = argparse.ArgumentParser(description=__doc__), [*PUBLIC, *MADE_HERE]
     add_log_options(parser)
     parser.add_argument("--only", nargs="+", choices=logs, help="the logs to run, besides one of your own")
     parser.add_argument("--seeds", nargs="+", type=int, default=[0], help="of Clickwise, such as 0 1 2")
@@ -87,7 +91,7 @@ def main(argv: list[str] | None = None) -> None:
     only, peers = options.only or logs, [name for name in PEERS if name in options.peers]
     titles = ["Log", OURS, *peers, "Gain over the best peer", "Predicted/actual", "Worst position"]
     print("|", " | ".join(titles), "|\n" + "|---" * len(titles) + "|")
-    for case in chain(given_cases(options, only), simulated_cases() if SIMULATED in only else ()):
+    for case in chain(given_cases(options, only), *(cases() for name, cases in MADE_HERE.items() if name in only)):
         print("|", " | ".join(table_row(case, options.seeds, peers)), "|", flush=True)
 
 
