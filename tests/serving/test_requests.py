@@ -184,7 +184,8 @@ def test_side_tables_and_settings_hold_in_serving_and_for_the_export(early_log, 
         # A table that grows changes new requests, and not what the journal already holds.
         before = probe(engine, events)
         facts.write_csv(tmp_path / "advertisers.csv")
-        after = wait_for(lambda: (scores := probe(engine, events)) != before and scores)
+        wait_for(lambda: probe(engine, events) != before)
+        after = probe(engine, events)  # The reload may have come in the middle of the last one.
     for snapshot in (tmp_path / "data").glob("snapshots/*"):
         shutil.rmtree(snapshot)
     with Engine(model, data=tmp_path / "data") as engine:

@@ -86,7 +86,7 @@ def entries(engine, kind):
 
 def test_a_new_ad_is_scored_by_its_vector(model):
     with Engine(model) as engine:
-        assert score(engine, "new", GOOD) > 2 * score(engine, "new", POOR)
+        assert score(engine, "new", GOOD, user="1") > 2 * score(engine, "new", POOR, user="1")
 
 
 def test_served_scores_equal_offline_ones_across_a_restart_and_the_journal_has_each_vector_once(model, late, journal):

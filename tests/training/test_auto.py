@@ -31,8 +31,8 @@ def trained(log, name):
 
 
 def test_where_sequences_matter_it_is_a_recurrent_network(small_log):
-    stage = clickwise.train(small_log).stage
-    assert isinstance(stage, Network) and stage.shape.recurrent
+    parts = clickwise.train(small_log).stage.parts
+    assert [isinstance(part, Network) and part.shape.recurrent for part in parts] == [True, True]
 
 
 def test_trees_are_added_where_the_network_misses_sharp_edges():

@@ -9,6 +9,7 @@ import polars as pl
 from clickwise.events.allowances import Limits, usual_limits
 from clickwise.events.guard import settle_each
 from clickwise.events.layout import RowLayout
+from clickwise.events.records import Event
 from clickwise.events.replay import CHUNK_ROWS, scheduled
 from clickwise.events.timeline import Timeline
 from clickwise.io.leaks import has_clock
@@ -98,14 +99,17 @@ def find_discounts(layout: RowLayout, frames: Iterable[pl.DataFrame], state: Sta
             total += amounts[cut] @ (1 - facts["credit"][cut]), amounts.sum()
         waiting, done = waiting[len(facts) :], done + len(facts)
 
+    last_outcomes = np.empty(0, Event)
     wanted = pl.selectors.by_name(ROW, OPENS_PAGE, *fields, *GUARDED_ROLES, require_all=False)
-    for frame, rows, events, _ in ahead(scheduled(timeline, (frame.select(wanted) for frame in frames))):
+    for frame, rows, events, coming in ahead(scheduled(timeline, (frame.select(wanted) for frame in frames))):
         timeline.fold(rows, events)
         waiting = np.concatenate([waiting, frame[ROW].to_numpy()])
         closed = buffer.rows.facts[done - buffer.span["base"] : buffer.span["closed"] - buffer.span["base"]]
-        note(
-            closed[: np.searchsorted(closed["clock"], timeline.clock["elapsed"] - CLICKS.window)]
-        )  # Or it may be undone.
+        # A younger row's credit may yet be taken back.
+        note(closed[: np.searchsorted(closed["clock"], timeline.clock["elapsed"] - CLICKS.window)])
+        last_outcomes = coming
+    # Without these, the last pages would look like views that nobody clicks.
+    timeline.fold(timeline.encoder.no_rows(), last_outcomes)
     rows, base = buffer.rows, buffer.span["base"]
     settle_each(
         guard.arrays(rows.ids, len(buffer), timeline.now), rows.facts, buffer.span["closed"] - base, timeline.now

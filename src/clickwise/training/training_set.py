@@ -46,8 +46,8 @@ class TrainingSet:
         if log.unused:
             more = len(log.unused) - MAX_NAMED
             logger.info(
-                "Left out, having no role: %s. Add those known before the click with --features or --numeric, "
-                "or give one a role with --column ROLE=NAME.",
+                "Left out, having no role: %s. Add those known before the click with --features, --numeric or "
+                "--vectors, or give one a role with --column ROLE=NAME.",
                 ", ".join(log.unused[:MAX_NAMED]) + (f" and {more} more" if more > 0 else ""),
             )
 
