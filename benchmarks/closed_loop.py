@@ -15,7 +15,7 @@ from clickwise.simulate import NOT_SHOWN, Live, Scenario, catalogue
 from clickwise.simulate.behaviour import EXAMINATION
 from clickwise.simulate.traffic import POSITIONS
 
-WORLD = Scenario(users=4000, ads=4000, days=14, ad_churn=0.03, end=datetime(2026, 3, 15))
+WORLD = Scenario(users=8000, ads=4000, days=14, ad_churn=0.03, end=datetime(2026, 3, 15))
 FIRST_DAYS, SLOTS = 7, 4
 STARTS = {"bids": Bids, "informed": WellInformed}
 RANKERS = {"bids": Bids, "counts": SmoothedCounts, "lightgbm": CountedLightGbm, "clickwise": Clickwise, "truth": Truth}

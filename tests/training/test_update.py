@@ -4,6 +4,7 @@ import polars as pl
 import pytest
 
 import clickwise
+from clickwise.models.calibrator import SLOPE
 
 
 @pytest.fixture(scope="module")
@@ -50,3 +51,12 @@ def test_the_old_model_is_left_as_it_was(model, days):
 def test_the_kept_sample_is_bounded(model, days, monkeypatch):
     monkeypatch.setattr("clickwise.training.sampling.KEPT_ROWS", 2000)
     assert 1000 < len(clickwise.update(model, days[1]).kept["labels"]) <= 2000
+
+
+def test_an_update_keeps_the_slope_that_a_server_would_have_learned(model, later_log):
+    def slope(stream):
+        return stream.scorer.calibrator.beliefs["value"][SLOPE]
+
+    model.catch_up(served := model.start(), later_log)
+    assert abs(slope(served) - slope(model.start())) > 0.002
+    assert slope(clickwise.update(model, later_log).start()) == pytest.approx(slope(served), abs=0.001)

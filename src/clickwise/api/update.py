@@ -20,7 +20,7 @@ from clickwise.models.stream import Scorer
 from clickwise.retrieval.learn import learn_matching
 from clickwise.system.progress import logger
 from clickwise.system.scratch import scratch_folder
-from clickwise.training.backtest import final_state
+from clickwise.training.backtest import backtest, final_state
 from clickwise.training.feature_cache import FeatureCache
 from clickwise.training.recipes import Recipe, plan_of
 from clickwise.training.sampling import Spans, gather, keep, whole
@@ -57,9 +57,13 @@ def update(
         # Each update visits the examples in an order of its own.
         shuffled = replace(whole(data), seed=int(model.id, 16) % 2**31, pace=PACE)
         stage = Trainer(config).fit(msgspec.convert(model.recipe, Recipe), shuffled, model.stage).stage
+        # Only the old weights have not learned the new rows, so only they can tell the calibrator's slope.
+        backtest(cache, [stream.scorer], cache.rows)
+        slope = stream.scorer.calibrator.beliefs["value"][SLOPE]
         # The weights have moved a little, so the old recurrent states are the best start that there is.
         scorer = Scorer(stage.fresh(), stream.scorer.calibrator)
         scorer.restore(model.state["scorer"])
+        scorer.calibrator.beliefs["value"][SLOPE] = slope
         scorer.calibrator.let_learn(SLOPE, False)
         state = final_state(cache, scorer, plan_of(model.name).calibrated)
         digests = [] if model.layout.timed else [source.digest for source in opened.sources()]
