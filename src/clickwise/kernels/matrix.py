@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from clickwise.kernels.jit import inlined, routine
+from clickwise.kernels.jit import inlined
 from clickwise.kernels.simd import LANES, broadcast, fma, load, store
 
 
@@ -19,7 +19,7 @@ def _load(matrix: Matrix, row: int, column: int) -> Any:
     return load(matrix.array, matrix.at + row * matrix.stride + column)
 
 
-@routine
+@inlined  # So that `transpose_a` is a constant, which saves a quarter of a network's training.
 def multiply(c: Matrix, start: Matrix, a: Matrix, b: Matrix, sizes: tuple[int, int, int], transpose_a: bool) -> None:
     """C = START + A B. `sizes` are C's rows, B's rows, and their columns, which are a multiple of LANES.
 
