@@ -6,6 +6,7 @@ import resource
 import shutil
 import sqlite3
 from contextlib import closing, contextmanager
+from unittest.mock import patch
 
 import pytest
 
@@ -21,7 +22,8 @@ def full_disk():
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (2000, limits[1]))
     try:
-        yield
+        with patch("sys.dont_write_bytecode", True):  # The limit would cut a .pyc short, for good.
+            yield
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 

@@ -113,7 +113,8 @@ def test_the_daily_cycle_fails_no_request(early_log, later_log, start_server, tm
 
 
 @pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="Only Linux can limit another process's files.")
-def test_a_full_disk_gives_503_and_corrupts_nothing(engine, model_path, events, start_server, tmp_path):
+def test_a_full_disk_gives_503_and_corrupts_nothing(engine, model_path, events, start_server, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")  # The limit would cut a .pyc short, for good.
     server, batches = start_server(model_path, "--snapshot-every", 0.1).ready(), batches_of(events, 50)
     room = resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE)
     resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (150_000, room[1]))
