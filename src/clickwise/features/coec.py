@@ -13,7 +13,7 @@ import numpy as np
 from clickwise.events.layout import RowLayout
 from clickwise.events.records import LEARN, SCORE, Step
 from clickwise.features.feature import Chunk, Columns, Feature, Output, Run, Survey, Trait, column_records, write
-from clickwise.features.keyed import BLOCK, Key, KeySpec, Lookup, crosses, fetch_keys, lookup_of
+from clickwise.features.keyed import BLOCK, Key, KeySpec, Lookup, crosses, fetch_block, lookup_of
 from clickwise.kernels.jit import fixed_kernel, inlined
 from clickwise.kernels.record import Record, f4, f8, i4, u8
 from clickwise.kernels.scalar import decay, f32, log2, u64
@@ -131,9 +131,7 @@ def learn_key(own: Counters, kind: int, entry: Counts, step: Step) -> None:
 def _run(own: Counters, table: Places, chunk: Chunk) -> None:
     for start in range(0, len(chunk.steps), BLOCK):
         block = chunk.steps[start : start + BLOCK]
-        for index in range(len(block)):
-            if block[index].kind in (SCORE, LEARN):
-                fetch_keys(own.lookup, table.entries, chunk.rows.ids, block[index].row, index)
+        fetch_block(own.lookup, table.entries, chunk.rows.ids, block)
         for index in range(len(block)):
             step = block[index]
             for kind in range(len(own.columns) if step.kind in (SCORE, LEARN) else 0):

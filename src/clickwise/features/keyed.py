@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 
 from clickwise.events.layout import RowLayout
+from clickwise.events.records import LEARN, SCORE
 from clickwise.features.feature import Survey
 from clickwise.kernels.hashing import hash_ids
 from clickwise.kernels.jit import inlined
@@ -66,3 +67,11 @@ def fetch_keys(lookup: Lookup, entries: np.ndarray, ids: np.ndarray, row: int, a
         key = owned_key(spec.salt, owner, other) if owner != u64(0) and other != u64(0) else u64(0)
         lookup.keys[u64(at), u64(kind)] = key
         prefetch(entries, home(entries, key))
+
+
+@inlined
+def fetch_block(lookup: Lookup, entries: np.ndarray, ids: np.ndarray, block: np.ndarray) -> None:
+    """Fetch the keys of a block's SCORE and LEARN steps."""
+    for index in range(len(block)):
+        if block[index].kind in (SCORE, LEARN):
+            fetch_keys(lookup, entries, ids, block[index].row, index)

@@ -13,7 +13,7 @@ import numpy as np
 from clickwise.events.layout import RowLayout
 from clickwise.events.records import LEARN, SCORE
 from clickwise.features.feature import Chunk, Columns, Feature, Output, Run, Survey, write
-from clickwise.features.keyed import BLOCK, Key, Lookup, fetch_keys, lookup_of
+from clickwise.features.keyed import BLOCK, Key, Lookup, fetch_block, lookup_of
 from clickwise.features.running_mean import HALF_LIFE, Mean, add_value, alive, mean_of
 from clickwise.kernels.jit import fixed_kernel, inlined
 from clickwise.kernels.scalar import f32, log2, u64
@@ -41,9 +41,7 @@ def _normal_score(rank: float) -> float:
 def _run(own: Usual, table: Places, chunk: Chunk) -> None:
     for start in range(0, len(chunk.steps), BLOCK):
         block = chunk.steps[start : start + BLOCK]
-        for index in range(len(block)):
-            if block[index].kind in (SCORE, LEARN):
-                fetch_keys(own.lookup, table.entries, chunk.rows.ids, block[index].row, index)
+        fetch_block(own.lookup, table.entries, chunk.rows.ids, block)
         for index in range(len(block)):
             step = block[index]
             wanted = step.kind == SCORE or (step.kind == LEARN and step.impressions > 0)
