@@ -9,6 +9,9 @@ from clickwise.kernels.matrix import Matrix, add_scaled, multiply, set_scaled
 from clickwise.kernels.scalar import f32
 from clickwise.models.network.records import Gradients, Layer, Workspace
 
+# So many rows of activations and slopes stay in the nearest cache.
+CACHED_ROWS = 64
+
 
 class Product(NamedTuple):
     """sums = input x weights + bias, at these columns and offsets. With a bias of -1, it adds to the sums."""
@@ -51,11 +54,13 @@ def add_input_slopes(product: Product, gradients: Gradients, first: int, stop: i
 @routine
 def add_weight_slopes(product: Product, activations: np.ndarray, gradients: Gradients, count: int) -> None:
     weights = Matrix(gradients.weights, product.weights, product.width)
-    inputs = Matrix(activations, product.input, product.stride)
-    sums = Matrix(gradients.activations, product.sums, product.stride)
-    multiply(weights, weights, inputs, sums, (product.inputs, count, product.width), np.bool_(True))
-    for row in range(count if product.bias >= 0 else 0):
-        add_scaled(gradients.weights, product.bias, sums.array, sums.at + row * sums.stride, 1, product.width)
+    for first in range(0, count, CACHED_ROWS):
+        inputs = Matrix(activations, first * product.stride + product.input, product.stride)
+        sums = Matrix(gradients.activations, first * product.stride + product.sums, product.stride)
+        rows = min(count - first, CACHED_ROWS)
+        multiply(weights, weights, inputs, sums, (product.inputs, rows, product.width), np.bool_(True))
+        for row in range(rows if product.bias >= 0 else 0):
+            add_scaled(gradients.weights, product.bias, sums.array, sums.at + row * sums.stride, 1, product.width)
 
 
 @routine
