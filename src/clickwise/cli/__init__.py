@@ -4,6 +4,7 @@ import atexit
 import gc
 import io
 import logging
+import os
 import signal
 import sys
 from collections.abc import Callable
@@ -44,6 +45,7 @@ def run() -> None:
     # Or else the collector walks the libraries' objects again and again while they load, and once more at exit.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Our products are tiny, and its idle threads spin.
     main()
 
 

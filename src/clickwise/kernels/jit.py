@@ -36,6 +36,8 @@ def kernel(function: Callable[..., Any]) -> Any:
     with suppress(RuntimeError):  # Nowhere to write: compile in every process.
         dispatcher.enable_caching()
         dispatcher._cache._cache_file = CheckedCache(Path(dispatcher.stats.cache_path), function)
+        # Numba's own entry first imports its whole compiler, which takes a third of a second and which ours never use.
+        dispatcher._cache.load_overload = dispatcher._cache._load_overload
     NUMBA.CACHE_DIR = usual
     return dispatcher
 
