@@ -15,6 +15,7 @@ import numpy as np
 import polars as pl
 
 from clickwise.auction.gsp import run_auction
+from clickwise.events.discounts import Discounts
 from clickwise.io.reader import open_log
 from clickwise.retrieval.catalogue import Catalogue
 from clickwise.retrieval.learn import learn_matching
@@ -54,7 +55,7 @@ def learned(ads: pl.DataFrame) -> dict[str, Any]:
         query=pl.format("w{}", pl.col("keyword").str.extract(r"\d+", 0).cast(pl.Int64) + 1)
     )
     with open_log(log.with_columns(click=random.random(log.height) < 0.1), LogConfig()) as opened:
-        return learn_matching(opened)
+        return learn_matching(opened, Discounts())
 
 
 def milliseconds(function: Callable[[Any], Any], inputs: Sequence[Any]) -> tuple[np.ndarray, list[Any]]:

@@ -2,6 +2,8 @@ import numpy as np
 import polars as pl
 import pytest
 
+from clickwise.events.discounts import discounts_of
+from clickwise.features.config import LABEL_WINDOW
 from clickwise.io.reader import open_log
 from clickwise.retrieval import expansion, learn
 from clickwise.retrieval.catalogue import Catalogue
@@ -43,7 +45,7 @@ def traffic(kinds=TRAFFIC, rows=20_000):
 
 def learned(table, previous=None, **options):
     with open_log(table, LogConfig(), **options) as log:
-        return learn.learn_matching(log, previous)
+        return learn.learn_matching(log, discounts_of(log, LABEL_WINDOW), previous)
 
 
 def ids(state, query):

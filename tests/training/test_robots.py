@@ -89,7 +89,7 @@ def test_an_ad_that_many_people_start_to_click_rises_within_a_day(site, who):
 def test_a_doubling_of_all_clicks_is_not_discounted(site, anonymous):
     log = site.log.drop("click_time", "dwell", *["user"] * anonymous)
     extra = (pl.col("time") > NOON) & pl.Series(np.random.default_rng(0).random(len(log)) < log["click"].mean())
-    assert discounts(log.with_columns(click=(pl.col("click") > 0) | extra)).clicks < 0.01
+    assert discounts(log.with_columns(click=(pl.col("click") > 0) | extra)).shares["clicks"] < 0.01
 
 
 def test_real_large_rows_and_heavy_users_count_in_full(site):
@@ -107,4 +107,6 @@ def test_real_large_rows_and_heavy_users_count_in_full(site):
         ),
     }
     found = {name: discounts(log) for name, log in logs.items()}
-    assert {name: str(cut) for name, cut in found.items() if max(cut.impressions, cut.clicks) > 0.02} == {}
+    assert {
+        name: str(cut) for name, cut in found.items() if max(cut.shares["impressions"], cut.shares["clicks"]) > 0.02
+    } == {}

@@ -60,10 +60,11 @@ class Unseen(NamedTuple):
 
 
 def sample_unseen(parts: Iterable[Part], layout: Layout, discounts: Discounts, memory: int) -> Sample:
-    columns, sample = EvaluationColumns(layout, discounts), Sample(max(memory // ROW_BYTES, MIN_ROWS))
+    columns, sample = EvaluationColumns(layout), Sample(max(memory // ROW_BYTES, MIN_ROWS))
     for part in parts:
         if not part.in_sample:
-            sample.add(part.frame, columns.facts(part.frame, part.batch).with_columns(pclick=part.prediction.pclick))
+            added = part.frame.select(credit=discounts.credit, pclick=part.prediction.pclick)
+            sample.add(part.frame, columns.facts(part.frame, part.batch).hstack(added))
     return sample
 
 

@@ -9,13 +9,11 @@ from polars.io.plugins import register_io_source
 
 from clickwise.events.cut_off import CutOff
 from clickwise.events.encoder import slots_at
-from clickwise.events.records import Batch, Folded
+from clickwise.events.records import Batch
 from clickwise.events.replay import CHUNK_ROWS
-from clickwise.features.pipeline import Fold, peek_frame, replay
+from clickwise.features.pipeline import peek_frames, replay
 from clickwise.io.reader import Log
 from clickwise.io.store import Store
-from clickwise.kernels.threads import ahead
-from clickwise.models.calibrator import NO_STEPS
 from clickwise.models.prediction import Prediction
 from clickwise.models.stream import Stream
 from clickwise.schema.roles import OPENS_PAGE, ROW
@@ -63,13 +61,6 @@ class Seen:
                 yield frame if wanted.all() else frame.filter(pl.Series(wanted))
 
 
-def features_of(fold: Fold, frames: Iterator[pl.DataFrame], frozen: bool) -> Iterator[tuple[pl.DataFrame, Folded]]:
-    """Each frame's features: folded, or if `frozen` from the state as it is."""
-    if frozen:
-        return ((frame, Folded(peek_frame(fold, frame), NO_STEPS, 0)) for frame in frames)
-    return replay(fold, frames)
-
-
 def score_log(
     stream: Stream,
     log: Log,
@@ -92,7 +83,7 @@ def score_log(
     with progress("Scoring", log.rows) as advance:
         for in_sample in (True, False):
             still = in_sample or frozen
-            for frame, folded in ahead(features_of(fold, seen.frames(log, in_sample, chunk_rows), still)):
+            for frame, folded in (peek_frames if still else replay)(fold, seen.frames(log, in_sample, chunk_rows)):
                 prediction = scorer.peek(folded.batch, slots(frame)) if still else scorer.fold(folded, slots(frame))
                 yield Part(frame, folded.batch, prediction, in_sample)
                 advance(len(frame))

@@ -100,7 +100,7 @@ def _train(
     scorer, kept = first_scorer(stage, stages.fitted, cache, plan.calibrated), keep(data)
     del data, stages  # The examples make room for the state.
     with progress("Putting the model together"):
-        matching = learn_matching(training_set.log, None, training_set.discounts)
+        matching = learn_matching(training_set.log, cache.discounts)
         state = final_state(cache, scorer, plan.calibrated)
     sources = [] if cache.layout.timed else [source.digest for source in training_set.log.sources()]
     parts = settings, cache.layout, msgspec.to_builtins(recipe), stage, state, sources, matching, kept, report
@@ -130,7 +130,7 @@ def _report(
             f"It was {training_set.spans.describe(len(facts))}. The saved model has trained on over all of them.",
             *(note for each, fitted in models.items() for note in choice_notes(each, chosen_for(fitted.stage))),
             "A feature's importance is the mean change in log odds when its values are shuffled.",
-            *discount_notes(training_set.discounts),
+            *discount_notes(cache.discounts),
         ]
         logger.info(notes[0])
         return build_report(

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -12,7 +11,7 @@ import numpy as np
 from clickwise.api.model import Model, forget
 from clickwise.api.scoring import Seen
 from clickwise.config import DEFAULT_MEMORY, memory_bytes
-from clickwise.events.discounts import find_discounts
+from clickwise.events.discounts import discounts_of
 from clickwise.events.records import KEY_FIELDS
 from clickwise.io.reader import Log
 from clickwise.models.calibrator import SLOPE
@@ -42,15 +41,13 @@ def update(
     ):
         model = _without_deleted(replace(model, report=None), opened)
         stream = model.start()
-        unseen = partial(Seen(stream, opened, model.sources).frames, opened, seen=False)
-        frames = unseen()
+        frames = Seen(stream, opened, model.sources).frames(opened, seen=False)
         if (first := next(frames, None)) is None:
             logger.warning("Skipped all %s rows, which the model already holds.", f"{opened.rows:,}")
             return model
         refuse_bad_labels(opened)
-        discounts = find_discounts(model.layout, unseen(), model.state["features"]["timeline"])
-        discounts.announce()
-        cache = FeatureCache(stream.fold, chain([first], frames), opened.rows, discounts, budget // 4, scratch)
+        cache = FeatureCache(stream.fold, chain([first], frames), opened.rows, budget // 4, scratch)
+        cache.discounts.announce()
         skipped = f"{opened.rows - cache.rows:,}"
         logger.info("Learning %s new rows. Skipped %s that the model already holds.", f"{cache.rows:,}", skipped)
         data = gather(cache, Spans(0, 0), budget // 3, config.seed, config.negative_rate, model.kept)
@@ -67,8 +64,9 @@ def update(
         scorer.calibrator.let_learn(SLOPE, False)
         state = final_state(cache, scorer, plan_of(model.name).calibrated)
         digests = [] if model.layout.timed else [source.digest for source in opened.sources()]
-        # It reads the skipped rows too, which `discounts` does not cover.
-        matching = learn_matching(opened, model.matching, discounts if cache.rows == opened.rows else None)
+        # It reads the skipped rows too, which the cache's discounts do not cover.
+        discounts = cache.discounts if cache.rows == opened.rows else discounts_of(opened, model.layout.label_window)
+        matching = learn_matching(opened, discounts, model.matching)
     sources = list(dict.fromkeys((*model.sources, *digests)))
     return replace(
         model, id="", stage=stage, state=state, sources=sources, matching=matching, kept=keep(data), report_files={}

@@ -18,16 +18,14 @@ NEGLIGIBLE_DISCOUNT = 0.01
 
 
 class EvaluationColumns:
-    def __init__(self, layout: Layout, discounts: Discounts) -> None:
-        self.credit = discounts.credit
+    def __init__(self, layout: Layout) -> None:
         self.layout, self.is_top = layout, layout.top_slots == np.arange(len(layout.slots))
 
     def facts(self, frame: pl.DataFrame, batch: Batch) -> pl.DataFrame:
-        """The rows of `Scored` with each one's `credit`, and the production score if the frame has one."""
+        """The rows of `Scored`, and the production score if the frame has one."""
         layout, weight = self.layout, frame["weight"] if "weight" in frame.columns else 1
         shown = frame["impressions"] if "impressions" in frame.columns else pl.Series(np.ones(len(frame), np.float32))
         columns = {"click": frame["click"] * weight, "impressions": shown * weight}
-        columns["credit"] = frame.select(self.credit).to_series()
         columns |= {"user": pl.Series(batch.keys[:, 0].copy()), "page": pl.Series(batch.context["page"].copy())}
         columns |= {name: frame[name] for name in (*CARRIED, *["time"] * layout.timed) if name in frame.columns}
         if layout.has_positions and "position" in frame.columns:

@@ -1,7 +1,8 @@
 """What the traffic guard makes of a log, for all that learns or measures outside the fold."""
 
+from bisect import bisect_left
 from collections.abc import Iterable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -9,33 +10,55 @@ import polars as pl
 from clickwise.events.allowances import Limits, usual_limits
 from clickwise.events.guard import settle_each
 from clickwise.events.layout import RowLayout
-from clickwise.events.records import Event
 from clickwise.events.replay import CHUNK_ROWS, scheduled
 from clickwise.events.timeline import Timeline
 from clickwise.io.leaks import has_clock
 from clickwise.io.reader import Log
-from clickwise.kernels.threads import ahead
 from clickwise.schema.roles import OPENS_PAGE, ROW, SECOND
 from clickwise.schema.targets import CLICKS
 from clickwise.state.stores import State
 from clickwise.system.progress import logger
 
 GUARDED_ROLES = ("time", "click", "click_time", "impressions", "weight")
+AMOUNTS = ("impressions", "clicks", "weight", "rows")
 
 
-@dataclass(frozen=True)
-class Discounts:
-    limits: Limits
-    rows: np.ndarray  # The ROW of each row whose credit is under 1, in ascending order,
-    credits: np.ndarray  # its credit,
-    refused: np.ndarray  # and the places in time order of those whose credit is 0.
-    impressions: float = 0  # The shares of the log's impressions and clicks that were discounted.
-    clicks: float = 0
+class Discounts(NamedTuple):
+    """Of the rows whose credit is under 1, in time order."""
+
+    rows: np.ndarray = np.empty(0, np.int64)  # The ROW of each,
+    places: np.ndarray = np.empty(0, np.int64)  # its place in that order,
+    credits: np.ndarray = np.empty(0, np.float32)  # and its credit.
+    lost: np.ndarray = np.zeros(len(AMOUNTS))  # Of each of AMOUNTS: how much was discounted,
+    totals: np.ndarray = np.zeros(len(AMOUNTS))  # and how much the log has.
+
+    @property
+    def refused(self) -> np.ndarray:
+        """The places of the rows whose credit is 0."""
+        return self.places[self.credits == 0]
+
+    @property
+    def shares(self) -> dict[str, float]:
+        return dict(zip(AMOUNTS, (self.lost / np.maximum(self.totals, 1e-9)).tolist(), strict=True))
 
     @property
     def credit(self) -> pl.Expr:
         """Each row's."""
+        if not len(self.rows):
+            return pl.repeat(1.0, pl.len(), dtype=pl.Float32)
         return pl.col(ROW).replace_strict(self.rows, self.credits, default=1.0, return_dtype=pl.Float32)
+
+    @property
+    def usual_weight(self) -> float:
+        """The mean weight of the rows that were not refused, times their credit."""
+        left = dict(zip(AMOUNTS, self.totals - self.lost, strict=True))
+        return float(left["weight"] / (self.totals[AMOUNTS.index("rows")] - len(self.refused))) if left["weight"] else 1
+
+    def credits_from(self, first: int, count: int) -> np.ndarray:
+        """Of so many rows, from a place on."""
+        credits, theirs = np.ones(count, np.float32), slice(*self.places.searchsorted([first, first + count]))
+        credits[self.places[theirs] - first] = self.credits[theirs]
+        return credits
 
     def without_refused(self, rows: pl.LazyFrame) -> pl.LazyFrame:
         if not len(self.refused):
@@ -53,7 +76,7 @@ class Discounts:
     def __str__(self) -> str:
         if not len(self.rows):
             return "none"
-        shares = f"{self.impressions:.2%} of impressions and {self.clicks:.2%} of clicks"
+        shares = "{impressions:.2%} of impressions and {clicks:.2%} of clicks".format(**self.shares)
         return f"{shares}, in {len(self.rows):,} rows: more than one user, row or burst may teach the model"
 
 
@@ -82,40 +105,52 @@ def find_discounts(layout: RowLayout, frames: Iterable[pl.DataFrame], state: Sta
     """Run the guard alone over rows in time order, going on from the `state` of a timeline if there is one."""
     fields = tuple(name for name in ("user", "ad") if name in layout.fields)
     timeline = Timeline(RowLayout(layout.timed, layout.label_window, fields, limits=layout.limits))
-    buffer, guard = timeline.buffer, timeline.guard
     if state:
         timeline.clock.restore(state["clock"])
-        guard.restore(state["guard"])
-        guard.forget_rows()
-    found: list[tuple[np.ndarray, ...]] = []
-    waiting, totals, done = np.empty(0, np.int64), np.zeros((2, 2)), 0
-
-    def note(facts: np.ndarray) -> None:
-        nonlocal waiting, done
-        cut = np.flatnonzero(facts["credit"] < 1)
-        found.append((waiting[cut], facts["credit"][cut], done + cut[facts["credit"][cut] == 0]))
-        for total, name in zip(totals, ("impressions", "clicks"), strict=True):
-            amounts = facts[name] * facts["weight"].astype(np.float64)
-            total += amounts[cut] @ (1 - facts["credit"][cut]), amounts.sum()
-        waiting, done = waiting[len(facts) :], done + len(facts)
-
-    last_outcomes = np.empty(0, Event)
+        timeline.guard.restore(state["guard"])
+        timeline.guard.forget_rows()
+    finder = DiscountFinder(timeline)
     wanted = pl.selectors.by_name(ROW, OPENS_PAGE, *fields, *GUARDED_ROLES, require_all=False)
-    for frame, rows, events, coming in ahead(scheduled(timeline, (frame.select(wanted) for frame in frames))):
+    for frame, rows, events in scheduled(timeline, (frame.select(wanted) for frame in frames)):
         timeline.fold(rows, events)
-        waiting = np.concatenate([waiting, frame[ROW].to_numpy()])
-        closed = buffer.rows.facts[done - buffer.span["base"] : buffer.span["closed"] - buffer.span["base"]]
+        finder.follow(frame)
+    return finder.finish()
+
+
+class DiscountFinder:
+    """Notes each row's credit as a timeline settles it, from the timeline's next row on."""
+
+    def __init__(self, timeline: Timeline) -> None:
+        self._timeline, self._first, self._noted = timeline, timeline.buffer.span["end"], 0
+        self._found, self._waiting = [Discounts()], np.empty(0, np.int64)
+
+    def follow(self, frame: pl.DataFrame) -> None:
+        """Once the timeline has folded the frame, and before it folds another."""
+        self._waiting, span = np.concatenate([self._waiting, frame[ROW].to_numpy()]), self._timeline.buffer.span
+        closed = self._unnoted()[: max(span["closed"] - self._first - self._noted, 0)]
         # A younger row's credit may yet be taken back.
-        note(closed[: np.searchsorted(closed["clock"], timeline.clock["elapsed"] - CLICKS.window)])
-        last_outcomes = coming
-    # Without these, the last pages would look like views that nobody clicks.
-    timeline.fold(timeline.encoder.no_rows(), last_outcomes)
-    rows, base = buffer.rows, buffer.span["base"]
-    settle_each(
-        guard.arrays(rows.ids, len(buffer), timeline.now), rows.facts, buffer.span["closed"] - base, timeline.now
-    )
-    note(rows.facts[done - base :])
-    cut, credits, refused = map(np.concatenate, zip(*found, strict=True))
-    order = np.argsort(cut)
-    shares = totals[:, 0] / np.maximum(totals[:, 1], 1e-9)
-    return Discounts(layout.limits, cut[order], credits[order], refused, *shares.tolist())
+        self._note(closed[: bisect_left(closed["clock"], self._timeline.clock["elapsed"] - CLICKS.window)])
+
+    def finish(self) -> Discounts:
+        """It settles the open rows before their time, so the timeline is of no further use."""
+        timeline, buffer = self._timeline, self._timeline.buffer
+        # Without these, the last pages would look like views that nobody clicks.
+        last_outcomes, timeline.owed = timeline.owed, timeline.owed[:0]
+        timeline.fold(timeline.encoder.no_rows(), last_outcomes)
+        guard = timeline.guard.arrays(buffer.rows.ids, buffer.span["end"] - buffer.span["closed"], timeline.now)
+        settle_each(guard, buffer.rows.facts, buffer.span["closed"] - buffer.span["base"], timeline.now)
+        self._note(self._unnoted())
+        *by_row, lost, totals = zip(*self._found, strict=True)
+        return Discounts._make([*map(np.concatenate, by_row), sum(lost), sum(totals)])
+
+    def _unnoted(self) -> np.ndarray:
+        buffer = self._timeline.buffer
+        return buffer.rows.facts[self._first + self._noted - buffer.span["base"] :]
+
+    def _note(self, facts: np.ndarray) -> None:
+        cut, weights = np.flatnonzero(facts["credit"] < 1), facts["weight"].astype(np.float64)
+        amounts = np.array([facts["impressions"] * weights, facts["clicks"] * weights, weights, np.ones(len(facts))])
+        credits = facts["credit"][cut]
+        lost = amounts[:, cut] @ (1 - credits)
+        self._found.append(Discounts(self._waiting[cut], self._noted + cut, credits, lost, amounts.sum(axis=1)))
+        self._waiting, self._noted = self._waiting[len(facts) :], self._noted + len(facts)

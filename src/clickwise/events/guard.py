@@ -13,7 +13,7 @@ from clickwise.events.allowances import ABSURD_ROW, ROW_HEADROOM, USER_HALF_LIFE
 from clickwise.events.layout import RowLayout
 from clickwise.events.pools import POOL_IDLE, Pool, WarmUp, age, learn_usual, pool_credits, taper
 from clickwise.events.records import Facts
-from clickwise.kernels.jit import inlined, kernel, routine
+from clickwise.kernels.jit import inlined, kernel
 from clickwise.kernels.record import Record, f4, f8, i4, u4, u8
 from clickwise.kernels.scalar import decay, f32, u64
 from clickwise.kernels.simd import prefetch
@@ -128,7 +128,7 @@ def _ad_pool(guard: GuardArrays, row: int, now: int) -> Pool:
     return pool
 
 
-@routine
+@inlined
 def _count(guard: GuardArrays, row: int, now: int, impressions: float, clicks: float) -> tuple[float, float]:
     """Count an impression or a click as it happens. Gives its credit so far: by its user, and by all the rules.
 
@@ -171,7 +171,7 @@ def discount(guard: GuardArrays, fact: Facts, impressions: float, share: float) 
     guard.discounted[0].clicks += fact.clicks * fact.weight * share
 
 
-@routine
+@inlined
 def settle(guard: GuardArrays, fact: Facts, row: int, now: int, impressions: float) -> None:
     """Lower a row's credit, as these impressions and its clicks are about to be learned. The pools learn them too."""
     credit, is_pooled = _count_user(guard, row, now, 0.0, 0.0)

@@ -8,6 +8,7 @@ import polars as pl
 from clickwise.events.encoder import column, encode_frame
 from clickwise.events.records import CLICK, DWELL, PAGE, PEEK, Event, Rows
 from clickwise.events.timeline import Timeline
+from clickwise.kernels.threads import ahead
 from clickwise.schema.roles import OPENS_PAGE, SECOND
 from clickwise.schema.targets import CLICKS
 
@@ -46,7 +47,17 @@ def outcome_events(frame: pl.DataFrame, times: np.ndarray, first_row: int, timed
     return events[events["time"] <= np.concatenate([latest, latest[known]])]
 
 
-def scheduled(
+def scheduled(timeline: Timeline, frames: Iterable[pl.DataFrame]) -> Iterator[tuple[pl.DataFrame, Rows, np.ndarray]]:
+    """Each frame with its rows, and the events to fold. At the end, the timeline is owed those that are to come."""
+    owed = np.empty(0, Event)
+    for frame, rows, events, coming in ahead(_scheduled(timeline, frames)):
+        yield frame, rows, events
+        owed = coming
+    owed = np.concatenate([timeline.owed, owed])
+    timeline.owed = owed.take(np.argsort(owed["time"], kind="stable"))
+
+
+def _scheduled(
     timeline: Timeline, frames: Iterable[pl.DataFrame]
 ) -> Iterator[tuple[pl.DataFrame, Rows, np.ndarray, np.ndarray]]:
     """Each frame with its rows, the events up to its last page, and the events that are still to come then."""

@@ -3,7 +3,7 @@
 import numpy as np
 
 from clickwise.events.records import Rows
-from clickwise.kernels.record import Record, i8
+from clickwise.kernels.record import Record, i8, whole
 from clickwise.schema.roles import SECOND
 from clickwise.schema.targets import CLICKS
 from clickwise.state.stores import Array, State, Store, conform
@@ -41,7 +41,7 @@ class RowBuffer(Store):
         rows, size = rows._replace(spans=rows.spans + self._term_count), len(self)
         for name, part, new in zip(Rows._fields, self.held, rows, strict=True):
             start = self._term_count if name == "terms" else size
-            part[start : start + len(new)] = new
+            whole(part)[start : start + len(new)] = whole(new)
         self._term_count += len(rows.terms)
 
     def forget(self, users: np.ndarray) -> None:
@@ -53,11 +53,11 @@ class RowBuffer(Store):
     def state(self, now: int) -> State:
         (rows, dropped), span = self._living(now), self.span.state(now)
         span["values"]["base"] += dropped
-        return {"scope": self.scope, "span": span} | {name: part.copy() for name, part in rows._asdict().items()}
+        return {"scope": self.scope, "span": span} | {name: _copy(part) for name, part in rows._asdict().items()}
 
     def restore(self, state: State) -> None:
         self.span.restore(state["span"])
-        self.held = Rows(*(conform(state[name], part.dtype).copy() for name, part in self.held._asdict().items()))
+        self.held = Rows(*(_copy(conform(state[name], part.dtype)) for name, part in self.held._asdict().items()))
         self._term_count = len(self.held.terms)
 
     def _living(self, now: int) -> tuple[Rows, int]:
@@ -73,7 +73,11 @@ def _between(rows: Rows, first: int, stop: int) -> Rows:
     return Rows(*(part[first:stop] for part in rows))._replace(terms=rows.terms)
 
 
+def _copy(part: np.ndarray) -> np.ndarray:
+    return whole(part).copy().view(part.dtype)
+
+
 def _with_room(old: np.ndarray, new: np.ndarray) -> np.ndarray:
-    grown = np.empty((3 * len(old) // 2 + 2 * len(new) + 1024, *old.shape[1:]), old.dtype)
-    grown[: len(old)] = old
+    grown = np.empty((3 * len(old) // 2 + 4 * len(new) + 1024, *old.shape[1:]), old.dtype)
+    whole(grown)[: len(old)] = whole(old)
     return grown

@@ -13,7 +13,7 @@ from clickwise.events.outages import OUTAGE_CLICKS, Outage, hear_click, judge_ou
 from clickwise.events.position_prior import Slot, count_in_slot, overall_rate, position_prior
 from clickwise.events.records import Context, Event, Facts, Rows, Step
 from clickwise.events.row_buffer import RowBuffer
-from clickwise.kernels.jit import fixed_kernel, inlined, routine
+from clickwise.kernels.jit import fixed_kernel, inlined
 from clickwise.kernels.record import Record, i8
 from clickwise.kernels.scalar import f32
 from clickwise.schema.events import NEVER
@@ -57,7 +57,7 @@ def _add_step(plan: Plan, kind: int, row: int, elapsed: int, slot: int, prior: f
     return step
 
 
-@routine
+@inlined
 def _score_page(plan: Plan, slots: np.ndarray, facts: np.ndarray, event: Event, first: int, elapsed: int) -> None:
     stop, order = first + int(event.value), records.IN_TURN
     for row in range(first, stop):

@@ -5,7 +5,7 @@ import polars as pl
 from msgspec.structs import asdict, replace
 
 from clickwise.errors import UserError
-from clickwise.events.discounts import Discounts, discounts_of
+from clickwise.events.discounts import Discounts, limits_of
 from clickwise.events.layout import NO_POSITION, RowLayout
 from clickwise.events.projection import Projection
 from clickwise.features.config import LABEL_WINDOW, FeatureConfig, FeatureSet
@@ -33,7 +33,7 @@ MAX_VECTOR_CHANGES = 0.05
 def design(
     log: Log, config: FeatureConfig, feature_set: FeatureSet, discounts: Discounts | None = None, train_rows: int = 0
 ) -> Layout:
-    discounts = discounts or discounts_of(log, label_window(log, config))
+    discounts = discounts or Discounts()
     survey, listing = _survey(log, config, discounts, train_rows or log.rows), FEATURE_SETS[feature_set]
     layout = replace(survey.layout, examination=survey.train_span.examination() if listing.examination else ())
     for field in (field for cross in config.crosses for field in cross if field not in layout.fields):
@@ -70,14 +70,14 @@ def _survey(log: Log, config: FeatureConfig, discounts: Discounts, train_rows: i
     sample = collect_sample(spread(discounts.without_refused(log.scan()), share).select(wanted or present[:1]))
     knots = {field: _knots(sample[field]) for field in listed.numeric}
     layout = RowLayout(
-        has_clock(log),
+        timed := has_clock(log),
         label_window(log, config),
         plain,
         listed.multi,
         text,
         knots,
         _slots(log),
-        discounts.limits,
+        limits_of(log, timed),
         {field: _projection(log, field) for field in listed.vectors},
     )
     small = [f for f in plain if f not in COUNTED and sample[f].n_unique() <= min(SMALL, len(sample) // 20)]

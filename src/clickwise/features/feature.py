@@ -57,7 +57,7 @@ class Survey(NamedTuple):
 class Chunk(NamedTuple):
     """A kernel follows the steps in order. At a SCORE it writes to row `step.scored` of `x`, and changes no state."""
 
-    rows: Rows
+    rows: Rows  # Of their facts, those from `status` on are the timeline's own, and it may be further on.
     steps: np.ndarray  # Step
     x: np.ndarray  # int16 [scored row, column]
 

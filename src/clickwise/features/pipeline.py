@@ -1,26 +1,24 @@
 """The fold: all the features of a layout, following one timeline. Training, prediction and serving share it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
-from clickwise.events.records import KEY_FIELDS, SCORE, Batch, Event, Folded, Rows
+from clickwise.events.records import KEY_FIELDS, SCORE, Batch, Folded, Rows
 from clickwise.events.replay import frame_to_peek, scheduled
 from clickwise.events.timeline import Timeline
-from clickwise.features.feature import Chunk, Feature, Run, Signals
+from clickwise.features.feature import Chunk, Run, Signals
 from clickwise.features.layout import Layout
 from clickwise.kernels.jit import fixed_kernel
 from clickwise.kernels.record import Record, i4
 from clickwise.kernels.scalar import mix, u64
-from clickwise.kernels.threads import ahead, together
+from clickwise.kernels.threads import ahead, pipelined, together
 from clickwise.state.stores import State, Stores
 from clickwise.state.table import HashTable
 
-# Fewer steps than this are not worth waking another thread for.
-PARALLEL_STEPS = 4096
 TIMELINE = "timeline"
 
 
@@ -52,6 +50,16 @@ def _identify(own: Identifiers, chunk: Chunk, keys: np.ndarray, tokens: np.ndarr
                 tokens[out, token] = mix(2 * field + (term < 0), value) >> u64(32) if value != u64(0) else u64(0)
 
 
+class Work(NamedTuple):
+    """A chunk on its way through the features."""
+
+    chunk: Chunk
+    context: np.ndarray  # Context
+    base: int | None  # Of its rows in the stream, or None if they are only scored.
+    signals: Signals
+    frame: Any = None  # Where they came from.
+
+
 class Fold:
     """`peek` scores pages and changes nothing; `fold` takes events of any number, and carries its state on."""
 
@@ -59,25 +67,44 @@ class Fold:
         self.layout, self.timeline = layout, Timeline(layout)
         self.encoder, self.stores = self.timeline.encoder, Stores({TIMELINE: self.timeline})
         self.runs: dict[str, Run] = {}
+        given: set[str] = set()
         for feature in layout.features:
-            self.stores[feature.name] = feature.stores()
-            self.runs[feature.name] = feature.start(layout, layout.columns_of(feature), self.stores[feature.name])
-        self._chains = _chains(layout)
+            for missing in (name for name in feature.needs() if name not in given):
+                raise KeyError(f"{feature.name} needs '{missing}', which no earlier feature gives.")
+            columns, self.stores[feature.name] = layout.columns_of(feature), feature.stores()
+            self.runs[feature.name] = feature.start(layout, columns, self.stores[feature.name])
+            given.update(feature.SIGNALS, (name for name, column in columns.items() if column >= 0))
         tokens = [(layout.fields.index(field), -1) for field in layout.token_fields]
         tokens += [(layout.split_fields.index(f), at) for f, count in layout.token_terms.items() for at in range(count)]
         self._identifiers = Identifiers(np.array(list(map(layout.field_or_none, KEY_FIELDS))), np.array(tokens, Token))
 
     def peek(self, rows: Rows, events: np.ndarray) -> Batch:
         """The features of `rows`, whose pages the PEEK events give."""
-        return self._features(rows, *self.timeline.peek(rows, events))
+        work = self.plan_peek(rows, events)
+        for run in self.runs.values():
+            run(work.chunk, work.signals)
+        return self._folded(work).batch
 
     def fold(self, rows: Rows, events: np.ndarray) -> Folded:
         """Take events in the order given. `rows` are those of their pages, and continue the stream's numbering."""
-        steps, context = self.timeline.fold(rows, events)
+        work = self.plan(rows, events)
         for name in self.runs:
-            make_room(self.stores[name], steps)
-        buffer = self.timeline.buffer
-        return Folded(self._features(buffer.held, steps, context), steps, buffer.span["base"])
+            self._run(name, work)
+        return self._folded(work)
+
+    def plan_peek(self, rows: Rows, events: np.ndarray, frame: Any = None) -> Work:
+        steps, context = self.timeline.peek(rows, events)
+        return Work(self._chunk(rows, steps, context), context, None, {}, frame)
+
+    def plan(self, rows: Rows, events: np.ndarray, frame: Any = None) -> Work:
+        """Move the timeline alone. It may run ahead of the features, since it only adds to the rows that they read."""
+        (steps, context), buffer = self.timeline.fold(rows, events), self.timeline.buffer
+        return Work(self._chunk(buffer.held, steps, context), context, buffer.span["base"], {}, frame)
+
+    def follow(self, plans: Iterator[Work]) -> Iterator[tuple[Any, Folded]]:
+        """Each plan's frame and features. Every feature has a thread, so all work at once, on successive chunks."""
+        for work in ahead(pipelined(plans, (partial(self._run, name) for name in self.runs))):
+            yield work.frame, self._folded(work)
 
     def forget(self, users: np.ndarray) -> None:
         self.stores.forget(users)
@@ -101,23 +128,21 @@ class Fold:
     def restore(self, state: State) -> None:
         together([partial(stores.restore, state[name]) for name, stores in self.stores.items()])
 
-    def _features(self, rows: Rows, steps: np.ndarray, context: np.ndarray) -> Batch:
-        count, signals = len(context), Signals()
-        chunk = Chunk(rows, steps, np.zeros((count, self.layout.width), np.int16))
-        if len(steps) < PARALLEL_STEPS:
-            self._run(self.runs, chunk, signals)
-        else:  # Each feature has columns of its own.
-            together([partial(self._run, chain, chunk, signals) for chain in self._chains])
-        keys, tokens = (
-            np.empty((count, len(KEY_FIELDS)), u64),
-            np.empty((count, len(self._identifiers.tokens)), np.uint32),
-        )
-        _identify(self._identifiers, chunk, keys, tokens)
-        return Batch(chunk.x, context, keys, tokens)
+    def _chunk(self, rows: Rows, steps: np.ndarray, context: np.ndarray) -> Chunk:
+        return Chunk(rows, steps, np.zeros((len(context), self.layout.width), np.int16))
 
-    def _run(self, names: Iterable[str], chunk: Chunk, signals: Signals) -> None:
-        for name in names:
-            self.runs[name](chunk, signals)
+    def _run(self, name: str, work: Work) -> Work:
+        if work.base is not None:
+            make_room(self.stores[name], work.chunk.steps)
+        self.runs[name](work.chunk, work.signals)
+        return work
+
+    def _folded(self, work: Work) -> Folded:
+        chunk, count = work.chunk, len(work.context)
+        keys = np.empty((count, len(KEY_FIELDS)), u64)
+        tokens = np.empty((count, len(self._identifiers.tokens)), np.uint32)
+        _identify(self._identifiers, chunk, keys, tokens)
+        return Folded(Batch(chunk.x, work.context, keys, tokens), chunk.steps, work.base or 0)
 
 
 def make_room(stores: Stores, steps: np.ndarray) -> None:
@@ -127,32 +152,24 @@ def make_room(stores: Stores, steps: np.ndarray) -> None:
             table.reserve(room, steps["now"][0])
 
 
-def _chains(layout: Layout) -> list[list[str]]:
-    """The features' names, in groups that need nothing of each other. Those without state make one."""
-    chains: dict[str, list[str]] = {}
-    chain_of: dict[str, str] = {}
-    for feature in layout.features:
-        if missing := [name for name in feature.needs() if name not in chain_of]:
-            raise KeyError(f"{feature.name} needs '{missing[0]}', which no earlier feature gives.")
-        needed = dict.fromkeys(chain_of[name] for name in feature.needs())
-        own = next(iter(needed), feature.name if type(feature).stores is not Feature.stores else "")
-        chains[own] = [name for chain in needed or [own] for name in chains.pop(chain, ())] + [feature.name]
-        chain_of = {name: own if chain in needed else chain for name, chain in chain_of.items()}
-        given = [name for name, column in layout.columns_of(feature).items() if column >= 0]
-        chain_of |= dict.fromkeys((*given, *feature.SIGNALS), own)
-    return list(chains.values())
+def replay(
+    fold: Fold, frames: Iterable[pl.DataFrame], planned: Callable[[pl.DataFrame], Any] = id
+) -> Iterator[tuple[pl.DataFrame, Folded]]:
+    """Fold canonical frames of whole pages, in time order. `planned` hears of each as soon as the timeline has it."""
+
+    def plans() -> Iterator[Work]:
+        for frame, rows, events in scheduled(fold.timeline, frames):
+            work = fold.plan(rows, events, frame)
+            planned(frame)
+            yield work
+
+    return fold.follow(plans())
 
 
-def replay(fold: Fold, frames: Iterable[pl.DataFrame]) -> Iterator[tuple[pl.DataFrame, Folded]]:
-    """Fold canonical frames of whole pages, in time order."""
-    owed = np.empty(0, Event)
-    for frame, rows, events, coming in ahead(scheduled(fold.timeline, frames)):
-        yield frame, fold.fold(rows, events)
-        owed = coming
-    owed = np.concatenate([fold.timeline.owed, owed])
-    fold.timeline.owed = owed.take(np.argsort(owed["time"], kind="stable"))
+def peek_frames(fold: Fold, frames: Iterable[pl.DataFrame]) -> Iterator[tuple[pl.DataFrame, Folded]]:
+    """The features of each frame's pages, from the state as it is."""
+    return fold.follow(fold.plan_peek(*frame_to_peek(fold.timeline, frame), frame) for frame in frames)
 
 
 def peek_frame(fold: Fold, frame: pl.DataFrame) -> Batch:
-    """The features of a frame's pages, each from the state as it is."""
     return fold.peek(*frame_to_peek(fold.timeline, frame))

@@ -37,6 +37,7 @@ class Input:
     names: list[str]
     batches: Callable[[Sequence[str], int], Iterator[pl.DataFrame]]
     digest: Callable[[], str]
+    is_file: bool = True
 
     def __post_init__(self) -> None:
         if len(self.names) > MAX_COLUMNS:
@@ -140,7 +141,7 @@ def _from_scan(name: str, scan: pl.LazyFrame, digest: Callable[[], str] | None, 
 
     with _reading(name):
         names = scan.collect_schema().names()
-    return Input(name, names, batches, digest or partial(_table_digest, scan))
+    return Input(name, names, batches, digest or partial(_table_digest, scan), is_file=bool(digest))
 
 
 def _from_table(table: Any) -> Input:

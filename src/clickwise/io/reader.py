@@ -10,6 +10,7 @@ from typing import IO, Any, Self
 
 import numpy as np
 import polars as pl
+import xxhash
 
 from clickwise.errors import UserError
 from clickwise.io import deletions, sides
@@ -91,6 +92,16 @@ class Log:
     def sources(self) -> list[Source]:
         return list(self._sources)
 
+    def digest(self) -> str:
+        """Names the rows as they were read and joined. Where files alone made them, their bytes are quicker to hash."""
+        digest = xxhash.xxh3_128(str(self.scan().collect_schema()).encode())
+        if self._is_of_files and not (self.config.tables or self.config.clicks):
+            digest.update(f"{self.rows}{[source.digest for source in self._sources]}".encode())
+        else:
+            for frame in self.chunks(2**18):
+                digest.update(frame.hash_rows().to_numpy().data)
+        return digest.hexdigest()
+
     def _spooled_file(self) -> IO[bytes]:
         file = tempfile.SpooledTemporaryFile(self._memory // 8 + 1, dir=str(self._scratch()))  # noqa: SIM115
         return self._scratch.enter_context(file)
@@ -108,6 +119,7 @@ class Log:
     def _load(self, inputs: list[Input], need: Collection[str], extras: dict[str, str], keep_unused: bool) -> None:
         config = self.config
         self.name = inputs[0].name + (f" and {len(inputs) - 1} more" if len(inputs) > 1 else "")
+        self._is_of_files = all(found.is_file for found in inputs)
         tables = [sides.read_side_table(table, config, self._scratch) for table in config.tables]
         tables = [
             (key, self._with_codes(facts, table.path))

@@ -136,7 +136,7 @@ class Store:
 
     def _spilled(self, frame: pl.DataFrame) -> Path:
         with tempfile.NamedTemporaryFile(dir=self._scratch(), suffix=".arrow", delete=False) as file:
-            frame.write_ipc(file.name, compression="lz4", compat_level=pl.CompatLevel.oldest())
+            frame.write_ipc(file.name)  # Unpacking it would be most of the work of every later pass.
         return Path(file.name)
 
 
@@ -199,4 +199,4 @@ def collect_sample(rows: pl.LazyFrame) -> pl.DataFrame:
 
 
 def _loaded(part: pl.DataFrame | Path) -> pl.DataFrame:
-    return pl.read_ipc(part.read_bytes()) if isinstance(part, Path) else part
+    return pl.read_ipc(part) if isinstance(part, Path) else part

@@ -30,3 +30,8 @@ class Record:
     def __init_subclass__(cls) -> None:
         cls.dtype = np.dtype([(name, hint.__metadata__[0]) for name, hint in cls.__annotations__.items()], align=True)
         cls.fields = tuple(cls.__annotations__)
+
+
+def whole(records: np.ndarray) -> np.ndarray:
+    """A view to copy from or to. NumPy copies records field by field, which takes 15 times as long."""
+    return records.view(f"V{records.itemsize}") if records.dtype.names else records

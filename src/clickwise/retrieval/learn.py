@@ -5,9 +5,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from clickwise.events.discounts import Discounts, discounts_of
+from clickwise.events.discounts import Discounts
 from clickwise.events.position_prior import Slot, position_priors
-from clickwise.features.config import LABEL_WINDOW
 from clickwise.io.reader import Log
 from clickwise.io.store import collect_sample, spread
 from clickwise.retrieval.expansion import count_pairs
@@ -18,15 +17,13 @@ from clickwise.retrieval.terms import AD_TEXT, ad_texts, terms_of_each
 MIN_ROWS, MAX_ROWS = 60_000, 1_000_000
 
 
-def learn_matching(
-    log: Log, previous: dict[str, Any] | None = None, discounts: Discounts | None = None
-) -> dict[str, Any]:
+def learn_matching(log: Log, discounts: Discounts, previous: dict[str, Any] | None = None) -> dict[str, Any]:
     """A nest of arrays for `Catalogue`, which goes on from `previous`. A log without text adds nothing."""
     previous = previous or {}
     texts = [name for name in AD_TEXT if name in log.columns]
     if not texts or not {"query", "click"} <= {*log.columns}:
         return previous
-    rows = _sample(log, texts, discounts or discounts_of(log, LABEL_WINDOW))
+    rows = _sample(log, texts, discounts)
     clicks, impressions = rows["click"].to_numpy(writable=True), rows["impressions"].to_numpy(writable=True)
     if not 0 < clicks.sum() < impressions.sum():
         return previous

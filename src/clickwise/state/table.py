@@ -118,7 +118,7 @@ class HashTable(Store):
 
     def restore(self, state: State) -> None:
         entries = conform(state["entries"], self.entries.dtype)
-        self._rebuild([(entries, state["payload"], np.ones(len(entries), bool))], len(entries) // 8)
+        self._rebuild([(entries, state["payload"], np.ones(len(entries), bool))], len(entries) // 8, STRIDE - 1)
 
     def _living(self, now: int) -> np.ndarray:
         blocks = np.array_split(self.entries, 1 + len(self.entries) // 2**15)  # Temporaries stay in the cache.
@@ -128,7 +128,7 @@ class HashTable(Store):
         for piece in (slice(start, start + size) for start in range(0, len(living), size)):
             yield self.entries[piece].compress(living[piece]), self.payload[piece].compress(living[piece], axis=0)
 
-    def _rebuild(self, pieces: list[Piece], room: int, stride: int = 0) -> None:
+    def _rebuild(self, pieces: list[Piece], room: int, stride: int) -> None:
         """Keys keep their order, so the new table's pages are touched only as the pieces are let go."""
         used = sum(int(np.count_nonzero(keep)) for _, _, keep in pieces)
         # A small table grows in long strides, since moving it costs more than the room does.

@@ -10,7 +10,7 @@ import polars as pl
 from scipy.special import expit, logit
 
 from clickwise.api.model import Location, Model, forget, load
-from clickwise.api.scoring import Seen, features_of
+from clickwise.api.scoring import Seen
 from clickwise.config import DEFAULT_MEMORY
 from clickwise.errors import UserError
 from clickwise.evaluation.sections import Cell, Table
@@ -18,6 +18,7 @@ from clickwise.events.records import IN_TURN, Batch
 from clickwise.events.replay import CHUNK_ROWS
 from clickwise.features.feature import Trait
 from clickwise.features.layout import Layout
+from clickwise.features.pipeline import peek_frames, replay
 from clickwise.models.influence import (
     ABOVE,
     EMBEDDINGS,
@@ -106,7 +107,7 @@ def explain(
         fields, history = _fields(page.row(place, named=True), layout), list[Batch]()
         still = frozen or in_sample or "click" not in opened.columns
         frames = iter([page]) if still else _up_to(seen.frames(opened, False), row)
-        for frame, folded in features_of(stream.fold, frames, still):
+        for frame, folded in (peek_frames if still else replay)(stream.fold, frames):
             if row not in frame[ROW]:
                 scorer.fold(folded)
                 if "user" in fields:

@@ -30,7 +30,7 @@ def first_scorer(stage: Stage, fitted: Fitted, cache: FeatureCache, calibrated: 
         logits = fitted.scores.logit[data.validation].astype(np.float64)
         slope = blend(logits[None], data.labels[data.validation], np.ones(1), SLOPE_STRENGTH)[0][0] - 1
         centre = np.average(logits, weights=1 / (1 + np.cosh(np.clip(logits, -30, 30))))
-    calibrator = Calibrator(len(data.priors), centre, slope, cache.usual_weight, calibrated)
+    calibrator = Calibrator(len(data.priors), centre, slope, cache.discounts.usual_weight, calibrated)
     calibrator.let_learn(SLOPE, False)
     return Scorer(stage.fresh(), calibrator)
 

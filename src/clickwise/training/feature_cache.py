@@ -1,5 +1,6 @@
 """A log's features, folded once and kept for every later pass: in memory while they fit, and else on disk."""
 
+import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
@@ -13,8 +14,7 @@ import xxhash
 
 from clickwise.errors import UserError
 from clickwise.evaluation.columns import EvaluationColumns
-from clickwise.events.discounts import Discounts
-from clickwise.events.encoder import column
+from clickwise.events.discounts import DiscountFinder, Discounts
 from clickwise.events.position_prior import position_priors
 from clickwise.events.records import LEARN, Batch, Folded
 from clickwise.features.layout import Layout
@@ -26,7 +26,7 @@ from clickwise.system.progress import progress
 from clickwise.system.scratch import scratch_errors
 
 KIND = "feature cache"
-SUMMARY = "rows", "credited", "priors", "usual_weight", "_digests"
+SUMMARY = "rows", "priors", "_digests"
 
 
 class Chunk(NamedTuple):
@@ -41,36 +41,31 @@ def row_bytes(layout: Layout) -> int:
 
 
 class FeatureCache:
-    """It uses the fold up. `folder` is where it is on disk, or None. `credited` rows are those not refused."""
+    """It uses the fold up. `folder` is where it is on disk, or None."""
 
     folder: Path | None = None
 
-    def __init__(
-        self, fold: Fold, frames: Iterator[pl.DataFrame], rows: int, discounts: Discounts, memory: int, scratch: Path
-    ) -> None:
+    def __init__(self, fold: Fold, frames: Iterator[pl.DataFrame], rows: int, memory: int, scratch: Path) -> None:
         self.layout, self.rows = fold.layout, 0
         self._chunks: list[Chunk] = []
         self._digests: list[str] = []
-        evaluation_columns, weights = EvaluationColumns(fold.layout, discounts), 0.0
+        evaluation_columns, finder = EvaluationColumns(fold.layout), DiscountFinder(fold.timeline)
         with progress("Computing features", rows) as advance, scratch_errors():
             if rows * row_bytes(fold.layout) > memory:
                 self.folder = Path(tempfile.mkdtemp(dir=scratch))
-            for frame, folded in ahead(replay(fold, frames)):
+            for frame, folded in replay(fold, frames, finder.follow):
                 facts, steps = evaluation_columns.facts(frame, folded.batch), folded.steps
                 self._add(Chunk(self.rows, folded._replace(steps=steps.compress(steps["kind"] == LEARN)), facts))
                 self.rows += len(frame)
-                weights += float((column(frame, "weight", 1) * facts["credit"].to_numpy()).sum(dtype=np.float64))
                 advance(len(frame))
-        self.credited = self.rows - len(discounts.refused)
         self.priors = position_priors(fold.timeline.slots.values)
-        self.usual_weight = weights / self.credited if weights else 1.0
-        if self.folder is None:
-            self._state: State | None = fold.state()
-            fold.runs.clear()
-            fold.stores.clear()
-        else:  # The state is as large as the tables were, and is not needed until the model is put together.
-            summary = [msgspec.to_builtins(self.layout), *(getattr(self, name) for name in SUMMARY)]
-            write_folder(self.folder / KIND, KIND, {"summary": summary, "state": fold.retire()})
+        self._state: State | None = fold.retire() if self.folder else fold.state()
+        fold.runs.clear()
+        fold.stores.clear()
+        self.discounts = finder.finish()
+        if self.folder:  # The state is as large as the tables were, and is not needed until the model is put together.
+            summary = [msgspec.to_builtins(self.layout), self.discounts, *(getattr(self, name) for name in SUMMARY)]
+            write_folder(self.folder / KIND, KIND, {"summary": summary, "state": self._state})
             self._state = None
 
     @classmethod
@@ -78,8 +73,9 @@ class FeatureCache:
         """A feature cache that another run left on disk. A damaged one is refused."""
         cache = cls.__new__(cls)
         cache.folder, cache._state = folder, None
-        layout, *summary = read_folder(folder / KIND, KIND)["summary"]
+        layout, discounts, *summary = read_folder(folder / KIND, KIND)["summary"]
         vars(cache).update(zip(SUMMARY, summary, strict=True), layout=Layout.unpack(layout))
+        cache.discounts = Discounts(*discounts)
         for _ in cache:
             pass
         return cache
@@ -92,8 +88,20 @@ class FeatureCache:
             self._state = read_folder(self.folder / KIND, KIND, ("state",))["state"]
         return self._state
 
+    @property
+    def credited(self) -> int:
+        """The number of rows that were not refused."""
+        return self.rows - len(self.discounts.refused)
+
     def __iter__(self) -> Iterator[Chunk]:
-        return ahead(map(self._read, range(len(self._digests)))) if self.folder else iter(self._chunks)
+        for chunk in ahead(map(self._read, range(len(self._digests)))) if self.folder else self._chunks:
+            credits = pl.Series("credit", self.discounts.credits_from(chunk.first, len(chunk.facts)))
+            yield chunk._replace(facts=chunk.facts.hstack([credits]))
+
+    def discard(self) -> None:
+        self._chunks, self._state = [], None
+        if self.folder:
+            shutil.rmtree(self.folder)
 
     def _add(self, chunk: Chunk) -> None:
         if self.folder is None:

@@ -14,7 +14,6 @@ import xxhash
 
 from clickwise.config import Config
 from clickwise.errors import UserError
-from clickwise.events.replay import CHUNK_ROWS
 from clickwise.io.reader import Log
 from clickwise.kernels.jit import PACKAGE
 from clickwise.models.stage import Packed, Stage, unpack
@@ -39,9 +38,7 @@ def code_digest() -> str:
 def run_key(log: Log, *settings: Any) -> str:
     """Names all that a model comes from: the rows as they were read and joined, the settings, and the code."""
     versions = [code_digest(), *(library.__version__ for library in (numba, np, pl))]
-    digest = xxhash.xxh3_128(msgspec.json.encode([settings, versions, log.scan().collect_schema().names()]))
-    for frame in log.chunks(8 * CHUNK_ROWS):
-        digest.update(frame.hash_rows().to_numpy().data)
+    digest = xxhash.xxh3_128(msgspec.json.encode([settings, versions, log.digest()]))
     return digest.hexdigest()
 
 

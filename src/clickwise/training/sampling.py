@@ -7,6 +7,7 @@ import numpy as np
 
 from clickwise.events.records import Batch
 from clickwise.features.feature import Trait
+from clickwise.kernels import record
 from clickwise.kernels.scalar import uniforms
 from clickwise.models.stage import IMPRESSIONS
 from clickwise.training.examples import HIDE_DWELL, KEEP, SAMPLE, Examples, owners
@@ -62,7 +63,7 @@ def gather(
             part, rows = part.take(drawn), rows[drawn]
         stop = size + len(rows)
         for array, new in zip(batch, part, strict=True):
-            array[size:stop] = new
+            record.whole(array)[size:stop] = record.whole(new)
         labels[size:stop] = chunk.facts.select("click", "impressions").to_numpy()[rows] * credits[rows, None]
         places[size:stop], size = chunk.first + rows, stop
     assert batch is not None

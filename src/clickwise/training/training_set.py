@@ -13,10 +13,10 @@ import polars as pl
 
 from clickwise.config import Config, memory_bytes
 from clickwise.errors import UserError
-from clickwise.events.discounts import Discounts, discounts_of
+from clickwise.events.discounts import Discounts
 from clickwise.events.replay import CHUNK_ROWS
 from clickwise.features.config import FeatureSet
-from clickwise.features.design import design, label_window
+from clickwise.features.design import design
 from clickwise.features.pipeline import Fold
 from clickwise.io.leaks import refuse_leaks, refuse_ordered_labels
 from clickwise.io.reader import Log, open_log
@@ -33,16 +33,18 @@ from clickwise.training.sampling import Spans, gather
 LATE_SHARE = 0.125
 # So many unused columns are named.
 MAX_NAMED = 12
+# So small a share of discounted traffic changes neither the spans nor the design.
+NEGLIGIBLE = 0.005
 
 
 class TrainingSet:
     def __init__(self, log: Log, config: Config, test_from: str | datetime | None, memory: int, scratch: Path) -> None:
         self.log, self.config, self.memory, self.scratch = log, config, memory, scratch
         refuse_bad_labels(log)
-        self.discounts = discounts_of(log, label_window(log, config.features))
-        self.spans = split(log, self.discounts, None if test_from is None else parse_time(str(test_from), config.log))
+        self._test_from = None if test_from is None else parse_time(str(test_from), config.log)
+        self._discounts = Discounts()  # Those that the spans and the design allow for.
+        self.spans = split(log, self._discounts, self._test_from)
         logger.info("Read %s rows of %s, with: %s.", f"{log.rows:,}", log.name, ", ".join(log.columns))
-        self.discounts.announce()
         if log.unused:
             more = len(log.unused) - MAX_NAMED
             logger.info(
@@ -56,9 +58,11 @@ class TrainingSet:
     ) -> tuple[FeatureCache, Examples]:
         """With a `key` that names this run, features on disk serve the next such run if this one is killed."""
         backend = backend or Backend()
-        compute = partial(backend.run, partial(self._cache, features, backend))
-        cache = self._reusable_cache(compute, key) if key else compute()
         room = 0 if features == "linear" else self.memory // 3  # The LR has learned in the fold, and needs few rows.
+        compute = partial(backend.run, partial(self._cache, features, backend, self.memory * 7 // 12 - room))
+        cache = self._reusable_cache(compute, key) if key else compute()
+        self._allow_for(cache.discounts)
+        cache.discounts.announce()
         data = gather(cache, self.spans, room, self.config.seed, self.config.negative_rate)
         if room and len(data.labels) < cache.credited:
             logger.info(
@@ -68,13 +72,22 @@ class TrainingSet:
             )
         return cache, data
 
-    def _cache(self, features: FeatureSet, backend: Backend) -> FeatureCache:
-        backend.spread(
-            fold := Fold(design(self.log, self.config.features, features, self.discounts, self.spans.validation))
-        )
-        return FeatureCache(
-            fold, self.log.chunks(CHUNK_ROWS), self.log.rows, self.discounts, self.memory // 4, self.scratch
-        )
+    def _cache(self, features: FeatureSet, backend: Backend, memory: int) -> FeatureCache:
+        """The fold itself finds the robots. Where there are enough to have misled the design, it starts over."""
+        while True:
+            fold = Fold(design(self.log, self.config.features, features, self._discounts, self.spans.validation))
+            backend.spread(fold)
+            cache = FeatureCache(fold, self.log.chunks(CHUNK_ROWS), self.log.rows, memory, self.scratch)
+            if not self._allow_for(cache.discounts):
+                return cache
+            cache.discard()
+
+    def _allow_for(self, discounts: Discounts) -> bool:
+        """Whether these are the first that matter."""
+        if len(self._discounts.rows) or max(discounts.shares.values()) <= NEGLIGIBLE:
+            return False
+        self._discounts, self.spans = discounts, split(self.log, discounts, self._test_from)
+        return True
 
     def _reusable_cache(self, compute: Callable[[], FeatureCache], key: str) -> FeatureCache:
         salvage(place := self.scratch / f"{key}{REUSABLE}")
