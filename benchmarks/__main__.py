@@ -6,15 +6,17 @@ import sys
 
 from benchmarks.cases import add_log_options
 
-TAKE_LOGS = ("accuracy", "pipeline", "updates")
+TAKE_LOGS = ("accuracy", "pipeline", "updates", "cluster")
 BENCHMARKS = (
     *TAKE_LOGS,
+    "cores",
     "closed_loop",
     "ftrl",
     "recurrent",
     "counters",
     "trees",
     "serving",
+    "growth",
     "selection",
     "commands",
     "robots",

@@ -37,7 +37,7 @@ def folder_bytes(folder: Path) -> int:
     return total
 
 
-def measure(*arguments: str | Path) -> Cost:
+def measure(*arguments: str | Path, quiet: bool = False) -> Cost:
     """Run a command, and print each line of its output with the time and the resident memory at that moment."""
     with tempfile.TemporaryDirectory() as scratch, tempfile.NamedTemporaryFile("r") as output:
         with open(output.name, "w") as sink:
@@ -46,14 +46,15 @@ def measure(*arguments: str | Path) -> Cost:
         start, disk = time.perf_counter(), 0
         while not (ended := os.wait4(child.pid, os.WNOHANG))[0]:
             pages = int(Path(f"/proc/{child.pid}/statm").read_text().split()[1])
-            for line in (line for line in output.readlines() if not line.endswith("%\n")):
+            for line in (line for line in output.readlines() if not line.endswith("%\n") and not quiet):
                 resident = pages * os.sysconf("SC_PAGE_SIZE") / GB
                 print(f"{time.perf_counter() - start:7.0f} s {resident:5.2f} GB  {line}", end="", flush=True)
             disk = max(disk, folder_bytes(Path(scratch)))
             time.sleep(0.5)
         _, status, usage = ended
         child.returncode = os.waitstatus_to_exitcode(status)
-        print(output.read())
+        if child.returncode or not quiet:
+            print(output.read())
         if child.returncode:
             sys.exit(child.returncode)
         return Cost(time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024, disk)

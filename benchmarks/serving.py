@@ -44,7 +44,7 @@ class Server(NamedTuple):
 
 
 @contextmanager
-def running(core: int, *command: object) -> Iterator[Server]:
+def running(core: int | str, *command: object) -> Iterator[Server]:
     """The command's last argument will be a free port."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
         port = listener.getsockname()[1]

@@ -2,11 +2,13 @@ import os
 from datetime import datetime
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 import pytest
 from hypothesis import settings
 
 import clickwise
+from clickwise.evaluation.metrics import measure
 from clickwise.simulate import Scenario, simulate
 
 # Test workers share the cores, and OpenMP threads that spin would starve each other.
@@ -82,3 +84,7 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip(NO_PUBLIC_LOGS)
     return folder
+
+
+def rig(log, pclick):
+    return measure(log["click"].to_numpy(), np.ones(len(log)), pclick).rig

@@ -45,7 +45,7 @@ def test_a_killed_runs_folder_goes_with_the_next_run(home):
 def test_folders_in_use_and_the_users_own_are_left_alone(home):
     (own := home / "clickwise-notes").mkdir()
     with scratch_folder() as first, scratch_folder() as second:
-        salvage(second / f"a{REUSABLE}")
+        salvage(second / f"a{REUSABLE}", "a")
         assert set(home.iterdir()) == {own, first, second}
 
 
@@ -53,7 +53,7 @@ def test_reusable_work_waits_for_the_run_that_asks(home):
     for name in "ab":
         leave_behind(name + REUSABLE)
     with scratch_folder() as folder:
-        salvage(wanted := folder / f"a{REUSABLE}")
+        salvage(wanted := folder / f"a{REUSABLE}", "a")
         assert (wanted / "work").read_text() == "done"
         assert list(home.iterdir()) == [folder]
 

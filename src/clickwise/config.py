@@ -22,6 +22,8 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     seed: Annotated[int, msgspec.Meta(ge=0, lt=2**31)] = 0
     # The share of unclicked rows that networks and trees learn from.
     negative_rate: Annotated[float, msgspec.Meta(gt=0, le=1)] = 1.0
+    # The parts, by user, that `train` splits the log into. Unless it is stated, it follows the cores and the rows.
+    shards: Annotated[int, msgspec.Meta(ge=1, le=1024)] | None = None
     log: LogConfig = LogConfig()
     features: FeatureConfig = FeatureConfig()
     network: StatedNetwork = StatedNetwork()

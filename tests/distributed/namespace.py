@@ -6,6 +6,7 @@ That process runs the functions that it is sent.
 
 import logging
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -26,10 +27,10 @@ SETTINGS = {
     # A lost node is noticed in seconds.
     "RAY_health_check_period_ms": "500",
     "RAY_health_check_initial_delay_ms": "0",
-    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
     "RAY_enable_worker_prestart": "0",
 }
 cluster: Any = None  # Inside the namespace.
+node_folders: list[Path] = []  # Each node has its scratch space apart.
 
 
 def obstacle() -> str | None:
@@ -96,9 +97,19 @@ def start_cluster(workers: int) -> str:
     assert os.getpid() == 1, "Ray starts only inside the namespace."
     cluster = Cluster(shutdown_at_exit=False)
     for cpus in (0, *[1] * workers):
-        cluster.add_node(num_cpus=cpus, object_store_memory=2**30, include_dashboard=False, wait=False)
+        node_folders.append(Path(tempfile.mkdtemp()))
+        own = {"TMPDIR": str(node_folders[-1])}
+        cluster.add_node(num_cpus=cpus, object_store_memory=2**30, include_dashboard=False, wait=False, env_vars=own)
     cluster.wait_for_nodes()
     return cluster.address
+
+
+def kill_a_worker() -> None:
+    import ray
+
+    actors = ray._private.state.actors().values()
+    pids = [actor["Pid"] for actor in actors if actor["ActorClassName"] == "Worker" and actor["State"] == "ALIVE"]
+    os.kill(pids[-1], signal.SIGKILL)
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from clickwise.kernels.scalar import FEATURE_UNIT
 from clickwise.models.network.descent import descend, optimizer_for
 from clickwise.models.network.layout import Shape, lay_out, parameters_of
 from clickwise.models.network.sequences import link, workspace
-from clickwise.models.network.stage import PARALLEL_ROWS, Network
+from clickwise.models.network.stage import THREAD_ROWS, Network
 from clickwise.training.examples import losses
 
 FEATURES, SLOTS = 16, 3
@@ -112,7 +112,7 @@ def test_scores_equal_the_reference(name, order):
 
 
 def test_two_threads_score_as_one_does():
-    network, batch = random_network(SHAPES["gru"]), random_batch([4] * (PARALLEL_ROWS // 3), IN_TURN, 300)
+    network, batch = random_network(SHAPES["gru"]), random_batch([4] * (2 * THREAD_ROWS // 3), IN_TURN, 300)
     whole = network.fresh().score(batch, True).logit
     parts = np.split(np.arange(len(whole)), [400, 6000])
     assert (np.concatenate([network.score(batch.take(rows), True).logit for rows in parts]) == whole).all()

@@ -12,7 +12,6 @@ from clickwise.config import make_config
 from clickwise.errors import UserError
 from clickwise.studies import compare
 from clickwise.training import trainer
-from clickwise.training.communicator import Communicator
 from clickwise.training.examples import losses
 from clickwise.training.grid_search import GRID, MIN_SAVING, Trial, chosen_for, walk
 from clickwise.training.recipes import MODELS, network_settings
@@ -90,9 +89,11 @@ def test_an_overflow_at_every_point_is_an_error(data):
 
 
 def test_the_final_fit_starts_afresh_with_the_choice_even_after_resuming(data, fits, tmp_path):
-    choice = chosen_for(ResumingTrainer(make_config(), Checkpoints(tmp_path)).fit(RNN, data).stage)
+    choice = chosen_for(
+        ResumingTrainer(make_config(), {}, lambda stage: Checkpoints(tmp_path).add(*stage)).fit(RNN, data).stage
+    )
     fits.clear()
-    resumed = ResumingTrainer(make_config(), Checkpoints(tmp_path))
+    resumed = ResumingTrainer(make_config(), Checkpoints(tmp_path).stages, id)
     final = resumed.fit(RNN, whole(data), resumed.fit(RNN, data).stage)
     assert fits == [choice] and chosen_for(final.stage) == choice
     assert np.array_equal(final.scores.logit, fitted(whole(data), **choice).scores.logit)
@@ -133,7 +134,7 @@ def test_dense_weights_step_by_the_mean_of_the_tracks_and_ids_by_the_whole_rate(
     def by_sum_and_by_mean(data):
         ours = fitted(data, rate=0.01 * TRACKS, l2=0.001).stage
         settings = network_settings(RNN, make_config({"network": {"rate": 0.01, "l2": 0.001}}).network)
-        return trainer.fit_network(data, ours.shape, settings, 0, None, False, Communicator()).flat, ours.flat
+        return trainer.fit_network(data, ours.shape, settings, 0, None, False).flat, ours.flat
 
     summed, ours = by_sum_and_by_mean(replace(data, batch=data.batch._replace(tokens=np.zeros_like(data.batch.tokens))))
     assert np.array_equal(ours.weights, summed.weights)

@@ -1,19 +1,21 @@
 """A trained model: what `train` gives and `load` reads."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 import numpy as np
 import polars as pl
 import xxhash
 
+from clickwise.api import predictions
 from clickwise.api.backend import backend_at
 from clickwise.api.migrations import migrate_model
-from clickwise.api.scoring import Part, Results, Seen, score_log
+from clickwise.api.scoring import Part, Scoring, Seen, forget, refuse_clicks_without_time, score_log
 from clickwise.config import DEFAULT_MEMORY, Config, memory_bytes
 from clickwise.errors import UserError
 from clickwise.events.discounts import find_discounts
@@ -21,25 +23,26 @@ from clickwise.events.timeline import saved_clock
 from clickwise.features.layout import Layout
 from clickwise.io.deletions import NO_DELETIONS, not_among
 from clickwise.io.outputs import Location, refuse_overwriting
-from clickwise.io.reader import Log, open_log
-from clickwise.io.writer import write_table
+from clickwise.io.reader import Log, Source, open_log
+from clickwise.kernels.threads import capped
 from clickwise.models.stage import Stage, unpack
 from clickwise.models.stream import Stream
-from clickwise.schema.roles import KEPT_PREFIX, ROW
+from clickwise.schema.config import LogConfig
 from clickwise.schema.targets import CLICKS
 from clickwise.schema.times import is_in_future, iso_time
-from clickwise.schema.values import parse_position
 from clickwise.state.storage import read_folder, split_arrays, write_folder
 from clickwise.state.stores import State
+from clickwise.state.user_tables import with_users, without_users
 from clickwise.system.files import REPORT_FILES, staged
-from clickwise.system.progress import logger
-from clickwise.system.scratch import scratch_errors, scratch_folder
 from clickwise.system.settings import convert_settings
-from clickwise.training.backend import Backend
+from clickwise.training.backend import Shards
 
 if TYPE_CHECKING:
     from clickwise.api.evaluate import Assessment
     from clickwise.evaluation.document import Report
+
+T = TypeVar("T")
+USERS = "users-"
 
 
 @dataclass(frozen=True, repr=False)
@@ -100,21 +103,18 @@ class Model:
         columns: Mapping[str, str] | None = None,
         memory: str | int = DEFAULT_MEMORY,
         ray: str | None = None,
+        threads: int | None = None,
     ) -> np.ndarray:
         """Each row's click probability, in input order: at its own position, or else as if first at `position`.
 
         Unless `frozen`, a log with clicks is learned from as it is scored, as production would have. `ray` is the
-        address of a Ray cluster to share the work out on.
+        address of a Ray cluster to share the work out on. At most so many `threads` work at once.
         """
-        with backend_at(ray) as backend, self.open(log, frozen=frozen, columns=columns, memory=memory) as opened:
-            pclick = np.empty(opened.rows)
 
-            def fill() -> None:
-                for part in self.score(opened, frozen, position, backend):
-                    pclick[part.frame[ROW].to_numpy()] = part.prediction.pclick
+        def work(shards: Shards) -> np.ndarray:
+            return predictions.pclicks(shards, self._scoring(shards.sources, frozen, position))
 
-            backend.run(fill)
-            return pclick
+        return self._on_shards(work, log, ray, threads, columns=columns, memory=memory)
 
     def write_predictions(
         self,
@@ -127,28 +127,27 @@ class Model:
         columns: Mapping[str, str] | None = None,
         memory: str | int = DEFAULT_MEMORY,
         ray: str | None = None,
+        threads: int | None = None,
+        parts: bool = False,
     ) -> int:
-        """Write the columns to `keep` and `pclick` as Parquet or CSV, and give the number of rows."""
-        if CLICKS.output in keep:
-            raise UserError("A column named pclick cannot be kept: that is the name of the output.")
+        """Write the columns to `keep` and `pclick` as Parquet or CSV, and give the number of rows.
+
+        With `parts`, the output is a new folder, where each shard writes a Parquet file with its rows' numbers.
+        """
+        for name in {CLICKS.output, *[predictions.ROW_NUMBER] * parts}.intersection(keep):
+            raise UserError(f"A column named {name} cannot be kept: that is the name of an output.")
+        if parts and os.path.lexists(output):
+            raise UserError(f"{output} exists. Parts go to a new folder, so that none of an earlier run is among them.")
         refuse_overwriting(output, log, config=self.config.log)
-        kept = [pl.col(KEPT_PREFIX + name) for name in dict.fromkeys(keep)]
-        with (
-            backend_at(ray) as backend,
-            self.open(log, frozen=frozen, columns=columns, memory=memory, keep=keep) as opened,
-            scratch_folder() as scratch,
-        ):
 
-            def collect() -> Results:
-                results = Results(memory_bytes(memory) // 2, lambda: scratch)
-                for part in self.score(opened, frozen, position, backend):
-                    with scratch_errors():
-                        results.add(part.frame.select(ROW, *kept, **part.prediction._asdict()))
-                return results
+        def write(shards: Shards) -> int:
+            writer = predictions.write_parts if parts else predictions.write_file
+            writer(
+                shards, self._scoring(shards.sources, frozen, position), Path(output), keep, memory_bytes(memory) // 2
+            )
+            return shards.rows
 
-            table = backend.run(collect).in_input_order().rename({KEPT_PREFIX + name: name for name in keep})
-            write_table(table, Path(output))
-            return opened.rows
+        return self._on_shards(write, log, ray, threads, columns=columns, memory=memory, keep=keep)
 
     def evaluate(self, log: Any, **options: Any) -> "Report":
         """Measure the model on the rows after its cut-off. The options are those of `assess`."""
@@ -170,7 +169,7 @@ class Model:
         def measure(model: Model, baseline: str | None = None) -> Unseen:
             opened = model.open(log, frozen=frozen, columns=columns, memory=memory, need=["click"], baseline=baseline)
             with opened:
-                unseen = Seen(model.start(), opened, model.sources).frames(opened, seen=False)
+                unseen = model.seen(model.start(), opened).frames(opened, seen=False)
                 discounts = find_discounts(model.layout, unseen, model.state["features"]["timeline"])
                 sample = sample_unseen(model.score(opened, frozen), model.layout, discounts, memory_bytes(memory) // 2)
                 if not sample.offered:
@@ -184,7 +183,7 @@ class Model:
     def catch_up(self, stream: Stream, log: Any) -> int:
         """Fold the rows of a log that `stream` has not seen, and give their number."""
         with self.open_to_learn(log) as opened:
-            seen, deletions = Seen(stream, opened, self.sources), self.new_deletions(opened)
+            seen, deletions = self.seen(stream, opened), self.new_deletions(opened)
             if seen.timed and seen.cut_off.time != self.cut_off:  # A stream that has gone on has met the earlier ones.
                 deletions = deletions[deletions["time"] >= seen.cut_off.time]
             forget(stream, deletions)
@@ -198,7 +197,9 @@ class Model:
         settings = {"config": msgspec.to_builtins(self.config), "recipe": self.recipe, "sources": self.sources}
         settings["id"] = self.id
         parts = {"settings": settings, "layout": msgspec.to_builtins(self.layout), "weights": self.stage.pack()}
-        parts |= {"state": self.state, "matching": self.matching, "sample": self.kept}
+        state, users = without_users(self.state)
+        parts |= {"state": state, "matching": self.matching, "sample": self.kept}
+        parts |= {f"{USERS}{index}": tables for index, tables in enumerate(users)}
         write_folder(Path(path), "model", parts | ({"deletions": self.deletions} if len(self.deletions) else {}))
         for name in REPORT_FILES:  # They are of the model that was there before.
             Path(path, name).unlink(missing_ok=True)
@@ -221,58 +222,57 @@ class Model:
                 )
         return opened
 
-    def open(
+    def open(self, log: Any, *, frozen: bool = False, **options: Any) -> Log:
+        """Read a log as the training log was read. It must have every column that the features come from."""
+        config, options = self._reading(**options)
+        with ExitStack() as stack:
+            opened = stack.enter_context(open_log(log, config, **options))
+            refuse_clicks_without_time(opened, self.layout, frozen)
+            stack.pop_all()
+        return opened
+
+    def score(self, log: Log, frozen: bool, position: str | int | None = None) -> Iterator[Part]:
+        return self._scoring(log.sources(), frozen, position).parts(log)
+
+    def seen(self, stream: Stream, log: Log) -> Seen:
+        return Seen(stream, log, self._known_rows(log.sources()))
+
+    def _known_rows(self, sources: list[Source]) -> list[range]:
+        known = (source for source in sources if self.sources and source.digest in self.sources)
+        return [range(source.first_row, source.first_row + source.rows) for source in known]
+
+    def _scoring(self, sources: list[Source], frozen: bool, position: str | int | None) -> Scoring:
+        known = self._known_rows(sources)
+        return Scoring(self.layout, self.stage.pack(), self.state, known, self.deletions, frozen, position)
+
+    def _on_shards(
+        self, work: Callable[[Shards], T], log: Any, ray: str | None, threads: int | None, **options: Any
+    ) -> T:
+        """One machine scores in one shard, so that its scores are a server's to the last bit."""
+        config, options = self._reading(**options)
+        with capped(threads), backend_at(ray) as backend:
+
+            def attempt() -> T:
+                with backend.open(log, config, None if ray else 1, **options) as shards:
+                    return work(shards)
+
+            return backend.retrying(attempt)
+
+    def _reading(
         self,
-        log: Any,
-        *,
-        frozen: bool = False,
         columns: Mapping[str, str] | None = None,
         memory: str | int = DEFAULT_MEMORY,
         need: Sequence[str] = (),
         every_row: bool = True,
         **options: Any,
-    ) -> Log:
-        """Read a log as the training log was read. It must have every column that the features come from."""
+    ) -> tuple[LogConfig, dict[str, Any]]:
+        """The settings and the options for `open_log`."""
         settings = msgspec.to_builtins(self.config.log)
         settings["columns"] = settings.get("columns", {}) | dict(columns or {})
-        config = convert_settings(settings, type(self.config.log), "The settings")
-        options |= {"every_row": every_row, "cut_off": self.cut_off, "deleted": self.deletions}
         need = (*need, *self.layout.fields, *(field for field, each in self.layout.vectors.items() if not each.of_ad))
-        options["vector_sizes"] = self.layout.vector_sizes
-        opened = open_log(log, config, need=need, memory=memory_bytes(memory) // 2, **options)
-        if self.layout.timed and "click" in opened.columns and "time" not in opened.columns and not frozen:
-            opened.__exit__()
-            raise UserError(
-                f"{opened.name} has no time column, which the model needs to learn from its clicks. "
-                "Name it with --column time=NAME, or score it from the stored state with --frozen."
-            )
-        return opened
-
-    def score(
-        self, log: Log, frozen: bool, position: str | int | None = None, backend: Backend | None = None
-    ) -> Iterator[Part]:
-        stream, frozen, in_sample = self.start(), frozen or "click" not in log.columns, 0
-        code = None if position is None else parse_position(position)
-        seen = Seen(stream, log, self.sources)
-        forget(stream, self.new_deletions(log))
-        if backend:
-            backend.spread(stream.fold, stream.scorer)
-        for part in score_log(stream, log, seen, frozen, code):
-            in_sample += part.in_sample * len(part.frame)
-            yield part
-        if in_sample:
-            logger.warning(
-                "%s of %s rows are in-sample: they come before the model's cut-off, so it knows their clicks.",
-                *(f"{count:,}" for count in (in_sample, log.rows)),
-            )
-        if in_sample < log.rows:
-            how = "from the stored state" if frozen else "learning from earlier clicks as production would have"
-            logger.info("Scored %s rows, %s. The model is unchanged.", f"{log.rows - in_sample:,}", how)
-
-
-def forget(stream: Stream, deletions: np.ndarray) -> None:
-    if len(deletions):
-        stream.forget(np.unique(deletions["user"]))
+        options |= {"every_row": every_row, "cut_off": self.cut_off, "deleted": self.deletions, "need": need}
+        options |= {"vector_sizes": self.layout.vector_sizes, "memory": memory_bytes(memory) // 2}
+        return convert_settings(settings, LogConfig, "The settings"), options
 
 
 def load(path: Location) -> Model:
@@ -281,6 +281,8 @@ def load(path: Location) -> Model:
     settings, layout = parts["settings"], Layout.unpack(parts["layout"])
     config, stage = msgspec.convert(settings["config"], Config), unpack(parts["weights"])
     state, matching, kept = parts["state"], parts["matching"], parts["sample"]
+    if users := [tables for name, tables in parts.items() if name.startswith(USERS)]:
+        state = with_users(state, users)
     model = Model(
         config, layout, settings["recipe"], stage, state, settings["sources"], matching, kept, id=settings["id"]
     )

@@ -1,23 +1,30 @@
 """Scoring a log with a saved model, under the rule for rows before its cut-off."""
 
-from collections.abc import Collection, Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import NamedTuple, Self
 
 import numpy as np
 import polars as pl
-from polars.io.plugins import register_io_source
 
+from clickwise.errors import UserError
 from clickwise.events.cut_off import CutOff
 from clickwise.events.encoder import slots_at
 from clickwise.events.records import Batch
 from clickwise.events.replay import CHUNK_ROWS
-from clickwise.features.pipeline import peek_frames, replay
+from clickwise.features.layout import Layout
+from clickwise.features.pipeline import peek_frames, replay_shard
+from clickwise.io.deletions import not_among
 from clickwise.io.reader import Log
-from clickwise.io.store import Store
 from clickwise.models.prediction import Prediction
+from clickwise.models.shard_states import state_of_shard
+from clickwise.models.stage import Packed, unpack
 from clickwise.models.stream import Stream
 from clickwise.schema.roles import OPENS_PAGE, ROW
-from clickwise.system.progress import progress
+from clickwise.schema.values import parse_position
+from clickwise.state.communicator import ALONE, Communicator
+from clickwise.state.stores import State
+from clickwise.system.progress import logger, progress
 
 
 class Part(NamedTuple):
@@ -31,23 +38,25 @@ class Seen:
     """Tells the rows that a stream has folded from those that it has not.
 
     With time, they are the rows before its clock, and those at that very time which it holds. Without, they are
-    the rows of the files whose digests are `sources`.
+    the `known_rows`, which come from the files that it was trained on.
     """
 
-    def __init__(self, stream: Stream, log: Log, sources: Collection[str]) -> None:
+    def __init__(
+        self, stream: Stream, log: Log, known_rows: Sequence[range], communicator: Communicator = ALONE
+    ) -> None:
         self.timed = stream.fold.layout.timed and "time" in log.columns
         if self.timed:
             self.cut_off = CutOff(stream.fold.timeline)
-        known = [source for source in log.sources() if sources and source.digest in sources]
-        self.ranges = [(source.first_row, source.first_row + source.rows) for source in known]
+            self.cut_off.pages = np.unique(communicator.pooled(self.cut_off.pages))
+        self.ranges = known_rows
 
     def mask(self, frame: pl.DataFrame) -> np.ndarray:
         if self.timed:
             seen = self.cut_off.has_folded(frame)
         else:
             rows, seen = frame[ROW].to_numpy(), np.zeros(len(frame), bool)
-            for first, stop in self.ranges:
-                seen |= (first <= rows) & (rows < stop)
+            for known in self.ranges:
+                seen |= (known.start <= rows) & (rows < known.stop)
         starts = np.flatnonzero(frame[OPENS_PAGE].to_numpy())  # A page goes with its first row.
         return np.repeat(seen[starts], np.diff(starts, append=len(frame)))
 
@@ -68,6 +77,7 @@ def score_log(
     frozen: bool,
     position: int | None = None,
     chunk_rows: int = CHUNK_ROWS,
+    communicator: Communicator = ALONE,
 ) -> Iterator[Part]:
     """Score every row: first those that were seen, from the state as it is, and then the rest.
 
@@ -83,18 +93,60 @@ def score_log(
     with progress("Scoring", log.rows) as advance:
         for in_sample in (True, False):
             still = in_sample or frozen
-            for frame, folded in (peek_frames if still else replay)(fold, seen.frames(log, in_sample, chunk_rows)):
+            frames = partial(seen.frames, log, in_sample, chunk_rows)
+            for frame, folded in (
+                peek_frames(fold, frames()) if still else replay_shard(fold, frames, log.blank(), communicator)
+            ):
                 prediction = scorer.peek(folded.batch, slots(frame)) if still else scorer.fold(folded, slots(frame))
                 yield Part(frame, folded.batch, prediction, in_sample)
                 advance(len(frame))
 
 
-class Results(Store):
-    """Rows that come in time order, with their ROW, and leave in input order."""
+class Scoring(NamedTuple):
+    """How a log is to be scored, with all that it takes of a model. It can travel to a worker."""
 
-    def in_input_order(self) -> pl.LazyFrame:
-        if not self.on_disk:
-            return self.scan().sort(ROW).drop(ROW)
-        schema, rows = self.scan().drop(ROW).collect_schema(), max(self.rows * self._memory // (8 * self._bytes), 1)
-        frames = (frame.sort(ROW).drop(ROW) for frame in self._merge_sort(self._drain(), [ROW], rows))
-        return register_io_source(lambda *_: frames, schema=schema)
+    layout: Layout
+    stage: Packed
+    state: State
+    known_rows: Sequence[range]
+    deletions: np.ndarray  # Those that the model has carried out.
+    frozen: bool
+    position: str | int | None
+
+    def of_shard(self, rank: int, shards: int) -> Self:
+        return self._replace(state=state_of_shard(self.state, self.layout, rank, shards)) if shards > 1 else self
+
+    def parts(self, log: Log, communicator: Communicator = ALONE) -> Iterator[Part]:
+        refuse_clicks_without_time(log, self.layout, self.frozen)
+        stream, in_sample = Stream(self.layout, unpack(self.stage), self.state), 0
+        frozen, code = (
+            self.frozen or "click" not in log.columns,
+            None if self.position is None else parse_position(self.position),
+        )
+        seen = Seen(stream, log, self.known_rows, communicator)
+        forget(stream, not_among(log.deletions, self.deletions))
+        for part in score_log(stream, log, seen, frozen, code, communicator=communicator):
+            in_sample += part.in_sample * len(part.frame)
+            yield part
+        in_sample, rows = communicator.total(np.array([in_sample, log.rows]))
+        if in_sample:
+            logger.warning(
+                "%s of %s rows are in-sample: they come before the model's cut-off, so it knows their clicks.",
+                *(f"{count:,}" for count in (in_sample, rows)),
+            )
+        if in_sample < rows:
+            how = "from the stored state" if frozen else "learning from earlier clicks as production would have"
+            logger.info("Scored %s rows, %s. The model is unchanged.", f"{rows - in_sample:,}", how)
+
+
+def refuse_clicks_without_time(log: Log, layout: Layout, frozen: bool) -> None:
+    if layout.timed and "click" in log.columns and "time" not in log.columns and not frozen:
+        raise UserError(
+            f"{log.name} has no time column, which the model needs to learn from its clicks. "
+            "Name it with --column time=NAME, or score it from the stored state with --frozen."
+        )
+
+
+def forget(stream: Stream, deletions: np.ndarray) -> None:
+    if len(deletions):
+        stream.forget(np.unique(deletions["user"]))

@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from itertools import chain
+from functools import partial
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from clickwise.api.model import Model, forget
-from clickwise.api.scoring import Seen
+from clickwise.api.model import Model
+from clickwise.api.scoring import forget
 from clickwise.config import DEFAULT_MEMORY, memory_bytes
 from clickwise.events.discounts import discounts_of
 from clickwise.events.records import KEY_FIELDS
@@ -22,7 +22,8 @@ from clickwise.system.scratch import scratch_folder
 from clickwise.training.backtest import backtest, final_state
 from clickwise.training.feature_cache import FeatureCache
 from clickwise.training.recipes import Recipe, plan_of
-from clickwise.training.sampling import Spans, gather, keep, whole
+from clickwise.training.sampling import gather, keep, whole
+from clickwise.training.spans import Spans
 from clickwise.training.trainer import Trainer
 from clickwise.training.training_set import refuse_bad_labels
 
@@ -41,12 +42,12 @@ def update(
     ):
         model = _without_deleted(replace(model, report=None), opened)
         stream = model.start()
-        frames = Seen(stream, opened, model.sources).frames(opened, seen=False)
-        if (first := next(frames, None)) is None:
+        unseen = partial(model.seen(stream, opened).frames, opened, seen=False)
+        if next(unseen(), None) is None:
             logger.warning("Skipped all %s rows, which the model already holds.", f"{opened.rows:,}")
             return model
         refuse_bad_labels(opened)
-        cache = FeatureCache(stream.fold, chain([first], frames), opened.rows, budget // 4, scratch)
+        cache = FeatureCache(stream.fold, opened, unseen, budget // 4, scratch)
         cache.discounts.announce()
         skipped = f"{opened.rows - cache.rows:,}"
         logger.info("Learning %s new rows. Skipped %s that the model already holds.", f"{cache.rows:,}", skipped)

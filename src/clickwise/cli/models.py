@@ -54,6 +54,7 @@ def predict(
     output: Annotated[Path, Option("--output", "-o", metavar="OUT", help="A .parquet or .csv file.")],
     position: Annotated[str | None, Option(metavar="P", help="Score each row as if first on its page, at P.")] = None,
     keep: Annotated[str, Option(metavar="A,B", help="Columns of the log to copy to the output.")] = "",
+    parts: Annotated[bool, Option("--parts", help="Make OUT a folder, with a file from each worker.")] = False,
     **shared: Any,
 ) -> None:
     """Write each row's click probability, as the column `pclick`, in input order.
@@ -66,7 +67,7 @@ def predict(
     from clickwise.api.model import load
     from clickwise.config import split_names
 
-    rows = load(model).write_predictions(logs, output, keep=split_names(keep), position=position, **shared)
+    rows = load(model).write_predictions(logs, output, keep=split_names(keep), position=position, parts=parts, **shared)
     print(f"Wrote {rows:,} rows to {output}.")
 
 

@@ -1,6 +1,7 @@
 """Arguments and options that several commands take."""
 
 import inspect
+import os
 from collections.abc import Callable
 from functools import wraps
 from pathlib import Path
@@ -41,6 +42,7 @@ SHARED = {
     ),
     "skip_bad_rows": (SkipBadRows, False),
     "memory": _option(str, "2GB", "For rows held at once. What does not fit goes to TMPDIR.", metavar="SIZE"),
+    "threads": _option(int | None, None, "Use at most so many cores, instead of all.", metavar="N"),
     "ray": _option(str | None, None, "Share the work out on this Ray cluster: HOST:PORT, or auto.", metavar="ADDRESS"),
 }
 TRAINING = ("config", "seed", "features", "numeric", "vectors", "test_from", "skip_bad_rows")
@@ -48,18 +50,25 @@ Command = Callable[..., None]
 
 
 def reads_logs(*names: str) -> Callable[[Command], Command]:
-    """Give a command `--column`, `--memory` and the named options of `SHARED`, which it takes as `**shared`."""
+    """Give a command `--threads`, and as `**shared` `--column`, `--memory` and the named options of `SHARED`."""
 
     def decorate(command: Command) -> Command:
         @wraps(command)
-        def invoke(*arguments: Any, columns: list[str] | None = None, **options: Any) -> None:
-            command(*arguments, columns=role_columns(columns), **options)
+        def invoke(
+            *arguments: Any, columns: list[str] | None = None, threads: int | None = None, **options: Any
+        ) -> None:
+            if threads and threads > 0:  # Polars reads it once, as it loads.
+                os.environ["POLARS_MAX_THREADS"] = str(threads)
+            from clickwise.kernels.threads import capped
+
+            with capped(threads):
+                command(*arguments, columns=role_columns(columns), **options)
 
         *own, _ = inspect.signature(command).parameters.values()
         shared = [
             inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, annotation=annotation, default=default)
             for name, (annotation, default) in SHARED.items()
-            if name in (*names, "columns", "memory")
+            if name in (*names, "columns", "memory", "threads")
         ]
         invoke.__signature__ = inspect.Signature(own + shared)  # type: ignore[attr-defined]
         return invoke

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import polars as pl
@@ -11,6 +11,7 @@ from clickwise.events.allowances import Limits, usual_limits
 from clickwise.events.guard import settle_each
 from clickwise.events.layout import RowLayout
 from clickwise.events.replay import CHUNK_ROWS, scheduled
+from clickwise.events.rounds import Piece
 from clickwise.events.timeline import Timeline
 from clickwise.io.leaks import has_clock
 from clickwise.io.reader import Log
@@ -31,6 +32,12 @@ class Discounts(NamedTuple):
     credits: np.ndarray = np.empty(0, np.float32)  # and its credit.
     lost: np.ndarray = np.zeros(len(AMOUNTS))  # Of each of AMOUNTS: how much was discounted,
     totals: np.ndarray = np.zeros(len(AMOUNTS))  # and how much the log has.
+
+    @classmethod
+    def joined(cls, parts: Iterable[Self]) -> Self:
+        """Of several shards, its places mean nothing."""
+        *by_row, lost, totals = zip(*parts, strict=True)
+        return cls._make([*map(np.concatenate, by_row), sum(lost), sum(totals)])
 
     @property
     def refused(self) -> np.ndarray:
@@ -111,9 +118,9 @@ def find_discounts(layout: RowLayout, frames: Iterable[pl.DataFrame], state: Sta
         timeline.guard.forget_rows()
     finder = DiscountFinder(timeline)
     wanted = pl.selectors.by_name(ROW, OPENS_PAGE, *fields, *GUARDED_ROLES, require_all=False)
-    for frame, rows, events in scheduled(timeline, (frame.select(wanted) for frame in frames)):
+    for piece, rows, events in scheduled(timeline, (Piece(frame.select(wanted)) for frame in frames)):
         timeline.fold(rows, events)
-        finder.follow(frame)
+        finder.follow(piece.frame)
     return finder.finish()
 
 
@@ -140,8 +147,7 @@ class DiscountFinder:
         guard = timeline.guard.arrays(buffer.rows.ids, buffer.span["end"] - buffer.span["closed"], timeline.now)
         settle_each(guard, buffer.rows.facts, buffer.span["closed"] - buffer.span["base"], timeline.now)
         self._note(self._unnoted())
-        *by_row, lost, totals = zip(*self._found, strict=True)
-        return Discounts._make([*map(np.concatenate, by_row), sum(lost), sum(totals)])
+        return Discounts.joined(self._found)
 
     def _unnoted(self) -> np.ndarray:
         buffer = self._timeline.buffer

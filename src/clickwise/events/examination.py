@@ -15,14 +15,15 @@ COARSE_CLICKS = 10.0
 MAX_CELLS, MAX_TURNS = 200_000, 200
 
 
-def learn_examination(encoder: Encoder, rows: pl.LazyFrame) -> tuple[float, ...]:
-    """For each slot, over that of the likeliest.
+def cells_of(rows: pl.LazyFrame) -> pl.DataFrame:
+    """`rows` have the slot's roles, weighted counts, a code for the `ad`, and any for the ad and `query` together."""
+    counts = "clicks", "impressions"
+    return rows.group_by(pl.exclude(counts)).agg(pl.sum(*counts)).collect(engine="streaming")
 
-    `rows` have the slot's roles, weighted counts, a code for the `ad`, and any for the ad and `query` together.
-    """
-    keys = [name for name in ("ad", "query") if name in rows.collect_schema()]
-    places = [name for name in ("placement", "position") if name in rows.collect_schema()]
-    cells = rows.group_by(*keys, *places).agg(pl.sum("clicks", "impressions")).collect(engine="streaming")
+
+def learn_examination(encoder: Encoder, cells: pl.DataFrame) -> tuple[float, ...]:
+    """For each slot, over that of the likeliest."""
+    keys = [name for name in ("ad", "query") if name in cells.columns]
     cells = cells.with_columns(slot=slots_at(encoder, cells))
     count = len(encoder.layout.slots)
     clicks, shown = (np.bincount(cells["slot"], cells[name], count) for name in ("clicks", "impressions"))

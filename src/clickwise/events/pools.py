@@ -6,6 +6,8 @@ follows its usual traffic.
 
 import math
 
+import numpy as np
+
 from clickwise.kernels.jit import inlined
 from clickwise.kernels.record import Record, f8, i8, u8
 from clickwise.kernels.scalar import decay, f32
@@ -35,6 +37,22 @@ class Pool(Record):
     usual_ad_load: f8  # In a site's pool, the same with the recent impressions of each one's ad.
     overload: f8  # The excess over the allowance, when it was last judged.
     doublings: f8  # Of the allowance, since the overload began.
+
+
+def pooled(pools: np.ndarray, keys: np.ndarray, now: int, share: float, load_share: float) -> np.ndarray:
+    """A pool for each key, with this share of the traffic of those that have it.
+
+    A load is traffic times the traffic that it came among, and `load_share` is for the second.
+    """
+    _, firsts, which = np.unique(keys, return_index=True, return_inverse=True)
+    joined = np.zeros(len(firsts), Pool)
+    joined["key"], joined["stamp"] = pools["key"][firsts], now
+    for name in Pool.fields[2:-2]:
+        amounts = pools[name] * np.exp2(
+            (pools["stamp"] - now) / (USUAL_HALF_LIFE if "usual" in name else RECENT_HALF_LIFE)
+        )
+        joined[name] = np.bincount(which, amounts, len(firsts)) * share * (load_share if "load" in name else 1)
+    return joined
 
 
 class WarmUp(Record):

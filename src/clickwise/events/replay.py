@@ -7,12 +7,15 @@ import polars as pl
 
 from clickwise.events.encoder import column, encode_frame
 from clickwise.events.records import CLICK, DWELL, PAGE, PEEK, Event, Rows
+from clickwise.events.rounds import Piece
 from clickwise.events.timeline import Timeline
+from clickwise.kernels.record import whole
 from clickwise.kernels.threads import ahead
 from clickwise.schema.roles import OPENS_PAGE, SECOND
 from clickwise.schema.targets import CLICKS
 
 CHUNK_ROWS = 32_768
+NO_ROWS = np.array([-1])
 
 
 def make_events(kind: int, times: np.ndarray, rows: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -47,33 +50,37 @@ def outcome_events(frame: pl.DataFrame, times: np.ndarray, first_row: int, timed
     return events[events["time"] <= np.concatenate([latest, latest[known]])]
 
 
-def scheduled(timeline: Timeline, frames: Iterable[pl.DataFrame]) -> Iterator[tuple[pl.DataFrame, Rows, np.ndarray]]:
-    """Each frame with its rows, and the events to fold. At the end, the timeline is owed those that are to come."""
+def scheduled(timeline: Timeline, pieces: Iterable[Piece]) -> Iterator[tuple[Piece, Rows, np.ndarray]]:
+    """Each piece with its rows, and the events to fold. At the end, the timeline is owed those that are to come."""
     owed = np.empty(0, Event)
-    for frame, rows, events, coming in ahead(_scheduled(timeline, frames)):
-        yield frame, rows, events
+    for piece, rows, events, coming in ahead(_scheduled(timeline, pieces)):
+        yield piece, rows, events
         owed = coming
     owed = np.concatenate([timeline.owed, owed])
     timeline.owed = owed.take(np.argsort(owed["time"], kind="stable"))
 
 
-def _scheduled(
-    timeline: Timeline, frames: Iterable[pl.DataFrame]
-) -> Iterator[tuple[pl.DataFrame, Rows, np.ndarray, np.ndarray]]:
-    """Each frame with its rows, the events up to its last page, and the events that are still to come then."""
+def _scheduled(timeline: Timeline, pieces: Iterable[Piece]) -> Iterator[tuple[Piece, Rows, np.ndarray, np.ndarray]]:
+    """With the events up to each piece's last page or its round's end, and those that are still to come then."""
     timed, first_row = timeline.layout.timed, timeline.buffer.span["end"]
     last_tick, coming = max(timeline.clock["time"], 0), np.empty(0, Event)
-    for frame in frames:
-        rows = encode_frame(timeline.encoder, frame, shown=True)
-        if not timed:  # The clock counts pages, a second each.
-            rows.facts["time"] = last_tick + np.cumsum(frame[OPENS_PAGE].to_numpy()) * SECOND
-        last_tick = rows.facts["time"][-1]
+    for piece in pieces:
+        frame, until, ticks = piece
+        rows = encode_frame(timeline.encoder, frame, shown=True) if len(frame) else timeline.encoder.no_rows()
+        if not timed and len(frame):  # The clock counts pages, a second each.
+            pages = np.cumsum(frame[OPENS_PAGE].to_numpy())
+            rows.facts["time"] = last_tick + pages * SECOND if ticks is None else ticks[pages - 1]
+            last_tick = rows.facts["time"][-1]
         outcomes = outcome_events(frame, rows.facts["time"], first_row, timed)
-        events = np.concatenate([page_events(PAGE, frame, rows, first_row), coming, outcomes])
+        parts = page_events(PAGE, frame, rows, first_row), coming, outcomes
+        events = np.concatenate(list(map(whole, parts))).view(Event)
         events = events.take(np.lexsort((events["row"], events["kind"], events["time"])))
-        stop = np.flatnonzero(events["kind"] == PAGE)[-1] + 1 if timed else len(events)
+        stop = np.flatnonzero(events["kind"] == PAGE).max(initial=-1) + 1 if timed else len(events)
+        if until is not None:  # A click on no row only moves the clock.
+            stop = max(stop, events["time"].searchsorted(until))
+            events, stop = np.insert(events, stop, make_events(CLICK, np.array(until), NO_ROWS, NO_ROWS)), stop + 1
         coming, first_row = events[stop:], first_row + len(frame)
-        yield frame, rows, events[:stop], coming
+        yield piece, rows, events[:stop], coming
 
 
 def frame_to_peek(timeline: Timeline, frame: pl.DataFrame) -> tuple[Rows, np.ndarray]:

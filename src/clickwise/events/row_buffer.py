@@ -31,13 +31,16 @@ class RowBuffer(Store):
         """Without the spare room."""
         return _between(self.held, 0, len(self))
 
-    def add(self, rows: Rows, now: int) -> None:
-        """Put rows after the last. They count once the timeline has shown them."""
+    def reserve(self, rows: Rows, now: int) -> None:
         held = self.held
         if len(self) + len(rows.facts) > len(held.facts) or self._term_count + len(rows.terms) > len(held.terms):
             living, dropped = self._living(now)
             self.held, self._term_count = Rows(*map(_with_room, living, rows)), len(living.terms)
             self.span["base"] += dropped
+
+    def add(self, rows: Rows, now: int) -> None:
+        """Put rows after the last. They count once the timeline has shown them."""
+        self.reserve(rows, now)
         rows, size = rows._replace(spans=rows.spans + self._term_count), len(self)
         for name, part, new in zip(Rows._fields, self.held, rows, strict=True):
             start = self._term_count if name == "terms" else size

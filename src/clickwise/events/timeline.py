@@ -187,7 +187,7 @@ class Timeline(Stores):
         """The steps and scored rows of these events, whose pages are `rows`, in order."""
         events, span = self._with_owed(events), self.buffer.span
         self.buffer.add(rows, self.now)
-        touched = len(rows.facts) + len(events) + span["end"] - span["closed"]
+        touched = self._most_touched(rows, events)
         steps = np.empty(touched + 2 * len(rows.facts) + len(events), Step)
         plan, held = (
             Plan(steps, np.empty(len(rows.facts), Context.dtype), np.zeros(1, Progress.dtype)),
@@ -198,12 +198,33 @@ class Timeline(Stores):
         _fold(plan, line, events)
         return steps[: plan.progress["steps"][0]], plan.context
 
+    def reserve(self, rows: Rows, events: np.ndarray) -> int:
+        """Grow now as `fold` would, and give the most steps of one kind that it will make. `peek` may run meanwhile."""
+        touched = self._most_touched(rows, events) + len(self.owed)
+        self.buffer.reserve(rows, self.now)
+        self.guard.arrays(rows.ids, touched, self.now)
+        return touched
+
+    def _most_touched(self, rows: Rows, events: np.ndarray) -> int:
+        return len(rows.facts) + len(events) + self.buffer.span["end"] - self.buffer.span["closed"]
+
     def state(self, now: int) -> State:
         return super().state(now) | {"owed": self.owed}
 
     def restore(self, state: State) -> None:
         super().restore(state)
         self.owed = state["owed"]
+
+    def track(self) -> None:
+        """Each shard's guard judges its own share of the strangers."""
+        self.slots.track()
+
+    def take_changes(self, now: int, shards: int) -> State:
+        return {"slots": self.slots.take_changes(now, shards), "elapsed": self.clock["elapsed"]}
+
+    def add_changes(self, changes: State, now: int) -> None:
+        self.slots.add_changes(changes["slots"], now)
+        self.clock["elapsed"] = max(self.clock["elapsed"], changes["elapsed"])  # A day's silence on one shard is none.
 
     def _with_owed(self, events: np.ndarray) -> np.ndarray:
         """Put each owed event just after the first event that passes its time, as a window's closing is."""

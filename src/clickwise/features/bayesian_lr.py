@@ -30,7 +30,9 @@ from clickwise.kernels.hashing import hash_ids
 from clickwise.kernels.jit import fixed_kernel, inlined, routine
 from clickwise.kernels.record import Record, f4, i4
 from clickwise.kernels.scalar import f32, logit, sigmoid
+from clickwise.state.notes import Notes
 from clickwise.state.stores import Array, Stores
+from clickwise.state.sums import LOCAL, Sums
 
 BAYESIAN_LR = "bayesian_lr"
 # An output, and a signal: the `Opinion` at each SCORE and LEARN step.
@@ -121,11 +123,11 @@ def _apply(own: Learner, weights: np.ndarray, active: np.ndarray, step: Step, op
 
 
 @fixed_kernel
-def _run(own: Learner, weights: np.ndarray, opinions: np.ndarray, chunk: Chunk) -> None:
+def _run(own: Learner, weights: np.ndarray, notes: Notes, opinions: np.ndarray, chunk: Chunk) -> None:
     inputs = own.inputs
     for start in range(0, len(chunk.steps), BLOCK):
         block = chunk.steps[start : start + BLOCK]
-        expand(inputs, weights, chunk.rows, block)
+        expand(inputs, weights, notes, chunk.rows, block)
         for index in range(len(block)):
             if block[index].kind in (SCORE, LEARN):
                 active = inputs.active[inputs.stops[index] : inputs.stops[index + 1]]
@@ -145,8 +147,10 @@ class BayesianLr(HashedLr, frozen=True):
         )
 
     def stores(self) -> Stores:
-        priors = Array(Prior, FIELDS + len(self.groups), precision=FIRST_PRECISION)
-        return Stores(weights=self.weights(Belief), priors=priors)
+        priors = Array(Prior, FIELDS + len(self.groups), LOCAL, precision=FIRST_PRECISION)
+        return Stores(
+            weights=self.weights(Belief, Sums.of(Belief, limit=("information", MAX_INFORMATION))), priors=priors
+        )
 
     def start(self, layout: RowLayout, columns: Columns, stores: Stores) -> Run:
         inputs = self.inputs(layout, columns, by_slot=not layout.examination)
@@ -157,6 +161,6 @@ class BayesianLr(HashedLr, frozen=True):
 
         def run(chunk: Chunk, signals: Signals) -> None:
             signals[OPINIONS] = np.empty(len(chunk.steps), Opinion.dtype)
-            _run(own, stores["weights"].values, signals[OPINIONS], chunk)
+            _run(own, stores["weights"].values, stores["weights"].notes, signals[OPINIONS], chunk)
 
         return run

@@ -18,6 +18,7 @@ from clickwise.kernels.jit import fixed_kernel, inlined
 from clickwise.kernels.record import Record, f4, f8, i4, u8
 from clickwise.kernels.scalar import decay, f32, log2, u64
 from clickwise.state.stores import Array, Stores
+from clickwise.state.sums import Sums
 from clickwise.state.table import HashTable, Places, claim, find
 
 LONG_HALF_LIFE, RECENT_HALF_LIFE = 14 * 86_400, 6 * 3_600
@@ -39,6 +40,14 @@ class Counts(Record):
     expected: f4
     recent_clicks: f4
     recent_expected: f4
+
+
+SUMS = Sums(
+    dict.fromkeys(("impressions", "clicks", "expected"), LONG_HALF_LIFE)
+    | dict.fromkeys(("recent_clicks", "recent_expected"), RECENT_HALF_LIFE),
+    floor=0,
+    forgotten=("impressions", FORGOTTEN),
+)
 
 
 class Garbage(Record):
@@ -183,7 +192,7 @@ class Coec(Feature, frozen=True):
                 yield Output(f"{key.name}.{name}", key.name, meaning, Trait.NEW if name == "garbage" else Trait.NONE)
 
     def stores(self) -> Stores:
-        counts = HashTable(Counts, self.keys[0].scope, _alive, grows={LEARN: len(self.keys)})
+        counts = HashTable(Counts, self.keys[0].scope, _alive, grows={LEARN: len(self.keys)}, sums=SUMS)
         return Stores(counts=counts, garbage=Array(Garbage, len(self.keys)))
 
     def arrays(self, layout: RowLayout, columns: Columns, stores: Stores) -> Counters:

@@ -69,7 +69,7 @@ def found_crosses(survey: Survey) -> list[tuple[str, str]]:
     fields = [field for field in survey.layout.fields if field != "user"]
     if len(fields) < 2:
         return []
-    rows, cells = survey.train_span.sample, Cells(*np.zeros((3, CELLS)))
+    rows, cells = survey.train_span.sample(), Cells(*np.zeros((3, CELLS)))
     rate = (rows.clicks.sum() + 0.5) / (rows.impressions.sum() + 1)
     logits, weights = np.full(len(rows.clicks), math.log(rate / (1 - rate))), np.zeros((len(rows.ids), CELLS))
     _fit_fields(rows, logits, weights, cells)

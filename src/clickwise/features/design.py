@@ -18,6 +18,7 @@ from clickwise.io.leaks import has_clock
 from clickwise.io.reader import Log
 from clickwise.io.store import collect_sample, spread
 from clickwise.schema.roles import CONTEXT_ROLES, ID_ROLES, OPENS_PAGE, TEXT_ROLES
+from clickwise.state.communicator import ALONE, Communicator
 
 SAMPLE_ROWS = 20_000
 MAX_PLACEMENTS, MAX_POSITIONS = 32, 128
@@ -31,19 +32,26 @@ MAX_VECTOR_CHANGES = 0.05
 
 
 def design(
-    log: Log, config: FeatureConfig, feature_set: FeatureSet, discounts: Discounts | None = None, train_rows: int = 0
+    log: Log,
+    config: FeatureConfig,
+    feature_set: FeatureSet,
+    discounts: Discounts | None = None,
+    train_rows: int = 0,
+    communicator: Communicator = ALONE,
 ) -> Layout:
-    discounts = discounts or Discounts()
-    survey, listing = _survey(log, config, discounts, train_rows or log.rows), FEATURE_SETS[feature_set]
+    """Shards pool their samples, and all take the first one's layout, since processors round differently."""
+    survey = _survey(log, config, discounts or Discounts(), train_rows or log.rows, communicator)
+    listing = FEATURE_SETS[feature_set]
     layout = replace(survey.layout, examination=survey.train_span.examination() if listing.examination else ())
     for field in (field for cross in config.crosses for field in cross if field not in layout.fields):
         raise UserError(f"features.crosses names '{field}', which is no role or listed feature of {log.name}.")
-    return Layout(
+    own = Layout(
         **asdict(layout),
         features=tuple(feature for propose in listing.designs for feature in propose(survey)),
         token_fields=tuple(field for field in listing.token_fields if field in layout.fields),
         token_terms={field: count for field, count in listing.token_terms if field in layout.text},
     )
+    return communicator.on_first(lambda: own)
 
 
 def label_window(log: Log, config: FeatureConfig) -> float:
@@ -59,29 +67,35 @@ def label_window(log: Log, config: FeatureConfig) -> float:
     return 0 if (queries == queries.shift()).sum() > GROUPED * len(queries) else 1
 
 
-def _survey(log: Log, config: FeatureConfig, discounts: Discounts, train_rows: int) -> Survey:
+def _survey(
+    log: Log, config: FeatureConfig, discounts: Discounts, train_rows: int, communicator: Communicator
+) -> Survey:
     listed, present = log.config, log.columns
     special = {*listed.multi, *listed.numeric, *TEXT_ROLES}
     named = dict.fromkeys((*ID_ROLES, *CONTEXT_ROLES, *listed.features))
     plain = tuple(field for field in named if field in present and field not in special)
     text = tuple(field for field in TEXT_ROLES if field in present)
     wanted = list(dict.fromkeys((*plain, *listed.multi, *text, *listed.numeric)))
-    share = SAMPLE_ROWS / (log.rows - len(discounts.refused))
+    share = SAMPLE_ROWS / communicator.total(log.rows - len(discounts.refused))
     sample = collect_sample(spread(discounts.without_refused(log.scan()), share).select(wanted or present[:1]))
-    knots = {field: _knots(sample[field]) for field in listed.numeric}
-    layout = RowLayout(
-        timed := has_clock(log),
-        label_window(log, config),
-        plain,
-        listed.multi,
-        text,
-        knots,
-        _slots(log),
-        limits_of(log, timed),
-        {field: _projection(log, field) for field in listed.vectors},
+    sample, rows = communicator.pooled(sample), communicator.total(log.rows)
+    timed, window, vectors = communicator.on_first(
+        lambda: (
+            has_clock(log),
+            label_window(log, config),
+            {field: _projection(log, field) for field in listed.vectors},
+        )
     )
+    # An id that stands for many people is on one shard alone.
+    limits = communicator.gather(limits_of(log, timed))
+    shared_ids = tuple(each for own in limits for each in own.shared_ids)
+    knots = {field: _knots(sample[field]) for field in listed.numeric}
+    slots, usual = _slots(log, communicator), replace(limits[0], shared_ids=shared_ids)
+    layout = RowLayout(timed, window, plain, listed.multi, text, knots, slots, usual, vectors)
     small = [f for f in plain if f not in COUNTED and sample[f].n_unique() <= min(SMALL, len(sample) // 20)]
-    return Survey(layout, config, log.rows, present, sample, small, TrainSpan(log, train_rows, discounts, layout))
+    return Survey(
+        layout, config, rows, present, sample, small, TrainSpan(log, train_rows, discounts, layout, communicator)
+    )
 
 
 def _knots(values: pl.Series) -> tuple[float, ...]:
@@ -108,11 +122,11 @@ def _describes_ad(log: Log, field: str) -> bool:
     return changes <= MAX_VECTOR_CHANGES * (len(rows) - rows["ad"].n_unique())
 
 
-def _slots(log: Log) -> tuple[tuple[str, int], ...]:
+def _slots(log: Log, communicator: Communicator) -> tuple[tuple[str, int], ...]:
     placement = pl.col("placement").fill_null("") if "placement" in log.columns else pl.lit("")
     position = pl.col("position") if "position" in log.columns else pl.lit(None, pl.Int32)
     places = log.scan().select(log.columns).with_columns(placement=placement, position=position)
-    seen = places.group_by("placement", "position").len().collect(engine="streaming")
+    seen = communicator.pooled(places.group_by("placement", "position").len().collect(engine="streaming"))
     common = seen.group_by("placement").agg(pl.sum("len")).sort("len", "placement", descending=True)["placement"]
     slots = []
     for name in {"", *common[:MAX_PLACEMENTS]}:

@@ -23,8 +23,11 @@ from clickwise.kernels.jit import fixed_kernel, inlined, routine
 from clickwise.kernels.record import Record, i4, i8, u8
 from clickwise.kernels.scalar import f32, mix, u64, uniforms
 from clickwise.kernels.simd import LANES, aligned, floats, fma, if_greater, load, padded, prefetch, store, total
-from clickwise.state.stores import Array, HashedWeights, Scope, Stores
+from clickwise.state.notes import Notes, note
+from clickwise.state.stores import Array, Scope, Stores
+from clickwise.state.sums import LOCAL, Sums
 from clickwise.state.table import HashTable, Places, claim, find, home, owned_key
+from clickwise.state.weights import HashedWeights
 
 FACTORS = "factors"
 MAX_COMPONENTS, MIN_FREE = 32, 8
@@ -82,6 +85,7 @@ class Tables(NamedTuple):
     shared: np.ndarray
     users: Places
     of_users: np.ndarray
+    notes: Notes
 
 
 @inlined
@@ -111,6 +115,8 @@ def _locate(own: Factorisation, tables: Tables, ids: np.ndarray, step: Step) -> 
                 tables.of_users[place : place + 2 * own.width * (not is_known)] = 0
             elif not is_known:
                 place = -1
+        elif step.kind == LEARN and place >= 0 and len(tables.notes.marks):
+            note(tables.notes, place // (2 * own.width))
         own.places[index, 0] = place
         own.places[index, 1] = (1 + np.int64(hashed & u64(STARTS - 1))) * own.width * (part.side == ITEM and place >= 0)
 
@@ -250,10 +256,11 @@ class Factors(Feature, frozen=True):
             sides == known_side, KNOWN_PRECISION, np.where(sides == ITEM, ITEM_PRECISION, VIEWER_PRECISION)
         )
         schema = [*((name, "f4", first.size) for name in ("precision", "slope", "squares")), ("rows", "i8", (1,))]
+        beliefs = [("evidence", "f4", width), ("information", "f4", width)]
         return Stores(
-            shared=HashedWeights([("evidence", "f4", width), ("information", "f4", width)], self.bits),
+            shared=HashedWeights(beliefs, self.bits, Sums.of(beliefs, limit=("information", MAX_INFORMATION))),
             users=HashTable(User, Scope.USER, IDLE, width=2 * width, grows={LEARN: "user" in self.viewer}),
-            priors=Array(schema, precision=first.ravel()),
+            priors=Array(schema, sums=LOCAL, precision=first.ravel()),
         )
 
     def start(self, layout: RowLayout, columns: Columns, stores: Stores) -> Run:
@@ -280,8 +287,8 @@ class Factors(Feature, frozen=True):
         )
 
         def run(chunk: Chunk, signals: Signals) -> None:
-            users = stores["users"]
-            tables = Tables(stores["shared"].values.view(f32), users.places, users.payload.ravel())
+            users, shared = stores["users"], stores["shared"]
+            tables = Tables(shared.values.view(f32), users.places, users.payload.ravel(), shared.notes)
             _run(own, tables, signals[OPINIONS], chunk)
 
         return run

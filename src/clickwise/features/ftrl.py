@@ -14,7 +14,9 @@ from clickwise.features.hashed import BLOCK, HashedLr, Inputs, expand, usual_bit
 from clickwise.kernels.jit import fixed_kernel, inlined
 from clickwise.kernels.record import Record, f4
 from clickwise.kernels.scalar import f32, logit, sigmoid
+from clickwise.state.notes import Notes
 from clickwise.state.stores import Stores
+from clickwise.state.sums import Sums
 
 
 class Weight(Record):
@@ -61,10 +63,10 @@ def _apply(own: Inputs, weights: np.ndarray, settings: Settings, active: np.ndar
 
 
 @fixed_kernel
-def _run(own: Inputs, weights: np.ndarray, settings: np.ndarray, chunk: Chunk) -> None:
+def _run(own: Inputs, weights: np.ndarray, notes: Notes, settings: np.ndarray, chunk: Chunk) -> None:
     for start in range(0, len(chunk.steps), BLOCK):
         block = chunk.steps[start : start + BLOCK]
-        expand(own, weights, chunk.rows, block)
+        expand(own, weights, notes, chunk.rows, block)
         for index in range(len(block)):
             if block[index].kind in (SCORE, LEARN):
                 active = own.active[own.stops[index] : own.stops[index + 1]]
@@ -93,9 +95,9 @@ class Ftrl(HashedLr, frozen=True):
             yield cls("term_lr", terms, lr.bits, outputs=("term_lr",))
 
     def stores(self) -> Stores:
-        return Stores(weights=self.weights(Weight))
+        return Stores(weights=self.weights(Weight, Sums.of(Weight, limit=("root_n", self.memory), roots=("root_n",))))
 
     def start(self, layout: RowLayout, columns: Columns, stores: Stores) -> Run:
         own = self.inputs(layout, columns)
         settings = np.array([(1 / self.rate, self.beta, self.l1, self.l2, self.memory)], Settings)
-        return lambda chunk, _: _run(own, stores["weights"].values, settings, chunk)
+        return lambda chunk, _: _run(own, stores["weights"].values, stores["weights"].notes, settings, chunk)

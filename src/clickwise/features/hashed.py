@@ -17,7 +17,9 @@ from clickwise.kernels.jit import inlined, routine
 from clickwise.kernels.record import Record, f4, i4, u4, u8
 from clickwise.kernels.scalar import f32, mix, u64
 from clickwise.kernels.simd import prefetch
-from clickwise.state.stores import HashedWeights
+from clickwise.state.notes import Notes, note
+from clickwise.state.sums import Sums
+from clickwise.state.weights import HashedWeights
 
 # So many steps' weights are fetched from memory together.
 BLOCK = 8
@@ -109,12 +111,15 @@ def _expand_row(own: Inputs, weights: np.ndarray, rows: Rows, step: Step, at: in
 
 
 @routine
-def expand(own: Inputs, weights: np.ndarray, rows: Rows, block: np.ndarray) -> None:
+def expand(own: Inputs, weights: np.ndarray, notes: Notes, rows: Rows, block: np.ndarray) -> None:
     """List the inputs of a block's steps. Only SCORE and LEARN steps have any."""
     for index in range(len(block)):
         own.stops[index + 1] = own.stops[index]
         if block[index].kind in (SCORE, LEARN):
             own.stops[index + 1] = _expand_row(own, weights, rows, block[index], own.stops[index])
+    for index in range(len(block) if len(notes.marks) else 0):
+        for at in range(own.stops[index], own.stops[index + (block[index].kind == LEARN)]):
+            note(notes, own.active[at].place)
 
 
 @inlined
@@ -167,12 +172,13 @@ class HashedLr(Feature, frozen=True):
             meaning = f"learned weights: {'query and ad terms' if family == 'terms' else family}"
             yield Output(f"{self.name}.{family}", self.name, meaning, Trait.TERM)
 
-    def weights(self, schema: type[Record]) -> HashedWeights:
+    def weights(self, schema: type[Record], sums: Sums) -> HashedWeights:
         def user_places(users: np.ndarray) -> np.ndarray:
             hashed = mix.py_func(mix.py_func(hash_ids(["user"]), users), np.zeros_like(users))
             return (hashed >> u64(32)) & u64(2**self.bits - 1)
 
-        return HashedWeights(schema, self.bits, user_places if any(g.name == "user" for g in self.groups) else None)
+        has_users = any(group.name == "user" for group in self.groups)
+        return HashedWeights(schema, self.bits, sums, user_places if has_users else None)
 
     def inputs(self, layout: RowLayout, columns: Columns, by_slot: bool = True) -> Inputs:
         specs = [(0, -1, -1, -1, -1, -1)] * FIELDS

@@ -14,7 +14,7 @@ from clickwise.events.records import LEARN, SCORE, SHOW
 from clickwise.features.bayesian_lr import OPINIONS, QUERY_WEIGHT, Opinion
 from clickwise.features.feature import Chunk, Columns, Feature, Output, Run, Survey, Trait, write
 from clickwise.features.keyed import BLOCK, Key, Lookup, fetch_keys, lookup_of
-from clickwise.features.running_mean import HALF_LIFE, Mean, add_value, alive, mean_of
+from clickwise.features.running_mean import HALF_LIFE, SUMS, Mean, add_value, alive, mean_of
 from clickwise.kernels.jit import fixed_kernel
 from clickwise.kernels.scalar import FEATURE_UNIT, f32, u64
 from clickwise.state.stores import Scope, Stores
@@ -78,7 +78,9 @@ class NeighbourMean(Feature, frozen=True):
         return (QUERY_WEIGHT if self._of_user else OPINIONS,)
 
     def stores(self) -> Stores:
-        return Stores(means=HashTable(Mean, self.key.scope, alive, grows={SHOW if self._of_user else LEARN: 1}))
+        return Stores(
+            means=HashTable(Mean, self.key.scope, alive, grows={SHOW if self._of_user else LEARN: 1}, sums=SUMS)
+        )
 
     def start(self, layout: RowLayout, columns: Columns, stores: Stores) -> Run:
         own = Means(lookup_of([self.key], layout), columns[self.name], columns[QUERY_WEIGHT] if self._of_user else -1)

@@ -1,14 +1,17 @@
 """The fold: all the features of a layout, following one timeline. Training, prediction and serving share it."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
 from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
-from clickwise.events.records import KEY_FIELDS, SCORE, Batch, Folded, Rows
+from clickwise.events.records import KEY_FIELDS, SCORE, SHOW, Batch, Folded, Rows
 from clickwise.events.replay import frame_to_peek, scheduled
+from clickwise.events.rounds import Piece, in_rounds
 from clickwise.events.timeline import Timeline
 from clickwise.features.feature import Chunk, Run, Signals
 from clickwise.features.layout import Layout
@@ -16,10 +19,12 @@ from clickwise.kernels.jit import fixed_kernel
 from clickwise.kernels.record import Record, i4
 from clickwise.kernels.scalar import mix, u64
 from clickwise.kernels.threads import ahead, pipelined, together
+from clickwise.state.communicator import Communicator
 from clickwise.state.stores import State, Stores
 from clickwise.state.table import HashTable
 
 TIMELINE = "timeline"
+Listener = Callable[[pl.DataFrame], Any]
 
 
 class Token(Record):
@@ -92,6 +97,14 @@ class Fold:
             self._run(name, work)
         return self._folded(work)
 
+    def reserve(self, rows: Rows, events: np.ndarray, peeking: AbstractContextManager) -> None:
+        """Grow now as `fold` would, while other threads `peek` under a lock."""
+        steps = self.timeline.reserve(rows, events)
+        for table in (table for name in self.runs for table in self.stores[name].values()):
+            if isinstance(table, HashTable):
+                room = sum((len(rows.facts) if kind == SHOW else steps) * keys for kind, keys in table.grows.items())
+                table.reserve_aside(room, self.timeline.now, peeking)
+
     def plan_peek(self, rows: Rows, events: np.ndarray, frame: Any = None) -> Work:
         steps, context = self.timeline.peek(rows, events)
         return Work(self._chunk(rows, steps, context), context, None, {}, frame)
@@ -105,6 +118,19 @@ class Fold:
         """Each plan's frame and features. Every feature has a thread, so all work at once, on successive chunks."""
         for work in ahead(pipelined(plans, (partial(self._run, name) for name in self.runs))):
             yield work.frame, self._folded(work)
+
+    def pool(self, communicator: Communicator) -> None:
+        """End a round: every shard's copy of the shared state gets the sum of what all have changed in it."""
+        now = self.timeline.now
+        own = together([partial(stores.take_changes, now, communicator.size) for stores in self.stores.values()])
+        shards = communicator.gather(dict(zip(self.stores, own, strict=True)))
+
+        def add(name: str) -> None:
+            for changes in shards:
+                self.stores[name].add_changes(changes[name], self.timeline.now)
+
+        add(TIMELINE)
+        together([partial(add, name) for name in self.runs if self.stores[name]])
 
     def forget(self, users: np.ndarray) -> None:
         self.stores.forget(users)
@@ -152,18 +178,37 @@ def make_room(stores: Stores, steps: np.ndarray) -> None:
             table.reserve(room, steps["now"][0])
 
 
-def replay(
-    fold: Fold, frames: Iterable[pl.DataFrame], planned: Callable[[pl.DataFrame], Any] = id
-) -> Iterator[tuple[pl.DataFrame, Folded]]:
+def replay(fold: Fold, frames: Iterable[pl.DataFrame], planned: Listener = id) -> Iterator[tuple[pl.DataFrame, Folded]]:
     """Fold canonical frames of whole pages, in time order. `planned` hears of each as soon as the timeline has it."""
+    return fold.follow(_plans(fold, scheduled(fold.timeline, map(Piece, frames)), planned))
 
-    def plans() -> Iterator[Work]:
-        for frame, rows, events in scheduled(fold.timeline, frames):
-            work = fold.plan(rows, events, frame)
-            planned(frame)
-            yield work
 
-    return fold.follow(plans())
+def replay_shard(
+    fold: Fold,
+    frames: Callable[[], Iterable[pl.DataFrame]],
+    blank: pl.DataFrame,
+    communicator: Communicator,
+    planned: Listener = id,
+) -> Iterator[tuple[pl.DataFrame, Folded]]:
+    """As `replay`, beside other shards. `frames` gives this one's each time, and `blank` is one with no rows."""
+    if communicator.size == 1:
+        yield from replay(fold, frames(), planned)
+        return
+    fold.stores.track()
+    pieces = scheduled(fold.timeline, in_rounds(frames, blank, fold.timeline, communicator))
+    for first in pieces:
+        yield from fold.follow(_plans(fold, chain([first], pieces), planned))
+        fold.pool(communicator)
+
+
+def _plans(fold: Fold, pieces: Iterator[tuple[Piece, Rows, np.ndarray]], planned: Listener) -> Iterator[Work]:
+    """Up to the end of a round."""
+    for piece, rows, events in pieces:
+        work = fold.plan(rows, events, piece.frame)
+        planned(piece.frame)
+        yield work
+        if piece.until is not None:
+            return
 
 
 def peek_frames(fold: Fold, frames: Iterable[pl.DataFrame]) -> Iterator[tuple[pl.DataFrame, Folded]]:

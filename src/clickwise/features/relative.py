@@ -14,7 +14,7 @@ from clickwise.events.layout import RowLayout
 from clickwise.events.records import LEARN, SCORE
 from clickwise.features.feature import Chunk, Columns, Feature, Output, Run, Survey, write
 from clickwise.features.keyed import BLOCK, Key, Lookup, fetch_block, lookup_of
-from clickwise.features.running_mean import HALF_LIFE, Mean, add_value, alive, mean_of
+from clickwise.features.running_mean import HALF_LIFE, SUMS, Mean, add_value, alive, mean_of
 from clickwise.kernels.jit import fixed_kernel, inlined
 from clickwise.kernels.scalar import f32, log2, u64
 from clickwise.state.stores import Scope, Stores
@@ -75,7 +75,7 @@ class Relative(Feature, frozen=True):
         return [Output(f"{field}.for_{self.owner}", field) for field in self.fields]
 
     def stores(self) -> Stores:
-        return Stores(means=HashTable(Mean, Scope.ENTITY, alive, grows={LEARN: len(self.fields)}))
+        return Stores(means=HashTable(Mean, Scope.ENTITY, alive, grows={LEARN: len(self.fields)}, sums=SUMS))
 
     def start(self, layout: RowLayout, columns: Columns, stores: Stores) -> Run:
         names = [output.name for output in self.offers()]

@@ -5,11 +5,13 @@ import numpy as np
 from clickwise.kernels.jit import inlined
 from clickwise.kernels.record import Record, f4, i4, u8
 from clickwise.kernels.scalar import decay, f32
+from clickwise.state.sums import Sums
 
 HALF_LIFE = 7 * 86_400
 # A key is forgotten under so many decayed values.
 FORGOTTEN = 0.25
 MAX_COUNT = 2.0**16
+SUMS = Sums({"count": HALF_LIFE, "total": HALF_LIFE}, limit=("count", MAX_COUNT), forgotten=("count", FORGOTTEN))
 
 
 class Mean(Record):

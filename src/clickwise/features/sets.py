@@ -1,7 +1,6 @@
 """The features of each feature set, in the order of their columns. Each is designed for the log that it is to read."""
 
 from collections.abc import Callable, Iterable
-from functools import partial
 from typing import NamedTuple
 
 from clickwise.features.bayesian_lr import BayesianLr
@@ -33,7 +32,6 @@ FEATURE_SETS: dict[FeatureSet, Listing] = {
     "standard": Listing(
         [
             Relative.design,
-            partial(Ftrl.design, terms=False),
             BayesianLr.design,
             Factors.design,
             Coec.design,

@@ -50,11 +50,13 @@ class Converter:
         self._negative_labels: set[float] = set()
         self._totals = np.zeros(3)  # of rows, clicks and impressions
 
-    def batches(self, set_aside: Callable[[pl.DataFrame], None] | None = None) -> Iterator[pl.DataFrame]:
+    def batches(
+        self, set_aside: Callable[[pl.DataFrame], None] | None = None, rows: range | None = None
+    ) -> Iterator[pl.DataFrame]:
         """Canonical frames in input order. A bad row is an error, unless there is a place to set it aside."""
         names = self._source.names if set_aside else list(dict.fromkeys(self._layout.values()))
-        first_row = 1
-        for raw in ahead(raw.rechunk() for raw in self._source.batches(names, self._memory)):
+        first_row, source = (rows.start + 1, self._source.part(rows)) if rows else (1, self._source)
+        for raw in ahead(raw.rechunk() for raw in source.batches(names, self._memory)):
             if raw.is_empty():
                 continue
             faults = Faults(self._source.name, raw, first_row)

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -38,10 +38,16 @@ class Input:
     batches: Callable[[Sequence[str], int], Iterator[pl.DataFrame]]
     digest: Callable[[], str]
     is_file: bool = True
+    location: str | None = None  # The path or URL that gives just this input.
+    scan: pl.LazyFrame | None = None  # If any of its rows can be read without those before.
 
     def __post_init__(self) -> None:
         if len(self.names) > MAX_COLUMNS:
             raise UserError(f"{self.name} has more than the limit of {MAX_COLUMNS:,} columns.")
+
+    def part(self, rows: range) -> "Input":
+        assert self.scan is not None
+        return _from_scan(self.name, self.scan.slice(rows.start, len(rows)), None, seekable=True)
 
 
 def find_inputs(
@@ -59,7 +65,7 @@ def find_inputs(
                 if path.resolve() in seen:
                     raise UserError(f"{path} is named twice, so its rows would count twice.")
                 seen.add(path.resolve())
-                inputs.append(_from_file(path, str(path), config, known))
+                inputs.append(replace(_from_file(path, str(path), config, known), location=str(path.resolve())))
     if not inputs:
         raise UserError("No log was given.")
     return inputs
@@ -141,7 +147,9 @@ def _from_scan(name: str, scan: pl.LazyFrame, digest: Callable[[], str] | None, 
 
     with _reading(name):
         names = scan.collect_schema().names()
-    return Input(name, names, batches, digest or partial(_table_digest, scan), is_file=bool(digest))
+    return Input(
+        name, names, batches, digest or partial(_table_digest, scan), bool(digest), scan=scan if seekable else None
+    )
 
 
 def _from_table(table: Any) -> Input:
@@ -177,7 +185,7 @@ def _from_pandas(table: Any) -> pl.DataFrame:
 def _from_url(url: str, config: FileConfig, known: Callable[[str], bool], scratch: Callable[[], Path]) -> list[Input]:
     name = url.partition("?")[0]  # A signed URL's query is a secret.
     if name.endswith((".parquet", ".pq", "/")):
-        return [_from_scan(name, pl.scan_parquet(url), None, seekable=True)]
+        return [replace(_from_scan(name, pl.scan_parquet(url), None, seekable=True), location=url)]
     # Text is copied to disk, so that it meets the same checks as a local file.
     copies: dict[str, Path] = {}
     with _reading(name):

@@ -19,9 +19,11 @@ from clickwise.schema.config import STRING_ROLES, ClickLog, FileConfig, LogConfi
 from clickwise.schema.events import CLICK, NEVER, PAGE
 from clickwise.schema.spellings import plain, usual_role
 from clickwise.schema.values import quoted
+from clickwise.state.communicator import ALONE, Communicator
 from clickwise.system.progress import logger
 
 _BATCH_MEMORY, _JOIN_ROWS = 1 << 30, 1 << 16
+_NUMBER = "_click_number"
 # An ad table's `clicks` or `timestamp` is about the ad, not about an impression.
 FACT_ROLES = (*STRING_ROLES, "bid")
 
@@ -98,9 +100,11 @@ def read_click_log(clicks: ClickLog, config: LogConfig, scratch: Callable[[], Pa
     return frame.filter(pl.col("click") > 0).drop("click") if "click" in frame.columns else frame
 
 
-def attribute_clicks(log: pl.LazyFrame, clicks: pl.DataFrame, keys: Sequence[str], name: str) -> pl.DataFrame:
+def attribute_clicks(
+    log: pl.LazyFrame, clicks: pl.DataFrame, keys: Sequence[str], name: str, communicator: Communicator = ALONE
+) -> pl.DataFrame:
     """The ROW of each clicked impression, with its first click: a click goes to the last showing before it."""
-    has_time = "time" in log.collect_schema()
+    has_time, clicks = "time" in log.collect_schema(), clicks.with_row_index(_NUMBER)
     shown_columns = dict.fromkeys((*keys, roles.ROW, *(["time"] if has_time else [])))
     showings = collect_sample(log.select(*shown_columns).join(clicks.lazy(), on=keys, how="semi"))
     untimed, joined = clicks, []
@@ -116,15 +120,20 @@ def attribute_clicks(log: pl.LazyFrame, clicks: pl.DataFrame, keys: Sequence[str
             'Give a `key` under [log.clicks] that names one impression, such as ["page", "ad"].'
         )
     joined.append(_join(showings, untimed, keys, pl.lit(0, pl.Int64), pl.lit(0, pl.Int64)))
-    if 0 < (lost := clicks.height - sum(found for _, found in joined)) < clicks.height:
+    found = communicator.pooled(pl.concat(heard for _, heard in joined))
+    if found.is_duplicated().any():
+        raise UserError(
+            f"{name}: a click fits impressions of several shards. Add the user to `key` under [log.clicks]."
+        )
+    if 0 < (lost := clicks.height - found.height) < clicks.height:
         logger.warning("%s: %d of %d clicks match no impression shown before them.", name, lost, clicks.height)
-    return pl.concat(matched for matched, _ in joined).unique(roles.ROW, keep="first").drop(keys)
+    return pl.concat(matched for matched, _ in joined).unique(roles.ROW, keep="first").drop(*keys, _NUMBER)
 
 
 def _join(
     showings: pl.DataFrame, clicks: pl.DataFrame, keys: Sequence[str], shown_at: pl.Expr, clicked_at: pl.Expr
-) -> tuple[pl.DataFrame, int]:
-    """The clicks that count, each with its ROW, and how many found a showing. Both tables are in time order."""
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The clicks that count, with their ROW, and the numbers of all that found a showing. Both are in time order."""
     key = pl.struct(keys).hash() | 1
     shown = showings.select(roles.ROW, key=key, time=shown_at, kind=PAGE)
     heard = clicks.select(key=key, time=clicked_at, kind=CLICK).with_row_index("click")
@@ -143,7 +152,7 @@ def _join(
         events, taken = LabelJoin(window=-NEVER).join(Arrivals(records, row_keys, np.ones(len(row_keys), np.float32)))
         rows = part[roles.ROW].filter(is_page).gather(events["row"][events["kind"] == CLICK])
         matched.append(clicks[part["click"].filter(taken & ~is_page)].with_columns(rows))
-    return pl.concat(matched), heard.height
+    return pl.concat(matched), clicks.select(_NUMBER)[heard["click"]]
 
 
 def join_clicks(frame: pl.DataFrame, matched: pl.DataFrame) -> pl.DataFrame:

@@ -1,6 +1,8 @@
 """Canonical rows, held in memory while they fit and on disk when they do not, and put in order in either place."""
 
 import tempfile
+import threading
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
@@ -8,11 +10,14 @@ import polars as pl
 
 from clickwise.errors import UserError
 from clickwise.io import pages
+from clickwise.kernels.threads import waiting
 from clickwise.schema.roles import OPENS_PAGE, ROW
 from clickwise.system.progress import progress
 
 _STRING_VIEW_BYTES = 16
 _SORTING_BYTES_PER_ROW = 48
+# Queries that call Polars from a Python function deadlock, once there are more of them than it has threads.
+_SAMPLING = threading.Lock()
 
 
 def size_of(frame: pl.DataFrame) -> int:
@@ -47,6 +52,10 @@ class Store:
         if self.on_disk:
             return pl.scan_ipc([part for part in self._parts if isinstance(part, Path)], glob=False)
         return pl.concat(self.frames()).lazy()
+
+    def clear(self) -> None:
+        deque(self._drain(), maxlen=0)
+        self._parts, self._bytes, self.rows = [], 0, 0
 
     def change(self, function: Callable[[pl.DataFrame], pl.DataFrame]) -> None:
         self._refill(map(function, self._drain()))
@@ -195,7 +204,8 @@ def spread(rows: pl.LazyFrame, chance: float | pl.Expr) -> pl.LazyFrame:
 
 def collect_sample(rows: pl.LazyFrame) -> pl.DataFrame:
     """A few rows of a log, in memory that follows their number and not the log's."""
-    return rows.map_batches(_compact, streamable=True).collect(engine="streaming")
+    with waiting(), _SAMPLING:
+        return rows.map_batches(_compact, streamable=True).collect(engine="streaming")
 
 
 def _loaded(part: pl.DataFrame | Path) -> pl.DataFrame:

@@ -5,13 +5,14 @@ import polars as pl
 
 from clickwise.schema.roles import DAY
 from clickwise.schema.times import HOUR, is_in_future
+from clickwise.state.communicator import ALONE, Communicator
 
 # A gap is a jump if it is so many times the usual one, and rows are a trickle if they come so many times more slowly.
 UNUSUAL = 10
 MAX_SHARE, FEW, LONG_GAP = 0.05, 20, 30 * DAY
 
 
-def first_stray(rows: pl.LazyFrame, cut_off: int | None = None) -> int | None:
+def first_stray(rows: pl.LazyFrame, cut_off: int | None = None, communicator: Communicator = ALONE) -> int | None:
     """The time from which on rows are strays, if any are. `rows` are in time order, and follow a model's `cut_off`.
 
     Strays come after a jump in time: one from the past into the future, or one of over a day that only a trickle of
@@ -22,8 +23,12 @@ def first_stray(rows: pl.LazyFrame, cut_off: int | None = None) -> int | None:
         rows.select(moment, is_new=moment.diff().ne_missing(0))
         .group_by(hour=moment // HOUR)
         .agg(first=moment.min(), last=moment.max(), rows=pl.len(), times=pl.col("is_new").sum())
-        .sort("hour")
         .collect(engine="streaming")
+    )
+    earliest, latest = pl.min("first"), pl.max("last")
+    distinct = pl.when(earliest == latest).then(1).otherwise(pl.sum("times"))  # All shards may have that one time.
+    hours = (
+        communicator.pooled(hours).group_by("hour").agg(earliest, latest, pl.sum("rows"), times=distinct).sort("hour")
     )
     first, last, counts, times = (hours[name].cast(pl.Int64).to_numpy() for name in ("first", "last", "rows", "times"))
     gaps = first - np.append(first[0] if cut_off is None else cut_off, last[:-1])  # The silence before each hour.

@@ -57,6 +57,14 @@ def _lists(column: Column) -> pl.Series:
     return pl.Series(dtype=pl.List(pl.Float32)).clear(len(values))
 
 
+def note_sizes(frame: pl.DataFrame, fields: Iterable[str], sizes: dict[str, int], where: str) -> None:
+    """Add the sizes of the frame's vectors to those that are known, which they must match."""
+    for name in (name for name in fields if name in frame.columns):
+        for cell in frame[name].drop_nulls().head(1):
+            sizes.setdefault(name, len(cell) // VECTOR_TYPE.itemsize)
+    check_sizes(frame, sizes, where)
+
+
 def check_sizes(frame: pl.DataFrame, sizes: Mapping[str, int], where: str) -> None:
     """Refuse a canonical table whose vectors are not of these sizes."""
     for field in sizes.keys() & frame.columns:

@@ -104,15 +104,19 @@ class Calibrator:
 
         `asked` are other logits and slots to calibrate in the rows' place.
         """
-        if self.size + len(logits) > len(self.held):
-            kept = self.held[folded.base - self.base : self.size]
-            self.held = np.concatenate([kept, np.empty(len(kept) + 2 * len(logits), np.float32)])
-            self.base, self.size = folded.base, len(kept)
+        self.reserve(len(logits), folded.base)
         self.held[self.size : self.size + len(logits)] = logits
         self.size += len(logits)
         out, held = np.empty(len(logits)), self.held[folded.base - self.base :]
         _run(self.beliefs, self.unit, held, folded.steps, *(asked or (logits, folded.batch.context)), out)
         return out
+
+    def reserve(self, rows: int, base: int) -> None:
+        """Make room for more logits. Those before the stream's row `base` may go."""
+        if self.size + rows > len(self.held):
+            kept = self.held[base - self.base : self.size]
+            self.held = np.concatenate([kept, np.empty(len(kept) + 2 * rows, np.float32)])
+            self.base, self.size = base, len(kept)
 
     def state(self, base: int) -> dict[str, Any]:
         held = self.held[base - self.base : self.size].copy()

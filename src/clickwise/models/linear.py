@@ -1,4 +1,4 @@
-"""The FTRL score as a model of its own: the fold gives it at the top position, and this moves it to the row's."""
+"""An online LR's score as a model of its own: the fold gives it at the top position, and this moves it to the row's."""
 
 import numpy as np
 

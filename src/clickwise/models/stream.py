@@ -1,5 +1,6 @@
 """A model at work: features, stages and calibrator, following one stream of events."""
 
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -73,6 +74,13 @@ class Stream:
     def advance(self, rows: Rows, events: np.ndarray) -> Prediction:
         """Fold events, and predict for their pages' rows."""
         return self.scorer.fold(self.fold.fold(rows, events))
+
+    def reserve(self, rows: Rows, events: np.ndarray, peeking: AbstractContextManager) -> None:
+        """Grow now as `advance` would. Other threads may `peek` meanwhile, under this lock."""
+        self.fold.reserve(rows, events, peeking)
+        self.scorer.calibrator.reserve(len(rows.facts), self.fold.timeline.buffer.span["base"])
+        for network in self.scorer.networks:
+            network.states.reserve_aside(len(rows.facts), self.fold.timeline.now, peeking)
 
     def forget(self, users: np.ndarray) -> None:
         self.fold.forget(users)

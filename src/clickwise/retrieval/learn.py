@@ -12,18 +12,28 @@ from clickwise.io.store import collect_sample, spread
 from clickwise.retrieval.expansion import count_pairs
 from clickwise.retrieval.relevance import Outcomes, learn_relevance
 from clickwise.retrieval.terms import AD_TEXT, ad_texts, terms_of_each
+from clickwise.state.communicator import ALONE, Communicator, joined
 
 # About an eighth of a log is used, within these bounds. Up to half of that is clicked rows.
 MIN_ROWS, MAX_ROWS = 60_000, 1_000_000
 
 
-def learn_matching(log: Log, discounts: Discounts, previous: dict[str, Any] | None = None) -> dict[str, Any]:
-    """A nest of arrays for `Catalogue`, which goes on from `previous`. A log without text adds nothing."""
+def learn_matching(
+    log: Log, discounts: Discounts, previous: dict[str, Any] | None = None, communicator: Communicator = ALONE
+) -> dict[str, Any]:
+    """A nest of arrays for `Catalogue`, which goes on from `previous`. A log without text adds nothing.
+
+    The first shard learns from the samples of all.
+    """
     previous = previous or {}
     texts = [name for name in AD_TEXT if name in log.columns]
     if not texts or not {"query", "click"} <= {*log.columns}:
         return previous
-    rows = _sample(log, texts, discounts)
+    samples = communicator.collect(_sample(log, texts, discounts, communicator))
+    return _learned(joined(samples), texts, previous) if samples else previous
+
+
+def _learned(rows: pl.DataFrame, texts: list[str], previous: dict[str, Any]) -> dict[str, Any]:
     clicks, impressions = rows["click"].to_numpy(writable=True), rows["impressions"].to_numpy(writable=True)
     if not 0 < clicks.sum() < impressions.sum():
         return previous
@@ -38,14 +48,15 @@ def learn_matching(log: Log, discounts: Discounts, previous: dict[str, Any] | No
     }
 
 
-def _sample(log: Log, texts: list[str], discounts: Discounts) -> pl.DataFrame:
+def _sample(log: Log, texts: list[str], discounts: Discounts, communicator: Communicator) -> pl.DataFrame:
     """Rows in time order, whose clicks and impressions are weighted to stand for all rows."""
 
     def given(name: str) -> pl.Expr:
         return pl.col(name).fill_null(1) if name in log.columns else pl.lit(1)
 
     is_clicked, rows = pl.col("click") > 0, discounts.without_refused(log.scan())
-    clicked, count = rows.select(is_clicked.sum(), pl.len()).collect(engine="streaming").row(0)
+    counts = rows.select(is_clicked.sum(), pl.len()).collect(engine="streaming").row(0)
+    clicked, count = communicator.total(np.array(counts)).tolist()
     budget = min(max(count / 8, MIN_ROWS), MAX_ROWS)
     of_clicked = min(max(budget / 2, budget - (count - clicked)) / max(clicked, 1), 1)
     of_others = min((budget - of_clicked * clicked) / max(count - clicked, 1), 1)

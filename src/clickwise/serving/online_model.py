@@ -11,6 +11,7 @@ from clickwise.api.model import Model
 from clickwise.events.cut_off import hand_over
 from clickwise.events.records import CLICK, PAGE, PEEK, Event
 from clickwise.io.label_join import LabelJoin
+from clickwise.kernels.threads import capped
 from clickwise.models.prediction import Prediction
 from clickwise.models.stream import Stream
 from clickwise.schema.roles import SECOND
@@ -93,7 +94,8 @@ class OnlineModel:
 
     def state(self) -> State:
         place = {"position": self.position, "latest": self.latest}
-        return {"place": place, "stream": self.stream.state(), "pairing": self.label_join.state()}
+        with capped(1):  # More threads would crowd out scoring.
+            return {"place": place, "stream": self.stream.state(), "pairing": self.label_join.state()}
 
     def _fold_run(self, entries: Sequence[Any]) -> None:
         arrivals = arrivals_of(entries)
@@ -112,6 +114,7 @@ class OnlineModel:
         rows.facts["page"] = records["key"][taken].repeat(counts)
         rows.facts["time"] = events["time"][events["kind"] == PAGE].repeat(counts)
         shown = rows.facts["impressions"].astype(float) * rows.facts["weight"]
+        self.stream.reserve(rows, events, self._lock)
         with self._lock:
             folded = self.stream.fold.fold(rows, events)
             self.predicted += float(self.stream.scorer.fold(folded).pclick @ shown)

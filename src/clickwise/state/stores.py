@@ -1,14 +1,13 @@
 """Where state lives. A store has a schema and a scope, and saving, expiry and deletion follow from those."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from enum import StrEnum
 from typing import Any
 
 import numpy as np
 
 from clickwise.errors import UserError
-from clickwise.kernels.simd import aligned
+from clickwise.state.sums import Changes, Sums
 
 State = dict[str, Any]  # Arrays, nested by name.
 
@@ -45,12 +44,21 @@ class Store(ABC):
     def forget(self, users: np.ndarray) -> None:  # noqa: B027
         """Drop what belongs to these users."""
 
+    def track(self) -> None:  # noqa: B027
+        """From now on, keep note of what changes, if shards are to pool it."""
+
+    def take_changes(self, now: int, shards: int) -> Any:  # noqa: B027
+        """Undo the changes since the last call, and give them: all shards' are then added, in one order."""
+
+    def add_changes(self, changes: Any, now: int) -> None:  # noqa: B027
+        pass
+
 
 class Array(Store):
     """A fixed number of global records. `array["name"]` is a field of the first."""
 
-    def __init__(self, schema: Any, size: int = 1, **start: Any) -> None:
-        self.values = np.zeros(size, schema)
+    def __init__(self, schema: Any, size: int = 1, sums: Sums | None = None, **start: Any) -> None:
+        self.values, self.sums = np.zeros(size, schema), sums or Sums.of(schema)
         for name, value in start.items():
             self[name] = value
 
@@ -66,30 +74,18 @@ class Array(Store):
     def restore(self, state: State) -> None:
         self.values[:] = conform(state["values"], self.values.dtype)
 
+    def track(self) -> None:
+        self._before = self.values.copy()
 
-class HashedWeights(Store):
-    """A learner's weights, at places that hashes pick. They start as zeros, and only the others are stored.
+    def take_changes(self, now: int, shards: int) -> Changes | None:
+        if not self.sums.half_lives:
+            return None
+        places = np.arange(len(self.values))
+        return Changes(places, self.sums.take(self.values, places, self._before, now, shards))
 
-    All features share the places, so `user_places` says which are those of users' own ids.
-    """
-
-    scope = Scope.ENTITY
-
-    def __init__(self, schema: Any, bits: int, user_places: Callable[[np.ndarray], np.ndarray] | None = None) -> None:
-        self.values, self.user_places = aligned(2**bits, schema), user_places
-
-    def forget(self, users: np.ndarray) -> None:
-        if self.user_places:
-            self.values[self.user_places(users)] = 0
-
-    def state(self, now: int) -> State:
-        words = self.values.view(np.uint64).reshape(len(self.values), -1)
-        places = np.flatnonzero(words if words.shape[1] == 1 else words.any(axis=1))
-        return {"scope": self.scope, "places": places.astype(np.uint32), "weights": self.values.take(places)}
-
-    def restore(self, state: State) -> None:
-        self.values = aligned(len(self.values), self.values.dtype)
-        self.values.put(state["places"], conform(state["weights"], self.values.dtype))
+    def add_changes(self, changes: Changes, now: int) -> None:
+        self.sums.add(self.values, *changes, now)
+        self.track()
 
 
 class Stores(dict[str, Any], Store):
@@ -105,3 +101,14 @@ class Stores(dict[str, Any], Store):
     def forget(self, users: np.ndarray) -> None:
         for store in self.values():
             store.forget(users)
+
+    def track(self) -> None:
+        for store in self.values():
+            store.track()
+
+    def take_changes(self, now: int, shards: int) -> dict[str, Any]:
+        return {name: changes for name, store in self.items() if (changes := store.take_changes(now, shards))}
+
+    def add_changes(self, changes: dict[str, Any], now: int) -> None:
+        for name, own in changes.items():
+            self[name].add_changes(own, now)

@@ -6,19 +6,24 @@ that owns it, so that all of one user's entries can be found.
 """
 
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from copy import copy
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from clickwise.kernels.jit import inlined, kernel
 from clickwise.kernels.scalar import mix, u64
-from clickwise.kernels.simd import aligned
+from clickwise.kernels.simd import aligned, prefetch
+from clickwise.state.notes import NO_NOTES, Notes, note, notes_on, put_notes, take_notes
 from clickwise.state.stores import Scope, State, Store, conform
+from clickwise.state.sums import LOCAL, Changes, Sums
 
 FULL, AFTER_REBUILD, STRIDE = 0.72, 0.48, 4
 OWNER = u64(0xFFFFFFFF)
 # A table of more entries than this is moved in pieces, so that its old and its new places are never held together.
 PIECE = 2**22
+CACHED_KEYS = 16_384  # So many keys' entries stay in the processor's cache between two passes.
 Alive = Callable[[np.ndarray, int], np.ndarray]
 Piece = tuple[np.ndarray, np.ndarray, np.ndarray]  # Entries, their payload, and which to keep.
 
@@ -28,11 +33,17 @@ class Places(NamedTuple):
 
     entries: np.ndarray
     used: np.ndarray  # one int64
+    notes: Notes
 
 
 @inlined
 def owned_key(salt: Any, owner: Any, other: Any) -> Any:
     return (mix(mix(salt, owner), other) & ~OWNER) | (owner & OWNER) | u64(1 << 32)
+
+
+def shard_of(ids: np.ndarray, shards: int) -> np.ndarray:
+    """Which of so many equal hash ranges each id is in, and so every key that it owns."""
+    return ((ids & OWNER) * u64(shards)) >> u64(32)
 
 
 @inlined
@@ -54,9 +65,19 @@ def find(entries: np.ndarray, key: Any) -> Any:
 @inlined
 def claim(table: Places, key: Any) -> Any:
     """The key's entry, or else an empty one, to which the caller must give the key."""
-    entry = table.entries[find(table.entries, key)]
-    table.used[0] += entry.key != key
-    return entry
+    place = find(table.entries, key)
+    table.used[0] += table.entries[place].key != key
+    note(table.notes, place)
+    return table.entries[place]
+
+
+@kernel
+def _claim_each(entries: np.ndarray, used: np.ndarray, keys: np.ndarray, places: np.ndarray) -> None:
+    for index in range(len(keys)):
+        prefetch(entries, home(entries, keys[min(index + 16, len(keys) - 1)]))
+        places[index] = find(entries, keys[index])
+        used[0] += entries[places[index]].key != keys[index]
+        entries[places[index]].key = keys[index]
 
 
 @kernel
@@ -69,16 +90,30 @@ def _move(source: np.ndarray, payload: np.ndarray, keep: np.ndarray, target: np.
                 moved[place, column] = payload[old, column]
 
 
+def parts_of(table: State) -> list[State]:
+    return table.get("parts", [table])
+
+
 class HashTable(Store):
     """Entries expire after so long without a stamp, or else `expiry` says which are alive at a time.
 
-    Each may have `width` floats beside it. `grows` has the most keys that each kind of step adds.
+    Each may have `width` floats beside it. `grows` has the most keys that each kind of step adds. Unless its
+    scope is the user, kernels must `claim` what they change, and shards pool its `sums`: by default, all its floats.
     """
 
     def __init__(
-        self, schema: Any, scope: Scope, expiry: int | Alive, *, width: int = 0, grows: dict[int, int] | None = None
+        self,
+        schema: Any,
+        scope: Scope,
+        expiry: int | Alive,
+        *,
+        width: int = 0,
+        grows: dict[int, int] | None = None,
+        sums: Sums | None = None,
     ) -> None:
         self.scope, self.grows = scope, grows or {}
+        self.sums = LOCAL if scope == Scope.USER else sums or Sums.of(schema)
+        self._is_shared, self._notes = False, NO_NOTES
         self.alive: Alive = expiry if callable(expiry) else lambda entries, now: now - entries["stamp"] <= expiry
         self.entries, self.used = np.zeros(1, schema), np.zeros(1, np.int64)
         self.payload = np.zeros((1, width), np.float32)
@@ -86,17 +121,55 @@ class HashTable(Store):
 
     @property
     def places(self) -> Places:
-        return Places(self.entries, self.used)
+        return Places(self.entries, self.used, self._notes)
 
     def reserve(self, room: int, now: int) -> Places:
         """Make sure that `room` more keys fit."""
-        if self.used.item() + room > FULL * len(self.entries):
-            pieces = [(self.entries, self.payload, self._living(now))]
+        if self._lacks(room):
+            places, before = take_notes(self._notes, self.entries.dtype)
+            keys, pieces = self.entries["key"][places], [(self.entries, self.payload, self._living(now))]
+            pieces[0][2][places] = True
+            self._notes = NO_NOTES
             if len(self.entries) > PIECE:
                 living = self._living_pieces(pieces.pop()[2], PIECE)
                 pieces = [(*piece, np.ones(len(piece[0]), bool)) for piece in living]
             self._rebuild(pieces, room, STRIDE)
+            if self._is_shared:
+                self.track()
+                put_notes(self._notes, self._claimed(keys), before)
         return self.places
+
+    def reserve_aside(self, room: int, now: int, reading: AbstractContextManager) -> None:
+        """As `reserve`, for a table that others read under a lock. They wait only for the new places to be put in."""
+        if self._lacks(room):
+            grown, old = copy(self), (self.entries, self.payload, self._living(now))
+            grown.used = self.used.copy()
+            grown._rebuild([old], room, STRIDE)
+            with reading:
+                self.entries, self.payload, self.used = grown.entries, grown.payload, grown.used
+
+    def track(self) -> None:
+        if self.sums.half_lives:
+            self._is_shared, self._notes = True, notes_on(self.entries)
+
+    def take_changes(self, now: int, shards: int) -> Changes | None:
+        if not self._is_shared:
+            return None
+        places, before = take_notes(self._notes, self.entries.dtype)
+        return Changes(self.entries["key"][places], self.sums.take(self.entries, places, before, now, shards))
+
+    def add_changes(self, changes: Changes, now: int) -> None:
+        self.reserve(len(changes.keys), now)
+        for start in range(0, len(changes.keys), CACHED_KEYS):
+            keys, amounts = (part[start : start + CACHED_KEYS] for part in changes)
+            self.sums.add(self.entries, self._claimed(keys), amounts, now)
+
+    def _lacks(self, room: int) -> bool:
+        return self.used.item() + room > FULL * len(self.entries)
+
+    def _claimed(self, keys: np.ndarray) -> np.ndarray:
+        _claim_each(self.entries, self.used, keys, places := np.empty(len(keys), np.int64))
+        return places
 
     def forget(self, users: np.ndarray) -> None:
         if self.scope == Scope.USER:
@@ -117,8 +190,10 @@ class HashTable(Store):
         return {"scope": self.scope, "entries": self.entries[:done], "payload": self.payload[:done]}
 
     def restore(self, state: State) -> None:
-        entries = conform(state["entries"], self.entries.dtype)
-        self._rebuild([(entries, state["payload"], np.ones(len(entries), bool))], len(entries) // 8, STRIDE - 1)
+        """Users' entries may come in `parts`, one from each shard."""
+        parts = [(conform(part["entries"], self.entries.dtype), part["payload"]) for part in parts_of(state)]
+        room = sum(len(entries) for entries, _ in parts) // 8
+        self._rebuild([(*part, np.ones(len(part[0]), bool)) for part in parts], room, STRIDE - 1)
 
     def _living(self, now: int) -> np.ndarray:
         blocks = np.array_split(self.entries, 1 + len(self.entries) // 2**15)  # Temporaries stay in the cache.

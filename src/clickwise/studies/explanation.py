@@ -9,8 +9,8 @@ import numpy as np
 import polars as pl
 from scipy.special import expit, logit
 
-from clickwise.api.model import Location, Model, forget, load
-from clickwise.api.scoring import Seen
+from clickwise.api.model import Location, Model, load
+from clickwise.api.scoring import forget
 from clickwise.config import DEFAULT_MEMORY
 from clickwise.errors import UserError
 from clickwise.evaluation.sections import Cell, Table
@@ -101,7 +101,7 @@ def explain(
     with model.open(log, frozen=frozen, columns=columns, memory=memory) as opened:
         if not 0 <= row < opened.rows:
             raise UserError(f"{opened.name} has no row {row}. Its rows are 0 to {opened.rows - 1}.")
-        seen, page = Seen(stream, opened, model.sources), deque(_up_to(opened.chunks(CHUNK_ROWS), row), maxlen=1)[0]
+        seen, page = model.seen(stream, opened), deque(_up_to(opened.chunks(CHUNK_ROWS), row), maxlen=1)[0]
         place, in_sample = int(page[ROW].index_of(row) or 0), bool(seen.mask(page)[0])
         forget(stream, model.new_deletions(opened))
         fields, history = _fields(page.row(place, named=True), layout), list[Batch]()

@@ -1,10 +1,13 @@
 """`auto`: a GRU on top of the Bayesian LR, with trees on top or beside it. Each stage is kept as far as it helps."""
 
+from functools import partial
+
 import numpy as np
 
 from clickwise.features.factors import best_learner
 from clickwise.features.feature import Trait
 from clickwise.kernels.scalar import uniforms
+from clickwise.state.communicator import ALONE, Communicator
 from clickwise.training.examples import PROBE, Examples, losses, owners
 from clickwise.training.probe import correction
 from clickwise.training.recipes import GBDT, Auto, Boosted, Lr, Net, Prior, Recipe, Reseeded, Stacked, network_settings
@@ -36,7 +39,8 @@ def choose(trainer: Trainer, recipe: Recipe, data: Examples) -> Recipe:
         return trainer.fit(recipe, data).scores.logit
 
     def gain_of(new: Recipe, old: Recipe) -> float:
-        return gain(data.labels[data.validation], logits(old)[data.validation], logits(new)[data.validation])
+        rows = data.validation
+        return gain(data.labels[rows], logits(old)[rows], logits(new)[rows], data.communicator)
 
     lr = Lr(best_learner(data.layout))
     best: Recipe = NET if gain_of(NET, lr) >= CLEAR else Stacked((NET, lr))
@@ -44,7 +48,7 @@ def choose(trainer: Trainer, recipe: Recipe, data: Examples) -> Recipe:
     if promise >= WORTH_TREES and gain_of(Boosted(best), best) > 0:
         best = Boosted(best)
     if not (small := is_small(trainer, data)) and promise < WORTH_ALL:
-        return TWO_NETS if best == NET and len(data.labels) <= FEW_ROWS and gain_of(TWO_NETS, NET) > -1 else best
+        return TWO_NETS if best == NET and data.count() <= FEW_ROWS and gain_of(TWO_NETS, NET) > -1 else best
     parts: list[Recipe] = [*(best.parts if isinstance(best, Stacked) else [best]), GBDT, DEEP_TREES]
     # Smooth functions of several numbers are where a deeper network wins, and then a few of them do better than one.
     if len(data.layout.knots) > 1 and gain_of(TABULAR_NET, NET) > 1:
@@ -55,8 +59,8 @@ def choose(trainer: Trainer, recipe: Recipe, data: Examples) -> Recipe:
 def is_small(trainer: Trainer, data: Examples) -> bool:
     """Whether the probe has too few rows to rule out that another kind of model is better, and trying is cheap."""
     if not has_sequences(data, network_settings(NET, trainer.config.network).sequence):
-        return len(data.labels) <= SMALL_TABLE
-    return len(data.labels) <= SMALL_LOG and bool(data.layout.knots or data.layout.columns_with(Trait.CODE))
+        return data.count() <= SMALL_TABLE
+    return data.count() <= SMALL_LOG and bool(data.layout.knots or data.layout.columns_with(Trait.CODE))
 
 
 def stack_of(trainer: Trainer, parts: list[Recipe], data: Examples) -> Recipe:
@@ -69,10 +73,11 @@ def stack_of(trainer: Trainer, parts: list[Recipe], data: Examples) -> Recipe:
     return parts[0]
 
 
-def gain(labels: np.ndarray, old: np.ndarray, new: np.ndarray) -> float:
+def gain(labels: np.ndarray, old: np.ndarray, new: np.ndarray, communicator: Communicator = ALONE) -> float:
     """The loss that new logits save, in standard errors."""
     saved = (losses(labels, old) - losses(labels, new)).astype(np.float64)
-    return float(saved.sum() / np.sqrt(np.square(saved).sum() + 1e-9))
+    total, squares = communicator.total(np.array([saved.sum(), np.square(saved).sum()]))
+    return float(total / np.sqrt(squares + 1e-9))
 
 
 def promise_of_trees(data: Examples, logits: np.ndarray) -> float:
@@ -80,14 +85,17 @@ def promise_of_trees(data: Examples, logits: np.ndarray) -> float:
 
     They learn from some of the validation users, whom the model has not learned from, and are judged on the rest.
     """
-    rows, columns = np.flatnonzero(data.validation)[-PROBE_ROWS:], tree_columns(data, sees_lr=True)
-    batch, labels = data.batch.take(rows), data.labels[rows]
-    judged = uniforms(owners(batch), data.seed + PROBE) < 0.5
+    rows, columns = data.last(data.validation, PROBE_ROWS), tree_columns(data, sees_lr=True)
+    batch, codes = data.batch.take(rows), np.isin(columns, data.layout.columns_with(Trait.CODE))
+    judged, x = uniforms(owners(batch), data.seed + PROBE) < 0.5, batch.x.take(columns, axis=1)
+    return data.communicator.on_first(partial(_promise, codes), x, data.labels[rows], logits[rows], judged)
+
+
+def _promise(codes: np.ndarray, x: np.ndarray, labels: np.ndarray, logits: np.ndarray, judged: np.ndarray) -> float:
     if judged.all() or not judged.any():
         return 0
-    logits = recalibrated(logits[rows], labels)  # The calibrator mends that much by itself.
-    codes = np.isin(columns, data.layout.columns_with(Trait.CODE))
-    added = correction(batch.x[:, columns], codes, labels, logits, judged)
+    logits = recalibrated(logits, labels)  # The calibrator mends that much by itself.
+    added = correction(x, codes, labels, logits, judged)
     # The slope of the loss toward their correction, so that it does not matter how far they overshoot.
     labels, logits = labels[judged], logits[judged]
     sureness = gain(labels, logits, logits + 0.05 * added)

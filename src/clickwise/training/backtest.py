@@ -26,18 +26,27 @@ def first_scorer(stage: Stage, fitted: Fitted, cache: FeatureCache, calibrated: 
     So the calibrator's slope comes from the validation rows of `fitted`, and is held until the log has been replayed.
     """
     data, centre, slope = fitted.data, 0.0, 0.0
-    if calibrated and data.validation.any():
-        logits = fitted.scores.logit[data.validation].astype(np.float64)
-        slope = blend(logits[None], data.labels[data.validation], np.ones(1), SLOPE_STRENGTH)[0][0] - 1
-        centre = np.average(logits, weights=1 / (1 + np.cosh(np.clip(logits, -30, 30))))
-    calibrator = Calibrator(len(data.priors), centre, slope, cache.discounts.usual_weight, calibrated)
+    if calibrated and data.count(data.validation):
+        logits = fitted.scores.logit[data.validation]
+        centre, slope = data.communicator.on_first(_centre_and_slope, logits, data.labels[data.validation])
+    calibrator = Calibrator(len(data.priors), centre, slope, cache.all_discounts.usual_weight, calibrated)
     calibrator.let_learn(SLOPE, False)
     return Scorer(stage.fresh(), calibrator)
 
 
+def _centre_and_slope(logits: np.ndarray, labels: np.ndarray) -> tuple[float, float]:
+    logits = logits.astype(np.float64)
+    centre = np.average(logits, weights=1 / (1 + np.cosh(np.clip(logits, -30, 30))))
+    return centre, blend(logits[None], labels, np.ones(1), SLOPE_STRENGTH)[0][0] - 1
+
+
 def backtest(cache: FeatureCache, scorers: Sequence[Scorer], first: int) -> tuple[pl.DataFrame, list[Prediction]]:
-    """The facts of the rows from `first` on, and each scorer's prediction for them."""
-    first = max(first, cache.rows - MAX_REPORTED)
+    """The facts of the rows from `first` on, and each scorer's prediction for them.
+
+    The first shard gets those of all, and the others their own.
+    """
+    communicator = cache.communicator
+    first = max(first, cache.rows - communicator.share(MAX_REPORTED))
     facts: list[pl.DataFrame] = []
     predictions: list[list[Prediction]] = [[] for _ in scorers]
     for chunk in cache:
@@ -46,12 +55,18 @@ def backtest(cache: FeatureCache, scorers: Sequence[Scorer], first: int) -> tupl
             found.append(scorer.fold(chunk.folded).take(np.arange(skipped, len(chunk.facts))))  # A view would hold all.
         if skipped < len(chunk.facts) or not facts:
             facts.append(chunk.facts[skipped:])
-    return credited(pl.concat(facts)), list(map(concatenate, predictions))
+    own = pl.concat(facts).with_columns(pl.col("page") * communicator.size + communicator.rank)
+    shards = communicator.collect((own, *map(concatenate, predictions))) or [(own, *map(concatenate, predictions))]
+    facts, *predictions = map(list, zip(*shards, strict=True))
+    order = pl.concat(facts).select(pl.arg_sort_by("time" if cache.layout.timed else "page", maintain_order=True))
+    places = order.to_series().to_numpy()
+    return credited(pl.concat(facts)[places]), [concatenate(parts).take(places) for parts in predictions]
 
 
 def final_state(cache: FeatureCache, scorer: Scorer, calibrated: bool) -> State:
     """The state of the features and of the scorer, once it has followed the feature cache to its end."""
-    backtest(cache, [scorer], cache.rows)
+    for chunk in cache:
+        scorer.fold(chunk.folded)
     # New weights will show other ads than the log's ranker did, so the level is in doubt again.
     for term in (SLOPE, LEVEL):
         scorer.calibrator.let_learn(term, calibrated)

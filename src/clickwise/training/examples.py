@@ -10,6 +10,7 @@ from clickwise.features.layout import Layout
 from clickwise.kernels.scalar import uniforms
 from clickwise.models.stage import CLICKS, IMPRESSIONS
 from clickwise.schema import targets
+from clickwise.state.communicator import ALONE, Communicator
 
 # Seeds for the draws that must not line up with each other.
 SAMPLE, HIDE_DWELL, NEGATIVES, HALVES, KEEP, PROBE = (2**32 * n for n in range(1, 7))
@@ -34,10 +35,19 @@ class Examples:
     negative_rate: float = 1.0
     pace: float = 1.0  # The share of their usual rate that networks learn at.
     name: str = "fit"  # Examples with one name are the same.
+    communicator: Communicator = ALONE  # Other shards have other users' examples.
 
     @property
     def slots(self) -> np.ndarray:
         return self.batch.context["slot"]
+
+    def count(self, mask: np.ndarray | None = None) -> int:
+        """Of all shards' rows, or of those in their masks."""
+        return self.communicator.total(len(self.labels) if mask is None else int(np.count_nonzero(mask)))
+
+    def last(self, mask: np.ndarray, count: int) -> np.ndarray:
+        """This shard's share of the last so many rows of a mask."""
+        return np.flatnonzero(mask)[-self.communicator.share(count) :]
 
     def halves(self) -> list[tuple[Self, np.ndarray]]:
         """Examples that learn from half of the users, each with the rows that it leaves out."""

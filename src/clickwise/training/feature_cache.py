@@ -2,7 +2,7 @@
 
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -18,15 +18,17 @@ from clickwise.events.discounts import DiscountFinder, Discounts
 from clickwise.events.position_prior import position_priors
 from clickwise.events.records import LEARN, Batch, Folded
 from clickwise.features.layout import Layout
-from clickwise.features.pipeline import Fold, replay
+from clickwise.features.pipeline import Fold, replay_shard
+from clickwise.io.reader import Log
 from clickwise.kernels.threads import ahead
+from clickwise.state.communicator import ALONE, Communicator
 from clickwise.state.storage import read_folder, write_folder
 from clickwise.state.stores import State
 from clickwise.system.progress import progress
 from clickwise.system.scratch import scratch_errors
 
 KIND = "feature cache"
-SUMMARY = "rows", "priors", "_digests"
+SUMMARY = "rows", "priors", "discounts", "all_discounts", "_digests"
 
 
 class Chunk(NamedTuple):
@@ -41,19 +43,28 @@ def row_bytes(layout: Layout) -> int:
 
 
 class FeatureCache:
-    """It uses the fold up. `folder` is where it is on disk, or None."""
+    """It uses the fold up. `folder` is where it is on disk, or None. `all_discounts` are those of all shards."""
 
     folder: Path | None = None
 
-    def __init__(self, fold: Fold, frames: Iterator[pl.DataFrame], rows: int, memory: int, scratch: Path) -> None:
-        self.layout, self.rows = fold.layout, 0
+    def __init__(
+        self,
+        fold: Fold,
+        log: Log,
+        frames: Callable[[], Iterable[pl.DataFrame]],
+        memory: int,
+        scratch: Path,
+        communicator: Communicator = ALONE,
+    ) -> None:
+        """`frames` gives the rows of the log that are to be folded."""
+        self.layout, self.rows, self.communicator = fold.layout, 0, communicator
         self._chunks: list[Chunk] = []
         self._digests: list[str] = []
         evaluation_columns, finder = EvaluationColumns(fold.layout), DiscountFinder(fold.timeline)
-        with progress("Computing features", rows) as advance, scratch_errors():
-            if rows * row_bytes(fold.layout) > memory:
+        with progress("Computing features", log.rows) as advance, scratch_errors():
+            if log.rows * row_bytes(fold.layout) > memory:
                 self.folder = Path(tempfile.mkdtemp(dir=scratch))
-            for frame, folded in replay(fold, frames, finder.follow):
+            for frame, folded in replay_shard(fold, frames, log.blank(), communicator, finder.follow):
                 facts, steps = evaluation_columns.facts(frame, folded.batch), folded.steps
                 self._add(Chunk(self.rows, folded._replace(steps=steps.compress(steps["kind"] == LEARN)), facts))
                 self.rows += len(frame)
@@ -63,19 +74,20 @@ class FeatureCache:
         fold.runs.clear()
         fold.stores.clear()
         self.discounts = finder.finish()
+        self.all_discounts = Discounts.joined(communicator.gather(self.discounts))
         if self.folder:  # The state is as large as the tables were, and is not needed until the model is put together.
-            summary = [msgspec.to_builtins(self.layout), self.discounts, *(getattr(self, name) for name in SUMMARY)]
+            summary = [msgspec.to_builtins(self.layout), *(getattr(self, name) for name in SUMMARY)]
             write_folder(self.folder / KIND, KIND, {"summary": summary, "state": self._state})
             self._state = None
 
     @classmethod
-    def reopen(cls, folder: Path) -> Self:
+    def reopen(cls, folder: Path, communicator: Communicator) -> Self:
         """A feature cache that another run left on disk. A damaged one is refused."""
         cache = cls.__new__(cls)
-        cache.folder, cache._state = folder, None
-        layout, discounts, *summary = read_folder(folder / KIND, KIND)["summary"]
+        cache.folder, cache._state, cache.communicator = folder, None, communicator
+        layout, *summary = read_folder(folder / KIND, KIND)["summary"]
         vars(cache).update(zip(SUMMARY, summary, strict=True), layout=Layout.unpack(layout))
-        cache.discounts = Discounts(*discounts)
+        cache.discounts, cache.all_discounts = Discounts._make(cache.discounts), Discounts._make(cache.all_discounts)
         for _ in cache:
             pass
         return cache

@@ -9,10 +9,10 @@ from clickwise.features.codes import CODES
 from clickwise.features.feature import Trait
 from clickwise.kernels.jit import kernel
 from clickwise.kernels.scalar import sigmoid
+from clickwise.kernels.threads import usable_threads
 from clickwise.models.config import TreeConfig
-from clickwise.models.stage import CLICKS, IMPRESSIONS
+from clickwise.models.stage import CLICKS, IMPRESSIONS, unpack
 from clickwise.models.trees import BY_SET, LEAF, Trees
-from clickwise.training.communicator import Communicator
 from clickwise.training.examples import Examples, losses
 
 PATIENCE = 30
@@ -59,57 +59,54 @@ def parameters(config: TreeConfig, seed: int) -> dict[str, Any]:
         "deterministic": True,
         "force_col_wise": True,
         "seed": seed,
+        "num_threads": usable_threads(),
         "verbose": -1,
     }
 
 
 def sampled(data: Examples) -> tuple[np.ndarray, np.ndarray, float]:
-    """About MAX_ROWS rows at most, their labels, and the shift that thinning out the non-clicks causes."""
-    clicked, count = int(np.count_nonzero(data.labels[data.train, CLICKS])), int(np.count_nonzero(data.train))
+    """About MAX_ROWS rows at most over all shards, their labels, and the shift that thinning non-clicks causes."""
+    clicked, count = data.count(data.train & (data.labels[:, CLICKS] != 0)), data.count(data.train)
     rate = min(max(MAX_ROWS - clicked, MAX_ROWS / 2) / max(count - clicked, 1), data.negative_rate)
     labels, shift = data.thinned(rate)
-    rows = np.flatnonzero(data.train & (labels[:, IMPRESSIONS] > 0))
-    rows = rows[:: max(round(len(rows) / MAX_ROWS), 1)]
+    kept = data.train & (labels[:, IMPRESSIONS] > 0)
+    rows = np.flatnonzero(kept)[:: max(round(data.count(kept) / MAX_ROWS), 1)]
     return rows, labels[rows], shift
 
 
-def grow_trees(
-    data: Examples,
-    base: np.ndarray,
-    columns: np.ndarray,
-    config: TreeConfig,
-    rounds: int | None,
-    communicator: Communicator,
-) -> Trees:
-    """Trees that correct the logits `base`: so many `rounds`, or else as many as help on the validation rows."""
-    rows, labels, shift = sampled(data)
-    none = Trees(np.zeros((0, 0, 3), np.int16), np.zeros((0, 1), np.float32))
-    if rounds == 0 or len(rows) < 2 * config.min_rows or not len(columns):
-        return none
-    import lightgbm  # Slow to import, and prediction does without it.
+def grow_trees(data: Examples, base: np.ndarray, columns: np.ndarray, config: TreeConfig, rounds: int | None) -> Trees:
+    """Trees that correct the logits `base`: so many `rounds`, or else as many as help on the validation rows.
 
-    def dataset(rows: np.ndarray, labels: np.ndarray, shift: float, **options: Any) -> Any:
-        x = data.batch.x.take(rows, axis=0).take(columns, axis=1).astype(np.float32)
-        return lightgbm.Dataset(
-            x,
-            labels[:, CLICKS] / labels[:, IMPRESSIONS],
-            weight=labels[:, IMPRESSIONS].copy(),
-            init_score=base[rows] + shift,
-            categorical_feature=np.flatnonzero(np.isin(columns, data.layout.columns_with(Trait.CODE))).tolist(),
-            **options,
+    Their sample is bounded, so the first shard grows them from that of all.
+    """
+    rows, labels, shift = sampled(data)
+    checked = data.last(data.validation & (data.labels[:, IMPRESSIONS] > 0) & (rounds is None), MAX_ROWS // 2)
+    codes = np.flatnonzero(np.isin(columns, data.layout.columns_with(Trait.CODE))).tolist()
+    none = Trees(np.zeros((0, 0, 3), np.int16), np.zeros((0, 1), np.float32))
+
+    def dataset(x: np.ndarray, labels: np.ndarray, logits: np.ndarray, **options: Any) -> Any:
+        from lightgbm import Dataset
+
+        options |= {"weight": labels[:, IMPRESSIONS].copy(), "init_score": logits, "categorical_feature": codes}
+        return Dataset(
+            x.take(columns, axis=1).astype(np.float32), labels[:, CLICKS] / labels[:, IMPRESSIONS], **options
         )
 
-    train = dataset(communicator.share(rows), communicator.share(labels), shift)
-    validation = np.flatnonzero(data.validation & (data.labels[:, IMPRESSIONS] > 0))[-MAX_ROWS // 2 :]
-    settings = parameters(config, data.seed)
-    if rounds is not None or not len(validation):
-        return flatten(communicator.boost(settings, train, rounds or config.rounds), columns)
-    valid = dataset(validation, data.labels[validation], 0, reference=train)
-    stop = lightgbm.early_stopping(PATIENCE, verbose=False)
-    trees = flatten(communicator.boost(settings, train, config.rounds, [valid], callbacks=[stop]), columns)
-    labels, before = data.labels[validation], base[validation]
-    after = before + trees.sums(data.batch.x[validation])
-    return trees if losses(labels, after).sum() < losses(labels, before).sum() else none
+    def grow(x: np.ndarray, labels: np.ndarray, logits: np.ndarray, *validation: np.ndarray) -> Trees:
+        if rounds == 0 or len(x) < 2 * config.min_rows or not len(columns):
+            return none
+        import lightgbm  # Slow to import, and prediction does without it.
+
+        train, settings, (x, labels, before) = dataset(x, labels, logits), parameters(config, data.seed), validation
+        if not len(x):
+            return flatten(lightgbm.train(settings, train, rounds or config.rounds), columns)
+        valid, stop = dataset(x, labels, before, reference=train), lightgbm.early_stopping(PATIENCE, verbose=False)
+        trees = flatten(lightgbm.train(settings, train, config.rounds, [valid], callbacks=[stop]), columns)
+        return trees if losses(labels, before + trees.sums(x)).sum() < losses(labels, before).sum() else none
+
+    train = data.batch.x.take(rows, axis=0), labels, base[rows] + shift
+    validation = data.batch.x.take(checked, axis=0), data.labels[checked], base[checked]
+    return unpack(data.communicator.on_first(lambda *tables: grow(*tables).pack(), *train, *validation))  # type: ignore[return-value]
 
 
 @kernel
@@ -130,9 +127,15 @@ def _learn_leaves(
 def refit_leaves(data: Examples, base: np.ndarray, trees: Trees) -> Trees:
     """An LR on one-hot leaves, by AdaGrad in time order. Its weights take the place of the leaves' values."""
     rows, labels, shift = sampled(data)
-    values, squares = np.zeros_like(trees.values), np.zeros_like(trees.values)
-    rate = LEAF_RATE / math.sqrt(len(values) + 1)
-    for part in np.array_split(np.arange(len(rows)), len(rows) // 16_384 + 1):
-        leaves = np.ascontiguousarray(trees.leaves(data.batch.x[rows[part]]))
-        _learn_leaves(leaves, labels[part], base[rows[part]] + shift, rate, values, squares)
-    return Trees(trees.splits, values, trees.sets)
+
+    def fit(x: np.ndarray, labels: np.ndarray, logits: np.ndarray, times: np.ndarray) -> np.ndarray:
+        values, squares = np.zeros_like(trees.values), np.zeros_like(trees.values)
+        rate = LEAF_RATE / math.sqrt(len(values) + 1)
+        for part in np.array_split(np.argsort(times, kind="stable"), len(x) // 16_384 + 1):
+            _learn_leaves(
+                np.ascontiguousarray(trees.leaves(x[part])), labels[part], logits[part], rate, values, squares
+            )
+        return values
+
+    sample = data.batch.x.take(rows, axis=0), labels, base[rows] + shift, data.batch.context["now"][rows]
+    return Trees(trees.splits, data.communicator.on_first(fit, *sample), trees.sets)

@@ -55,7 +55,7 @@ def fit_best(fit: Fit, data: Examples, config: NetworkConfig, free: Collection[s
         return Trial(choice, math.inf)
 
     choice, network = {name: value for name, value in earlier.items() if name in free}, None
-    if free and not choice and data.validation.any():
+    if free and not choice and data.count(data.validation):
         choice, _, network = walk(attempt, {name: getattr(config, name) for name in free})
     network = network or fit(replace(config, **choice))  # If every trial overflowed, this says so.
     network.shape = replace(network.shape, chosen=tuple(choice.items()))
@@ -86,4 +86,5 @@ def validation_loss(network: Network, data: Examples) -> float:
     """Recurrent states run on from the training rows, as they do in production."""
     rows = np.flatnonzero(data.validation | data.train & network.shape.recurrent).astype(np.int32)
     logits = network.run(data.batch, link(network.flat, data.batch, rows, True)[0], advance=True).logit
-    return float(losses(data.labels[data.validation], logits[data.validation]).sum(dtype=np.float64))
+    own = losses(data.labels[data.validation], logits[data.validation])
+    return float(data.communicator.total(own.sum(dtype=np.float64)))

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from clickwise.features.bayesian_lr import BAYESIAN_LR
 from clickwise.kernels.scalar import FEATURE_UNIT
 from clickwise.models.linear import Linear
 from clickwise.models.stage import CLICKS, IMPRESSIONS
@@ -53,16 +54,23 @@ def log_odds(p: np.ndarray) -> np.ndarray:
 
 def fit_linear(data: Examples, learner: str = "lr") -> Linear:
     """The slots' offsets are fitted beside the LR's score, so that good ads in high slots do not inflate them."""
-    rows, column = np.flatnonzero(data.train)[-MAX_ROWS:], data.layout.column(learner)
-    priors, scores = log_odds(data.priors), data.batch.x[rows, column][None] / FEATURE_UNIT
-    offsets = priors - priors[data.layout.top_slots]
-    weights, bias, offsets = regress(scores, data.labels[rows], np.ones(1), 20, data.slots[rows], offsets)
+    rows, priors = data.last(data.train, MAX_ROWS), log_odds(data.priors)
+    column = data.layout.column(learner if learner in data.layout.names else BAYESIAN_LR)  # Our own set has no FTRL.
+
+    def fit(scores: np.ndarray, labels: np.ndarray, slots: np.ndarray) -> tuple[np.ndarray, float, np.ndarray]:
+        return regress(
+            scores[None] / FEATURE_UNIT, labels, np.ones(1), 20, slots, priors - priors[data.layout.top_slots]
+        )
+
+    weights, bias, offsets = data.communicator.on_first(
+        fit, data.batch.x[rows, column], data.labels[rows], data.slots[rows]
+    )
     return Linear(column, weights[0], bias, offsets)
 
 
 def fit_prior(data: Examples, offsets: np.ndarray) -> Linear:
-    rows = np.flatnonzero(data.train)[-MAX_ROWS:]
-    clicks, impressions = data.labels[rows].sum(axis=0, dtype=np.float64)
-    expected = (data.labels[rows, IMPRESSIONS] * np.exp(offsets[data.slots[rows]])).sum()
+    rows, total = data.last(data.train, MAX_ROWS), data.communicator.total
+    clicks, impressions = total(data.labels[rows].sum(axis=0, dtype=np.float64))
+    expected = total((data.labels[rows, IMPRESSIONS] * np.exp(offsets[data.slots[rows]])).sum())
     rate = (clicks + 0.5) / (impressions + 1)
     return Linear(0, 0, log_odds(rate) - np.log((expected + 1) / (impressions + 1)), offsets)

@@ -1,7 +1,7 @@
 """Going on from where an interrupted training stopped."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -14,19 +14,17 @@ import xxhash
 
 from clickwise.config import Config
 from clickwise.errors import UserError
-from clickwise.io.reader import Log
 from clickwise.kernels.jit import PACKAGE
 from clickwise.models.stage import Packed, Stage, unpack
 from clickwise.state.storage import read_folder, write_folder
 from clickwise.system.files import HIDDEN
 from clickwise.system.progress import logger
-from clickwise.training.communicator import Communicator
 from clickwise.training.examples import Examples
 from clickwise.training.recipes import Recipe
 from clickwise.training.trainer import Trainer
 
 KIND = "checkpoint"
-FITTING_CODE = ("kernels", "state", "events", "features", "models", "training", "distributed")
+FITTING_CODE = ("kernels", "state", "io", "events", "features", "models", "training", "distributed")
 
 
 def code_digest() -> str:
@@ -35,11 +33,10 @@ def code_digest() -> str:
     return xxhash.xxh3_128_hexdigest(b"".join(file.read_bytes() for file in files))
 
 
-def run_key(log: Log, *settings: Any) -> str:
+def run_key(log_digests: list[str], *settings: Any) -> str:
     """Names all that a model comes from: the rows as they were read and joined, the settings, and the code."""
     versions = [code_digest(), *(library.__version__ for library in (numba, np, pl))]
-    digest = xxhash.xxh3_128(msgspec.json.encode([settings, versions, log.digest()]))
-    return digest.hexdigest()
+    return xxhash.xxh3_128_hexdigest(msgspec.json.encode([settings, versions, log_digests]))
 
 
 class Checkpoints:
@@ -53,9 +50,6 @@ class Checkpoints:
             while folder:
                 name, stage = read_folder(folder / str(len(self.stages)), KIND)["stage"]
                 self.stages[name] = stage
-
-    def find(self, name: str) -> Packed | None:
-        return self.stages.get(name)
 
     def add(self, name: str, stage: Packed) -> None:
         if self.folder and name not in self.stages:
@@ -85,14 +79,17 @@ def checkpoints_for(output: Path, key: str) -> Iterator[Checkpoints]:
 
 
 class ResumingTrainer(Trainer):
-    def __init__(self, config: Config, checkpoints: Checkpoints, communicator: Communicator | None = None) -> None:
-        super().__init__(config, communicator)
-        self.checkpoints = checkpoints
+    """It takes the stages that were `finished` as they are, and tells of each new one, by name."""
+
+    def __init__(self, config: Config, finished: dict[str, Packed], tell: Callable[[tuple[str, Packed]], Any]) -> None:
+        super().__init__(config)
+        self._finished, self._tell = finished, tell
 
     def _fit(self, recipe: Recipe, data: Examples, *rest: Any) -> Stage:
         name = f"{recipe} on {data.name}"
-        if packed := self.checkpoints.find(name):
+        if packed := self._finished.get(name):
             return unpack(packed)
         stage = super()._fit(recipe, data, *rest)
-        self.checkpoints.add(name, stage.pack())
+        if data.communicator.rank == 0:
+            self._tell((name, stage.pack()))
         return stage

@@ -1,7 +1,7 @@
 """From a feature cache to the examples that fit in memory, and the few that a model keeps for its next update."""
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -10,8 +10,10 @@ from clickwise.features.feature import Trait
 from clickwise.kernels import record
 from clickwise.kernels.scalar import uniforms
 from clickwise.models.stage import IMPRESSIONS
+from clickwise.state.communicator import joined
 from clickwise.training.examples import HIDE_DWELL, KEEP, SAMPLE, Examples, owners
 from clickwise.training.feature_cache import FeatureCache, row_bytes
+from clickwise.training.spans import Spans
 
 WEEK_SECONDS = 7 * 86_400
 # So that a client that sends no dwell is still scored well.
@@ -19,17 +21,6 @@ SHARE_WITHOUT_DWELL = 0.1
 KEPT_ROWS = 100_000
 # However small the budget. They take less than the interpreter does, and fewer would cost much of the quality.
 MIN_ROWS = 100_000
-
-
-class Spans(NamedTuple):
-    """The first rows of the validation span and of the test span. The training span comes before both."""
-
-    validation: int
-    test: int
-
-    def describe(self, measured: int) -> str:
-        fit, chosen = self.validation, self.test - self.validation
-        return f"fitted on the first {fit:,} rows, chosen on the next {chosen:,}, and measured on the last {measured:,}"
 
 
 def _drawn(batch: Batch, share: float, seed: int) -> np.ndarray:
@@ -42,8 +33,8 @@ def gather(
     cache: FeatureCache, spans: Spans, memory: int, seed: int, negative_rate: float, kept: Any = None
 ) -> Examples:
     """The feature cache's rows, or as many as fit in `memory`, after those that an earlier model `kept`."""
-    layout = cache.layout
-    room = min(cache.credited, max(memory // row_bytes(layout), MIN_ROWS))
+    layout, communicator = cache.layout, cache.communicator
+    room = min(cache.credited, max(memory // row_bytes(layout), communicator.share(MIN_ROWS)))
     share, offered = 1 if room == cache.credited else 0.97 * room / cache.credited, 0
     batch, labels, places, size = None, np.empty((0, 2), np.float32), np.empty(0, np.int64), 0
     for chunk in cache:
@@ -68,13 +59,16 @@ def gather(
         places[size:stop], size = chunk.first + rows, stop
     assert batch is not None
     batch, labels, places = Batch(*(array[:size] for array in batch)), labels[:size], places[:size]
-    if cache.credited and (mean := labels[places >= 0, IMPRESSIONS].mean(dtype=np.float64)):
-        labels[places >= 0] /= np.float32(mean)
+    shown = labels[places >= 0, IMPRESSIONS]
+    if (totals := communicator.total(np.array([shown.sum(dtype=np.float64), len(shown)])))[0]:
+        labels[places >= 0] /= np.float32(totals[0] / totals[1])
     hidden = np.flatnonzero(uniforms(owners(batch), seed + HIDE_DWELL) < SHARE_WITHOUT_DWELL)
     batch.x[hidden[:, None], layout.columns_with(Trait.DWELL)] = 0
     train = places < spans.validation
     validation = ~train & (places < spans.test)
-    return Examples(layout, cache.priors, batch, labels, train, validation, ~train, seed, negative_rate)
+    return Examples(
+        layout, cache.priors, batch, labels, train, validation, ~train, seed, negative_rate, communicator=communicator
+    )
 
 
 def whole(data: Examples) -> Examples:
@@ -83,9 +77,15 @@ def whole(data: Examples) -> Examples:
 
 
 def keep(data: Examples) -> dict[str, np.ndarray]:
-    """Some users' rows from the last two weeks."""
-    now = data.batch.context["now"]
+    """Some users' rows from the last two weeks: of all shards on the first, and none on the others."""
+    now, most = data.batch.context["now"], data.communicator.share(KEPT_ROWS)
     recent = np.arange(np.searchsorted(now, now[-1] - 2 * WEEK_SECONDS), len(now))
     draws = uniforms(owners(data.batch)[recent], data.seed + KEEP)
-    rows = recent[draws < max(KEPT_ROWS / len(recent), draws.min() + 1e-9)][-KEPT_ROWS:]
-    return data.batch.take(rows)._asdict() | {"labels": data.labels[rows]}
+    rows = recent[draws < max(most / len(recent), draws.min() + 1e-9)][-most:]
+    own = data.batch.take(rows)._asdict() | {"labels": data.labels[rows]}
+    own["context"]["page"] = own["context"]["page"] * data.communicator.size + data.communicator.rank
+    if not (shards := data.communicator.collect(own)):
+        return {}
+    kept = {name: joined([shard[name] for shard in shards]) for name in own}
+    order = np.argsort(kept["context"]["now"], kind="stable")
+    return {name: array.take(order, axis=0) for name, array in kept.items()}

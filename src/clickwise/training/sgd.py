@@ -1,4 +1,4 @@
-"""Training a network: two shards descend side by side, and their weights are averaged after every round."""
+"""Training a network: two copies on each shard descend side by side, and are averaged after every round."""
 
 import math
 from functools import partial
@@ -17,11 +17,11 @@ from clickwise.models.network.layout import Shape
 from clickwise.models.network.sequences import Sequences, link, workspace
 from clickwise.models.network.stage import Network
 from clickwise.models.stage import IMPRESSIONS
-from clickwise.training.communicator import Communicator
+from clickwise.state.communicator import Communicator
 from clickwise.training.examples import Examples, losses, owners
 from clickwise.training.init import initial_network
 
-SHARDS, TRACKS = 2, 16
+COPIES, TRACKS = 2, 16
 ROUND_ROWS = 4096
 # A longer sequence is cut, so that one robot cannot hold up an epoch.
 LONGEST = 512
@@ -32,6 +32,7 @@ MEMORY, EARLY_MEMORY = 0.5, 0.3
 # When a network goes on from an earlier one, the rows that are new to it count so many times.
 FRESH_WEIGHT = 1.5
 EMBEDDING_RATE = 0.03
+Weighed = tuple[int, np.ndarray]  # Weights, after the number of rows that they have learned from.
 
 
 @kernel
@@ -49,6 +50,11 @@ def _average_touched(
                 store(second, at, mean)
 
 
+def _mean(parts: list[Weighed]) -> Weighed:
+    total = sum(rows for rows, _ in parts)
+    return total, sum(weights * np.float32(rows / max(total, 1)) for rows, weights in parts)  # type: ignore[return-value]
+
+
 class Descent:
     """Moves a network's weights. What it gives is their running average, which is steadier."""
 
@@ -62,8 +68,8 @@ class Descent:
         mean_step: bool,
     ) -> None:
         self.shape, self.communicator = start.shape, communicator
-        self.copies = [start.fresh().flat._replace(embeddings=start.flat.embeddings.copy()) for _ in range(SHARDS)]
-        self.works = [workspace(start.flat, TRACKS, config.unfold) for _ in range(SHARDS)]
+        self.copies = [start.fresh().flat._replace(embeddings=start.flat.embeddings.copy()) for _ in range(COPIES)]
+        self.works = [workspace(start.flat, TRACKS, config.unfold) for _ in range(COPIES)]
         self.optimizers = [optimizer_for(start.shape, start.flat, work) for work in self.works]
         self.average, self.rows = start.flat.weights.copy(), 0
         adam = config.optimizer == "adam"
@@ -73,18 +79,16 @@ class Descent:
 
     def epoch(self, data: Examples, sequences: Sequences, labels: np.ndarray, rows: int) -> None:
         """One pass over the sequences, which have `rows` rows."""
-        ours = self.communicator.share(sequences.starts)
-        shards = [sequences._replace(starts=ours[shard::SHARDS].copy()) for shard in range(SHARDS)]
-        parts = zip(self.copies, self.works, self.optimizers, shards, strict=True)
+        shares = [sequences._replace(starts=sequences.starts[first::COPIES].copy()) for first in range(COPIES)]
+        parts = zip(self.copies, self.works, self.optimizers, shares, strict=True)
         runs = [partial(descend, *part, data.batch, labels) for part in parts]
-        cursors, round_rows = [0] * SHARDS, min(ROUND_ROWS, rows // 32 + 1)
+        cursors, round_rows = [0] * COPIES, min(ROUND_ROWS, rows // 32 + 1)
         moving = self.optimizers[0].speeds > 0
         while True:
             results = together([partial(run, cursor, round_rows) for run, cursor in zip(runs, cursors, strict=True)])
             cursors = [cursor for cursor, _ in results]
-            done, mean = self.communicator.average(
-                [count for _, count in results], [copy.weights for copy in self.copies]
-            )
+            own = _mean([(count, copy.weights) for (_, count), copy in zip(results, self.copies, strict=True)])
+            done, mean = self._over_shards(own)
             if not done:
                 break
             self.rows += done
@@ -95,7 +99,16 @@ class Descent:
             )
             share = min(done / min(MEMORY * rows, EARLY_MEMORY * self.rows), 1)
             self.average += (self.copies[0].weights - self.average) * np.float32(share)
-        self.communicator.agree([copy.embeddings for copy in self.copies])
+        if self.communicator.size > 1 and self.copies[0].embeddings.size:
+            mean = self._over_shards((1, self.copies[0].embeddings))[1]
+            for copy in self.copies:
+                copy.embeddings[:] = mean
+
+    def _over_shards(self, own: Weighed) -> Weighed:
+        if self.communicator.size == 1:
+            return own
+        shards = self.communicator.collect(own)
+        return self.communicator.on_first(lambda: _mean(shards))
 
     def network(self, epochs: int) -> Network:
         if not (np.isfinite(self.average).all() and np.isfinite(self.copies[0].embeddings).all()):
@@ -116,7 +129,6 @@ def fit_network(
     member: int,
     earlier: Network | None,
     warm: bool,
-    communicator: Communicator,
     mean_step: bool = False,
 ) -> Network:
     """Stops at the best epoch on the validation rows; without any, after as many epochs as `earlier` had.
@@ -126,13 +138,14 @@ def fit_network(
     With `mean_step`, SGD moves the dense weights by the mean of the tracks' gradients. An id is in one track or few, so
     by their sum the dense weights would be thrown about at any rate that is high enough for the ids.
     """
-    random = np.random.default_rng([data.seed, member, warm])
-    start = earlier if earlier and warm else initial_network(data, shape, config, random)
+    random, communicator = np.random.default_rng([data.seed, member, warm]), data.communicator
+    if not (start := earlier if warm else None):
+        start = Network(**communicator.on_first(lambda: initial_network(data, shape, config, random).arguments()))
     labels, shift = data.thinned(data.negative_rate)
     if member:
         labels = labels * bootstrap(data, member)[:, None]
     rows = np.flatnonzero(data.train if shape.recurrent else data.train & (labels[:, IMPRESSIONS] > 0)).astype(np.int32)
-    count, validation = max(len(rows), 1), np.flatnonzero(data.validation).astype(np.int32)
+    count, validation = max(communicator.total(len(rows)), 1), np.flatnonzero(data.validation).astype(np.int32)
     l2 = L2_ROWS / count if config.l2 is None else config.l2
     descent = Descent(start, replace(config, rate=config.rate * data.pace), l2, shift, communicator, mean_step)
     sequences = link(start.flat, data.batch, rows, True, longest=LONGEST)[0]
@@ -141,14 +154,16 @@ def fit_network(
     if warm:
         epochs = min(epochs, MAX_WARM_EPOCHS)
         labels = labels * np.where(data.fresh, np.float32(FRESH_WEIGHT), np.float32(1))[:, None]
-    best, least, truth = start, math.inf, data.labels[validation]
+    best, least, truth, stops_early = start, math.inf, data.labels[validation], data.count(data.validation) > 0
     for epoch in range(1, epochs + 1):
         shuffled = sequences._replace(starts=sequences.starts[random.permutation(len(sequences.starts))])
         descent.epoch(data, shuffled, labels, count)
         network = descent.network(start.shape.epochs if warm else epoch)
-        if config.epochs or not len(validation):
+        if config.epochs or not stops_early:
             best = network
-        elif (loss := losses(truth, network.run(data.batch, checks, advance=True).logit[validation]).sum()) < least:
+            continue
+        logits = network.run(data.batch, checks, advance=True).logit[validation]
+        if (loss := communicator.total(losses(truth, logits).sum())) < least:
             best, least = network, loss
         elif epoch - best.shape.epochs > epoch // 4:
             break

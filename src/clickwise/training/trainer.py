@@ -2,7 +2,6 @@
 
 import time
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,6 @@ from clickwise.models.network.stage import Network
 from clickwise.models.stage import Scores, Stage
 from clickwise.models.trees import Trees
 from clickwise.system.progress import progress
-from clickwise.training.communicator import Communicator
 from clickwise.training.examples import Examples
 from clickwise.training.gbdt import grow_trees, refit_leaves
 from clickwise.training.grid_search import GRID, chosen_for, fit_best
@@ -51,20 +49,22 @@ class Fitted:
     stage: Stage
     data: Examples
     costs: dict[Key, float]  # The seconds that each fit took by itself: this one, and all that it builds on.
+    _scores: Scores | None = None
 
     @property
     def seconds(self) -> float:
         return sum(self.costs.values())
 
-    @cached_property
+    @property
     def scores(self) -> Scores:
-        """Of every example."""
-        return self.stage.fresh().score(self.data.batch, advance=True)
+        """Of every example. In Python 3.11, `cached_property` would let only one shard at a time compute them."""
+        self._scores = self._scores or self.stage.fresh().score(self.data.batch, advance=True)
+        return self._scores
 
 
 class Trainer:
-    def __init__(self, config: Config, communicator: Communicator | None = None) -> None:
-        self.config, self.communicator = config, communicator or Communicator()
+    def __init__(self, config: Config) -> None:
+        self.config = config
         self.fitted: dict[Key, Fitted] = {}
         self._spent = 0.0
         self._costs: dict[Key, float] = {}  # Of the fit that is under way.
@@ -116,7 +116,7 @@ class Trainer:
                 rounds = len(before(1).values) if earlier else None
                 with progress("Growing trees"):
                     settings = self.config.trees.enlarged(size)
-                    trees = grow_trees(data, logits, tree_columns(data, sees_lr), settings, rounds, self.communicator)
+                    trees = grow_trees(data, logits, tree_columns(data, sees_lr), settings, rounds)
                 return Boost(self.fit(base, data).stage, trees)
             case Leaves(boosted):
                 prior, grown = self.fit(boosted, data, earlier, warm).stage.parts
@@ -152,7 +152,7 @@ class Trainer:
         start = {"standard": best_learner(layout), "deep": "lr"}.get(net.style)
         skip = layout.column(start) if start in layout.names else -1
         embeddings = 2**EMBEDDING_BITS if data.batch.tokens.shape[1] and net.style != "bing" else 0
-        embeddings = min(embeddings, 1 << max(len(data.labels).bit_length(), 10))
+        embeddings = min(embeddings, 1 << max(data.count().bit_length(), 10))
         shape = Shape(
             layout.width, len(layout.slots), tuple(layers), settings.position, settings.sequence, skip, embeddings
         )
@@ -165,7 +165,7 @@ class Trainer:
         free = [name for name in GRID if zhang and getattr(self.config.network, name) is UNSET]
 
         def fit(config: NetworkConfig) -> Network:
-            return fit_network(data, shape, config, net.member, earlier, warm, self.communicator, mean_step=zhang)
+            return fit_network(data, shape, config, net.member, earlier, warm, mean_step=zhang)
 
         with progress(f"Training {describe(net) if shape.recurrent else 'a network'}"):
             return fit_best(fit, data, settings, free, chosen_for(earlier))
@@ -186,6 +186,10 @@ def tree_columns(data: Examples, sees_lr: bool) -> np.ndarray:
 
 def stack_weights(parts: list[Fitted], data: Examples) -> tuple[list[float], float]:
     """Learned on the validation rows, which no part has learned from."""
-    logits = np.array([part.scores.logit[data.validation] for part in parts], np.float64)
-    weights, bias = blend(logits, data.labels[data.validation], np.full(len(parts), 1 / len(parts)), STACK_STRENGTH)
+
+    def fit(labels: np.ndarray, *logits: np.ndarray) -> tuple[np.ndarray, float]:
+        return blend(np.array(logits, np.float64), labels, np.full(len(parts), 1 / len(parts)), STACK_STRENGTH)
+
+    logits = (part.scores.logit[data.validation] for part in parts)
+    weights, bias = data.communicator.on_first(fit, data.labels[data.validation], *logits)
     return weights.tolist(), bias

@@ -7,7 +7,7 @@ import numpy as np
 
 from clickwise.events.records import Batch
 from clickwise.kernels.jit import fixed_kernel
-from clickwise.kernels.threads import together
+from clickwise.kernels.threads import together, usable_threads
 from clickwise.models.network.layout import IDLE, Shape, lay_out
 from clickwise.models.network.passes import forward
 from clickwise.models.network.records import FlatNetwork, Workspace
@@ -17,8 +17,8 @@ from clickwise.state.stores import Scope
 from clickwise.state.table import HashTable
 
 TRACKS, TIME_STEPS = 32, 3
-# From this many rows on, two threads share the sequences.
-PARALLEL_ROWS = 8192
+# Threads share the sequences, if each gets so many rows.
+THREAD_ROWS = 4096
 
 
 @fixed_kernel
@@ -46,7 +46,7 @@ class Network(Stage):
         size = int(self.flat.layout["state_size"][0])
         scope = Scope.USER if self.shape.sequence.startswith("user") else Scope.ENTITY
         self.states = HashTable(STATE, scope, IDLE, width=size)
-        self.workspaces = [workspace(self.flat, TRACKS, TIME_STEPS) for _ in range(2)]
+        self.workspaces = [workspace(self.flat, TRACKS, TIME_STEPS)]
 
     def arguments(self) -> Packed:
         return {
@@ -71,9 +71,11 @@ class Network(Stage):
         """Score the rows of these sequences. The other rows' scores are undefined."""
         scores = Scores(np.empty(len(batch.x), np.float32), np.empty(len(batch.x), np.float32))
         rest = batch, States(self.states.entries, self.states.payload), advance, scores
-        if len(batch.x) < PARALLEL_ROWS:
+        if len(batch.x) < 2 * THREAD_ROWS:
             _score(self.flat, self.workspaces[0], sequences, *rest)
-        else:
-            halves = [sequences._replace(starts=sequences.starts[first::2].copy()) for first in range(2)]
-            together([partial(_score, self.flat, *pair, *rest) for pair in zip(self.workspaces, halves, strict=True)])
+            return scores
+        threads = min(len(batch.x) // THREAD_ROWS, usable_threads())
+        self.workspaces += (workspace(self.flat, TRACKS, TIME_STEPS) for _ in range(threads - len(self.workspaces)))
+        shares = (sequences._replace(starts=sequences.starts[first::threads].copy()) for first in range(threads))
+        together([partial(_score, self.flat, *pair, *rest) for pair in zip(self.workspaces, shares, strict=False)])
         return scores
