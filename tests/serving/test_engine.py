@@ -106,8 +106,7 @@ def test_the_journal_and_the_tables_level_off_over_90_days(tmp_path):
             engine.events(events_of(log.filter(week == number)))
             engine.maintain()
             state = engine.handler.online_model.state()
-            for learner in "bayesian_lr":  # Their hashed weights fill a table of fixed size.
-                del state["stream"]["features"][learner]
+            del state["stream"]["features"]["bayesian_lr"]  # Its hashed weights fill a table of fixed size.
             tables.append(sum(array.nbytes for array in split_arrays(state)[1].values()))
             with closing(sqlite3.connect(tmp_path / "journal.sqlite")) as database:
                 journals += database.execute("PRAGMA page_count").fetchone()
