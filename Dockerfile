@@ -1,5 +1,5 @@
 # This image has not been built or tested: see docs/operations.md.
-FROM python:3.12-slim
+FROM python:3.14-slim
 
 # LightGBM needs libgomp.
 RUN apt-get update && apt-get install -y --no-install-recommends libgomp1 && rm -rf /var/lib/apt/lists/*

@@ -1,4 +1,5 @@
-PYTHON ?= python3
+# Ray, which the tests need, has no build for a later Python yet.
+PYTHON ?= $(shell command -v python$$(cat .python-version) || echo python3)
 VENV ?= .venv
 BIN = $(VENV)/bin
 # For `make bench`: which benchmarks to run, and further logs. See docs/benchmarks.md.

@@ -60,7 +60,7 @@ class Model:
     sources: Sequence[str] = ()  # Digests of the training files, where they have no time.
     matching: dict[str, Any] = field(default_factory=dict)  # What ad selection has learned.
     kept: dict[str, np.ndarray] = field(default_factory=dict)  # Recent examples, for `update`.
-    report: "Report | None" = None  # Of its training, in the process that trained it.
+    report: Report | None = None  # Of its training, in the process that trained it.
     report_files: Mapping[str, bytes] = field(default_factory=dict)  # The same, as `load` found it.
     deletions: np.ndarray = field(default_factory=NO_DELETIONS.copy)  # Those that it has carried out.
     id: str = ""  # Worked out from the rest when it is made, and then stored.
@@ -149,7 +149,7 @@ class Model:
 
         return self._on_shards(write, log, ray, threads, columns=columns, memory=memory, keep=keep)
 
-    def evaluate(self, log: Any, **options: Any) -> "Report":
+    def evaluate(self, log: Any, **options: Any) -> Report:
         """Measure the model on the rows after its cut-off. The options are those of `assess`."""
         return self.assess(log, **options).report
 
@@ -159,10 +159,10 @@ class Model:
         *,
         frozen: bool = False,
         baseline_column: str | None = None,
-        against: "Model | None" = None,
+        against: Model | None = None,
         columns: Mapping[str, str] | None = None,
         memory: str | int = DEFAULT_MEMORY,
-    ) -> "Assessment":
+    ) -> Assessment:
         """Only rows that neither model has seen are measured. `baseline_column` holds a production score."""
         from clickwise.api.evaluate import Unseen, assess, sample_unseen  # Prediction does without reports.
 

@@ -62,11 +62,11 @@ def waiting() -> Iterator[None]:
             turns.acquire()
 
 
-def _submit(task: Callable[[], T]) -> Any:
+def _submit[T](task: Callable[[], T]) -> Any:
     return POOL.submit(_in_turn(CAP.threads, CAP.turns)(task) if CAP.turns else task)
 
 
-def together(tasks: Sequence[Callable[[], T]]) -> list[T]:
+def together[T](tasks: Sequence[Callable[[], T]]) -> list[T]:
     """Run the tasks at once, and give their results in order."""
     others = [_submit(task) for task in tasks[1:]]
     try:
@@ -77,7 +77,7 @@ def together(tasks: Sequence[Callable[[], T]]) -> list[T]:
     return first + [future.result() for future in others]
 
 
-def ahead(items: Iterator[T]) -> Iterator[T]:
+def ahead[T](items: Iterator[T]) -> Iterator[T]:
     """Prepare each item on another thread while the caller works on the one before."""
     coming = _submit(take := partial(next, items, None))
     try:
@@ -93,7 +93,7 @@ def ahead(items: Iterator[T]) -> Iterator[T]:
             wait([coming])
 
 
-def pipelined(items: Iterator[T], stages: Iterable[Callable[[T], T]]) -> Iterator[T]:
+def pipelined[T](items: Iterator[T], stages: Iterable[Callable[[T], T]]) -> Iterator[T]:
     """Each item goes through the stages in turn. Each stage has a thread, and takes the items in order."""
     for stage in stages:
         items = map(stage, ahead(items))

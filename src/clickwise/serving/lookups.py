@@ -4,7 +4,7 @@ import glob
 import os
 from collections.abc import Callable, Container, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 import polars as pl
 
@@ -64,7 +64,7 @@ class SideTable:
             fill(page, fields, facts, kinds)
 
 
-class Watched(Generic[T]):
+class Watched[T]:
     """What `build` makes of some files, made again when they change. A bad file leaves the last good `value`."""
 
     def __init__(self, paths: Sequence[str], build: Callable[[], T]) -> None:

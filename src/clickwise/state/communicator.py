@@ -69,7 +69,7 @@ class ThreadCommunicator(Communicator):
         return values
 
 
-def on_threads(jobs: Sequence[Callable[[Communicator], T]]) -> list[T]:
+def on_threads[T](jobs: Sequence[Callable[[Communicator], T]]) -> list[T]:
     """Run each job as a shard. If one fails they all stop, with its error. Only the first tells its progress."""
     if len(jobs) == 1:
         return [jobs[0](ALONE)]

@@ -14,7 +14,7 @@ from clickwise.errors import UserError
 T = TypeVar("T")
 
 
-def read_settings(path: Path, struct_type: type[T]) -> T:
+def read_settings[T](path: Path, struct_type: type[T]) -> T:
     try:
         mapping = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
     except OSError as error:
@@ -26,7 +26,7 @@ def read_settings(path: Path, struct_type: type[T]) -> T:
     return convert_settings(mapping, struct_type, str(path))
 
 
-def convert_settings(mapping: Mapping[str, Any], struct_type: type[T], where: str) -> T:
+def convert_settings[T](mapping: Mapping[str, Any], struct_type: type[T], where: str) -> T:
     """Build `struct_type` from `mapping`. `where` names the settings in a message."""
     root = inspect.type_info(struct_type)
     try:

@@ -34,14 +34,14 @@ class Net(Ingredient, frozen=True):
 class Boosted(Ingredient, frozen=True):
     """Trees that start from a model's logit. They see the LRs' scores only if `sees_lr`."""
 
-    base: "Recipe"
+    base: Recipe
     sees_lr: bool = True
     size: int = 1  # They have so many times the leaves that the settings say.
 
 
 class Cascaded(Ingredient, frozen=True):
-    first: "Recipe"
-    second: "Recipe"
+    first: Recipe
+    second: Recipe
 
 
 class Leaves(Ingredient, frozen=True):
@@ -51,7 +51,7 @@ class Leaves(Ingredient, frozen=True):
 
 
 class Stacked(Ingredient, frozen=True):
-    parts: "tuple[Recipe, ...]"
+    parts: tuple[Recipe, ...]
 
 
 class Bagged(Ingredient, frozen=True):

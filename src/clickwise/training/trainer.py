@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -49,17 +50,15 @@ class Fitted:
     stage: Stage
     data: Examples
     costs: dict[Key, float]  # The seconds that each fit took by itself: this one, and all that it builds on.
-    _scores: Scores | None = None
 
     @property
     def seconds(self) -> float:
         return sum(self.costs.values())
 
-    @property
+    @cached_property
     def scores(self) -> Scores:
-        """Of every example. In Python 3.11, `cached_property` would let only one shard at a time compute them."""
-        self._scores = self._scores or self.stage.fresh().score(self.data.batch, advance=True)
-        return self._scores
+        """Of every example."""
+        return self.stage.fresh().score(self.data.batch, advance=True)
 
 
 class Trainer:

@@ -43,7 +43,7 @@ class HttpProtocol(HttpToolsProtocol):
         super().connection_lost(exc)
         self._forget_requests()
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes) -> None:  # type: ignore[override]
         self._received += len(data)
         while data and self._takes_requests:
             try:
