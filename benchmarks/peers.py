@@ -31,7 +31,7 @@ class Task:
     numbers: list[str]
 
     @classmethod
-    def of(cls, log: pl.DataFrame, cut: int) -> "Task":
+    def of(cls, log: pl.DataFrame, cut: int) -> Task:
         for name, kind in log.select(pl.selectors.array()).schema.items():
             log = log.with_columns(pl.col(name).arr.to_struct([f"{name} {at}" for at in range(kind.size)])).unnest(name)
         names = [name for name in log.columns if name not in NO_FEATURES]

@@ -1,6 +1,7 @@
 import tomllib
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 import pytest
 from typer.testing import CliRunner
@@ -8,6 +9,8 @@ from typer.testing import CliRunner
 import clickwise
 from clickwise.cli import app
 from clickwise.errors import UserError
+from clickwise.serving import Engine
+from clickwise.serving.export import export
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -96,3 +99,59 @@ def test_settings_are_never_overwritten(run, tmp_path):
     with pytest.raises(UserError, match="exists"):
         run("init", "log.csv")
     assert (tmp_path / "clickwise.toml").read_text() == "# mine\n"
+
+
+@pytest.fixture
+def marketplace():
+    rng, count = np.random.default_rng(0), 4000
+    ad, page = rng.integers(0, 60, count), np.arange(count) // 4
+    columns = {
+        "ts": 1_767_225_600 + 60 * page,
+        "session_id": page // 3,
+        "product_id": ad,
+        "Customer ID": ad % 9,
+        "query": [f"q{number % 20}" for number in page],
+        "tag": rng.choice(["sale", "new", "eco"], count),
+        "grid_position": np.arange(count) % 4 + 1,
+        "price": rng.uniform(5, 90, 60).round(2)[ad],
+        "embedding": [",".join(f"{x:.3f}" for x in vector) for vector in rng.normal(size=(60, 6))[ad]],
+        "clicked": rng.random(count) < 0.1,
+    }
+    return pl.DataFrame(columns)
+
+
+def test_guesses_are_checked_against_the_values(run, tmp_path, marketplace):
+    marketplace.write_csv("log.csv")
+    said, settings = run("init", "log.csv"), proposed(tmp_path)
+    assert (settings["features"], settings["numeric"], settings["vectors"]) == (["tag"], ["price"], ["embedding"])
+    expected = {
+        "position": "grid_position",
+        "session": "session_id",
+        "advertiser": "Customer ID",
+        "user": "",
+        "topic": "",
+    }
+    assert expected.items() <= settings["columns"].items()
+    assert all(f"Unsure     '{name}'" in said for name in ("price", "tag", "Customer ID", "grid_position"))
+    run("train", "log.csv", "--config", "clickwise.toml", "-o", "model")
+    assert {"user", "price", "tag"} <= {*clickwise.load("model").layout.fields}
+
+
+@pytest.mark.parametrize("numeric", [[], ["price"]])
+def test_a_products_price_is_no_revenue(marketplace, numeric):
+    log = marketplace.with_columns(experiment=pl.col("session_id") % 2)
+    model = clickwise.train(log, numeric=numeric, model="lr")
+    assert "revenue" not in str(model.evaluate(log).metrics["experiments"])
+    assert "revenue" in str(model.evaluate(log.with_columns(click_price=0.2)).metrics["experiments"])
+
+
+def test_price_as_a_feature_goes_through_the_auction_and_the_journal(marketplace, tmp_path):
+    model = clickwise.train(marketplace.drop("Customer ID"), numeric=["price"])
+    with Engine(model, data=tmp_path / "data") as engine:
+        reply = engine.auction({"ads": [{"ad": 1, "bid": 2, "price": 35.5}, {"ad": 2, "bid": 0.5}], "reserve": 0.3})
+        engine.events({"events": [reply]})
+    export(tmp_path / "log.parquet", data=tmp_path / "data", until="2100-01-01")
+    costs = [ad["price"] for ad in reply["ads"]]
+    assert all(0.3 <= cost <= 2 for cost in costs)
+    rows = pl.read_parquet(tmp_path / "log.parquet")
+    assert rows.select("price", "click_price").rows() == [(35.5, costs[0]), (None, costs[1])]

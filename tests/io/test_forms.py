@@ -74,6 +74,11 @@ FORMS = {
     "ids through pandas": CLEAN.replace(",42,", ",42.0,"),
     "database nulls": CLEAN.replace("Z,,", "Z,\\N,"),
     "loose positions": CLEAN.replace("ML-1", "ml1", 1).replace("ML-1", "1").replace("SB-2", "sb 2"),
+    "utf-16": CLEAN.encode("utf-16"),
+    "utf-16 without a mark": text(separator="\t").encode("utf-16-be"),
+    "a footer": CLEAN + "\nReport made on 15 March\n(3 rows)\n",
+    "a long title": "".join(f"Filter {n}: all\n" for n in range(80)) + CLEAN,
+    "latin-1 in an unused column": text(end=",caf#\n").encode().replace(b"#", b"\xe9"),
     "gzip": gzip.compress(CLEAN.encode()),
     "zstd": pa.compress(CLEAN.encode(), "zstd", asbytes=True),
     "json lines": "\n\n".join(json.dumps({k: v for k, v in zip(HEADER, row, strict=True) if v}) for row in ROWS),
@@ -93,7 +98,6 @@ def test_forms(read, form, memory):
 @pytest.mark.parametrize(
     ("content", "settings"),
     [
-        (CLEAN.encode("utf-16"), {"encoding": "utf-16"}),
         (CLEAN.encode("shift_jis"), {"encoding": "shift_jis"}),
         (text(ROWS, "\t"), {"header": HEADER}),
         (text(separator="^"), {"separator": "^"}),

@@ -58,13 +58,15 @@ def test_an_order_that_gives_the_label_away_is_refused():
     in_turns = table().with_columns(click=row % 2)
     for source in (by_label, in_turns, by_label.with_columns(time=row % 5)):
         with pytest.raises(UserError, match="order of the rows"):
-            check(source, refuse_ordered_labels)
-    check(by_label.with_columns(time=row * 7919 % 1000), refuse_ordered_labels)
+            check(source, refuse_ordered_labels, time_format="s")
+    check(by_label.with_columns(time=row * 7919 % 1000), refuse_ordered_labels, time_format="s")
 
 
 def test_init_proposes_only_honest_features(tmp_path):
     row = pl.int_range(4000)
-    source = table(rates=(0.04, 0.3)).with_columns(ts=row + 7200 * (row > 9), uid=row % 50, **{'odd "name"\n': row % 3})
+    source = table(rates=(0.04, 0.3)).with_columns(
+        ts=1_770_000_000 + row + 7200 * (row > 9), uid=row % 50, **{'odd "name"\n': row % 3}
+    )
     summary = propose(pl.concat([source, source.head(2)]), tmp_path / "c.toml")
     written = (tmp_path / "c.toml").read_text()
     assert tomllib.loads(written)["log"] == {

@@ -35,7 +35,7 @@ def plain_order(rows):
 
 def check(table, memory, size):
     expected = plain_order(table.to_dicts())
-    with open_log(table.with_columns(click=0), LogConfig(), memory=memory) as log:
+    with open_log(table.with_columns(click=0), LogConfig(time_format="s"), memory=memory) as log:
         chunks = list(log.chunks(size))
         frame = pl.concat(chunks)
         assert frame.equals(log.scan().collect()) and frame.equals(pl.concat(log.chunks(size + 1)))
@@ -83,7 +83,7 @@ def test_without_time_a_page_id_is_another_page_much_later():
 @pytest.mark.parametrize("interrupt", [KeyboardInterrupt, ValueError])
 def test_scratch_files_are_removed(tmp_path, monkeypatch, interrupt):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    with pytest.raises(interrupt), open_log(shuffled(600), LogConfig(), memory=30_000):
+    with pytest.raises(interrupt), open_log(shuffled(600), LogConfig(time_format="s"), memory=30_000):
         assert list(tmp_path.rglob("*.arrow"))
         raise interrupt
     with pytest.raises(ValueError, match="row 601"):

@@ -36,15 +36,15 @@ def test_what_a_log_says_of_itself(tmp_path):
     assert first == copy and table == pieced != other
 
 
-def test_reading_files_imports_neither_pandas_nor_arrow(tmp_path):
+def test_reading_single_files_imports_neither_pandas_nor_arrow(tmp_path):
     TABLE.write_csv(tmp_path / "a.csv")
     TABLE.write_parquet(tmp_path / "b.parquet")
     script = (
         "import sys; from clickwise.schema.config import LogConfig; import clickwise.schema.values;"
         "assert 'polars' not in sys.modules; from clickwise.io.reader import open_log;"
-        "list(open_log(sys.argv[1], LogConfig()).chunks(1)); assert not {'pandas', 'pyarrow'} & set(sys.modules)"
+        "list(open_log(sys.argv[1:], LogConfig()).chunks(1)); assert not {'pandas', 'pyarrow'} & set(sys.modules)"
     )
-    subprocess.run([sys.executable, "-c", script, tmp_path], check=True)
+    subprocess.run([sys.executable, "-c", script, *tmp_path.iterdir()], check=True)
 
 
 def test_s3(read, monkeypatch):
@@ -71,6 +71,15 @@ def test_s3(read, monkeypatch):
             client.put_object(Bucket="logs", Key=f"{day}.csv.gz", Body=gzip.compress(TABLE[row].write_csv().encode()))
         for url in ("s3://logs/days/a.parquet", "s3://logs/days/", "s3://logs/*/*.parquet", "s3://logs/*.csv.gz"):
             assert read(url).equals(read(TABLE))
+        for key, rows in {"day2/country=DE/0_0": TABLE[0].drop("note"), "day10/country=FR/0_0": TABLE[1]}.items():
+            rows.write_parquet("a.parquet")
+            for folder in ("grown", "grown/_temporary"):
+                client.put_object(Bucket="logs", Key=f"{folder}/{key}", Body=Path("a.parquet").read_bytes())
+        client.put_object(Bucket="logs", Key="grown/day2_$folder$", Body=b"")
+        assert read("s3://logs/grown").select("ad", "country").rows() == [("007", "DE"), ("b", "FR")]
+        client.put_object(Bucket="logs", Key="grown/_delta_log/0.json", Body=b"{}")
+        with pytest.raises(UserError, match="s3://logs/grown is a Delta table"):
+            read("s3://logs/grown/")
         for url in ("s3://logs/none.csv", "s3://logs/none*.csv", "s3://logs/none/", "s3://none/a.parquet"):
             with pytest.raises(UserError, match=re.escape(url)):
                 read(url)

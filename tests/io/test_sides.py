@@ -36,7 +36,7 @@ def test_conflicting_facts_are_refused(read):
 @pytest.mark.parametrize("key", [["page", "ad"], ["user", "ad"]])
 def test_a_click_goes_to_the_last_showing_before_it(read, key, memory):
     Path("clicks.csv").write_text("ts,page,user,ad,dwell\n950,p2,u,a,8\n905,p2,u,a,30\n99,p1,u,b,\n5,p9,x,a,1\n")
-    frame = read(SHOWN, clicks={"path": "clicks.csv", "key": key}, options={"memory": memory})
+    frame = read(SHOWN, time_format="s", clicks={"path": "clicks.csv", "key": key}, options={"memory": memory})
     assert frame.select("page", "ad", "click", "click_time", "dwell").rows() == [
         ("p1", "a", 0, None, None),
         ("p1", "b", 1, 100 * 10**6, None),
@@ -53,14 +53,14 @@ def test_clicks_by_a_key_that_is_no_role(read):
 def test_a_click_that_fits_several_rows_is_refused(read):
     Path("clicks.csv").write_text("user,ad\nu,a\n")
     with pytest.raises(UserError, match="fits several impressions"):
-        read(SHOWN, clicks={"path": "clicks.csv", "key": ["user", "ad"]})
+        read(SHOWN, time_format="s", clicks={"path": "clicks.csv", "key": ["user", "ad"]})
 
 
 def test_an_older_click_log_does_not_mark_later_rows_unclicked(read):
     Path("clicks.csv").write_text("page,ad\np0,a\n")
-    assert "click" not in read(SHOWN, clicks={"path": "clicks.csv"}).columns
+    assert "click" not in read(SHOWN, time_format="s", clicks={"path": "clicks.csv"}).columns
     with pytest.raises(UserError, match=r"No click in clicks.csv matches"):
-        read(SHOWN, clicks={"path": "clicks.csv"}, options={"need": ["click"]})
+        read(SHOWN, time_format="s", clicks={"path": "clicks.csv"}, options={"need": ["click"]})
 
 
 def test_the_catalogue_goes_through_the_same_reader(tmp_path):
@@ -96,5 +96,5 @@ def test_clicks_are_joined_as_a_search_of_all_showings_would(read, monkeypatch, 
 
 def test_a_click_without_a_time_yields_to_one_with(read):
     Path("clicks.csv").write_text("ts,page,ad,dwell\n,p1,a,1\n,p1,b,2\n150,p1,a,3\n,,b,4\n")
-    frame = read(SHOWN, clicks={"path": "clicks.csv"})
+    frame = read(SHOWN, time_format="s", clicks={"path": "clicks.csv"})
     assert frame.select("click", "click_time", "dwell").rows() == [(1, 150 * 10**6, 3), (1, None, 2), (0, None, None)]

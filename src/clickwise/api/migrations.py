@@ -24,6 +24,7 @@ from clickwise.features import bayesian_lr, bm25, calendar, coec, ftrl, hashed, 
 from clickwise.features.feature import Feature
 from clickwise.features.keyed import Key
 from clickwise.features.layout import Layout
+from clickwise.schema.times import FIRST_GUESSED
 from clickwise.state.storage import Parts, split_arrays
 from clickwise.state.stores import State
 
@@ -61,6 +62,8 @@ def migrate_model(parts: Parts) -> Parts:
         log = settings["config"].setdefault("log", {})
         if not any("session" in log.get(kind, ()) for kind in ("features", "numeric", "multi")):
             log.setdefault("columns", {})["session"] = ""  # It learned such rows as anonymous.
+        if -FIRST_GUESSED < _typed(state["features"]["timeline"]["clock"], "clock")["time"].item() < FIRST_GUESSED:
+            log |= {"time_format": "s"} if parts["layout"]["timed"] and not log.get("time_format") else {}
         sample["context"] = _typed(sample.pop("shown"), "context")
         layout = _layout(parts["layout"], state["features"]["timeline"])
         parts["layout"], parts["state"] = msgspec.to_builtins(layout), _stream(layout, state)

@@ -28,7 +28,7 @@ class Results(Store):
         if not self.on_disk:
             return self.scan().sort(ROW)
         schema, rows = self.scan().collect_schema(), max(self.rows * self._memory // (8 * self._bytes), 1)
-        frames = (frame.sort(ROW) for frame in self._merge_sort(self._drain(), [ROW], rows))
+        frames = self.sorted(self._drain(), [ROW], rows)
         return register_io_source(lambda *_: frames, schema=schema)
 
 

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 NewModel = Annotated[Path, Option("--output", "-o", metavar="MODEL", help="The model folder to write.")]
 
 
-def show(report: "Report", folder: Path | None) -> None:
+def show(report: Report, folder: Path | None) -> None:
     print(f"\n{report.table()}\n\n{report.verdict}")
     if folder:
         print(f"Report: {folder / 'report.html'}")

@@ -19,8 +19,8 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from clickwise.distributed.reading import Block, Dealt, blocks_of, deal_all, fingerprints
 from clickwise.distributed.worker import Worker
 from clickwise.errors import UserError
-from clickwise.io import deletions, sides
-from clickwise.io.inputs import Input
+from clickwise.io import deletions
+from clickwise.io.inputs import Input, find_inputs
 from clickwise.io.plan import ReadingPlan
 from clickwise.io.reader import Source, reading_errors, refuse_empty
 from clickwise.io.sharding import MIN_SHARD_ROWS
@@ -62,7 +62,7 @@ class Workers(Shards):
         ]
         self._joined = [actor.join.remote(self.actors[0]) for actor in self.actors]
 
-    def __enter__(self) -> "Workers":
+    def __enter__(self) -> Workers:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -155,8 +155,8 @@ class Cluster(Backend):
         memory, count = options.pop("memory"), shards or self._machines
         with ExitStack() as stack:
             with reading_errors(config):
-                inputs = sides.inputs_of(source, config, scratch := stack.enter_context(Scratch()))
-                plan, blocks = ReadingPlan(inputs, config, scratch, **options), blocks_of(inputs)
+                inputs, scratch = find_inputs(source, config), stack.enter_context(Scratch())
+                plan, blocks = ReadingPlan(inputs, config, **options), blocks_of(inputs)
                 workers = stack.enter_context(Workers(count, self._machines))
                 deal = partial(deal_all, plan, inputs, blocks, self._shared(inputs), memory=memory // 4)
                 dealt, bad_rows = deal(workers.actors), Store(memory // 8, scratch)
@@ -175,7 +175,7 @@ class Cluster(Backend):
 
     def _shared(self, inputs: list[Input]) -> list[bool]:
         """Whether every node can read each."""
-        locations = [found.location for found in inputs]
+        locations = [found.file.location if found.file else None for found in inputs]
         seen = [fingerprints(locations), *self._on_each(working_nodes(), partial(fingerprints, locations))]
         return [bool(here) and all(here == there for there in others) for here, *others in zip(*seen, strict=True)]
 

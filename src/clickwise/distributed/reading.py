@@ -14,8 +14,9 @@ import ray
 import ray.data
 
 from clickwise.errors import UserError
-from clickwise.io import deletions, sides
-from clickwise.io.inputs import Input
+from clickwise.io import deletions
+from clickwise.io.files import File
+from clickwise.io.inputs import Input, find_inputs
 from clickwise.io.plan import ReadingPlan
 from clickwise.io.reader import numbered, with_facts
 from clickwise.io.sharding import by_shard
@@ -31,7 +32,7 @@ class Block(NamedTuple):
 
     number: int
     input: int
-    location: str | None
+    file: File | None
     rows: range | None
 
 
@@ -53,7 +54,7 @@ def blocks_of(inputs: list[Input]) -> list[Block]:
         parts: list[range | None] = [None]
         if found.scan is not None and (rows := found.scan.select(pl.len()).collect().item()) > BLOCK_ROWS:
             parts = [range(*ends) for ends in pairwise([*range(0, rows, BLOCK_ROWS), rows])]
-        blocks += (Block(number, index, found.location, rows) for number, rows in enumerate(parts, len(blocks)))
+        blocks += (Block(number, index, found.file, rows) for number, rows in enumerate(parts, len(blocks)))
     return blocks
 
 
@@ -100,9 +101,8 @@ def _read(plans: list[Any], workers: list[Any], memory: int, row: dict[str, byte
     block, plan = pickle.loads(row["block"]), pickle.loads(ray.get(plans[0]))
     outcome: Dealt | Exception
     try:
-        with Scratch() as scratch:
-            [found] = sides.inputs_of(block.location, plan.config, scratch)
-            outcome = _deal(plan, found, block, workers, memory)
+        [found] = find_inputs(block.file, plan.config)
+        outcome = _deal(plan, found, block, workers, memory)
     except UserError as error:
         outcome = error
     except ray.exceptions.RayActorError:

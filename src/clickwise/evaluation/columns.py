@@ -12,7 +12,7 @@ from clickwise.events.records import Batch
 from clickwise.features.layout import Layout
 from clickwise.schema.roles import BASELINE, position_name
 
-CARRIED = ("position", "placement", "experiment", "price", BASELINE)
+CARRIED = ("position", "placement", "experiment", BASELINE)
 # A report measures discounted rows in full, unless that would change its clicks or impressions by more than this.
 NEGLIGIBLE_DISCOUNT = 0.01
 
@@ -28,6 +28,9 @@ class EvaluationColumns:
         columns = {"click": frame["click"] * weight, "impressions": shown * weight}
         columns |= {"user": pl.Series(batch.keys[:, 0].copy()), "page": pl.Series(batch.context["page"].copy())}
         columns |= {name: frame[name] for name in (*CARRIED, *["time"] * layout.timed) if name in frame.columns}
+        # A `price` that the model has as a feature is the product's.
+        for name in ("click_price",) if "price" in layout.fields else ("price", "click_price"):
+            columns |= {"price": frame[name]} if name in frame.columns else {}
         if layout.has_positions and "position" in frame.columns:
             columns["top"] = frame["position"].is_not_null() & pl.Series(self.is_top[batch.context["slot"]])
         for field, (column, when_new) in layout.novelty.items():

@@ -12,8 +12,9 @@ import polars as pl
 from clickwise.events.ad_vectors import AdVectors
 from clickwise.events.layout import NO_POSITION, RowLayout
 from clickwise.events.records import Facts, Rows
-from clickwise.events.text import CELL_END, hash_cells, hash_joined, normalise
+from clickwise.events.text import CELL_END, caseless, hash_cells, hash_joined, normalise
 from clickwise.kernels.jit import kernel
+from clickwise.kernels.scalar import mix, u64
 from clickwise.schema.roles import DEFAULTS, VALUE_SEPARATOR
 
 QUANTILES = 16
@@ -39,12 +40,29 @@ def _rank(knots: np.ndarray, values: np.ndarray, numbers: np.ndarray, ids: np.nd
             ids[row, first + field] = 2 + math.floor(max(place, 0) * QUANTILES / last)
 
 
+@kernel
+def _sort_terms(first: int, count: int, ids: np.ndarray, spans: np.ndarray, terms: np.ndarray) -> None:
+    """Of the first `count` split fields, whose ids start at `first`. Each cell's id then follows from that order."""
+    for row in range(len(ids)):
+        for field in range(count):
+            start, stop = spans[row, field, 0], spans[row, field, 1]
+            if stop - start > 1:
+                whole = u64(0)
+                for at in range(start + 1, stop):  # Lists are short.
+                    while at > start and terms[at - 1] > terms[at]:
+                        terms[at - 1], terms[at], at = terms[at], terms[at - 1], at - 1
+                for term in terms[start:stop]:
+                    whole = mix(whole, u64(term))
+                ids[row, first + field] = whole
+
+
 class Encoder:
     def __init__(self, layout: RowLayout) -> None:
         self.layout = layout
         self.string_fields = layout.plain + layout.split_fields
         separators = CELL_END * len(layout.plain) + VALUE_SEPARATOR * len(layout.multi) + " " * len(layout.text)
         self.separators = np.array(list(separators.encode()), np.uint8)
+        self._caseless = [self.string_fields.index(field) for field in layout.caseless]
         self.knots = np.array(list(layout.knots.values()) or np.empty((0, 2)), np.float64)
         self.slot = lru_cache(4096)(self._slot)
         self.ad_vectors = {field: AdVectors(each.size) for field, each in layout.vectors.items() if each.of_ad}
@@ -59,6 +77,8 @@ class Encoder:
         layout = self.layout
         first_text = len(columns) - len(layout.text)
         cells = [*columns[:first_text], normalise(CELL_END.join(columns[first_text:])), ""]
+        for at in self._caseless:
+            cells[at] = caseless(cells[at])
         data = CELL_END.join(cells).encode()
         if count and data.count(0) != count * len(columns) + (not layout.text):  # The kernel trusts this.
             raise ValueError("A value holds a NUL, or a column has the wrong number of values.")
@@ -66,6 +86,8 @@ class Encoder:
         spans = np.empty((count, len(layout.split_fields), 2), np.int32)
         terms = np.empty(len(data) // 2 + 1, np.uint32)
         terms = terms[: hash_cells(np.frombuffer(data, np.uint8), self.separators, ids, spans, terms)]
+        if layout.sorts_multi and layout.multi:
+            _sort_terms(len(layout.plain), len(layout.multi), ids, spans, terms)
         ranks = np.empty((count, len(self.knots)), np.float32)
         if len(self.knots) and count:
             values = np.empty((len(self.knots), count))

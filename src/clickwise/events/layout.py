@@ -24,6 +24,8 @@ class RowLayout(msgspec.Struct, frozen=True, dict=True):
     limits: Limits = Limits()
     vectors: dict[str, Projection] = {}  # In the order of `Rows.vectors`.
     examination: tuple[float, ...] = ()  # Of each slot. Without it, a slot's prior is its raw click rate.
+    caseless: tuple[str, ...] = ()  # Fields whose values match in any letter case and Unicode form.
+    sorts_multi: bool = False  # Whether the order of a field's several values counts for nothing.
 
     @cached_property
     def split_fields(self) -> tuple[str, ...]:

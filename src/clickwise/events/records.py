@@ -85,7 +85,7 @@ class Batch(NamedTuple):
     keys: np.ndarray  # uint64 [row, one of KEY_FIELDS]
     tokens: np.ndarray  # uint32 [row, token]: hashed ids and terms for embeddings; 0 is none
 
-    def take(self, rows: np.ndarray) -> "Batch":
+    def take(self, rows: np.ndarray) -> Batch:
         return Batch(*(part.take(rows, axis=0) for part in self))
 
 

@@ -33,8 +33,13 @@ def normalise(text: str) -> str:
     """
     if text.isascii():
         return text.lower().translate(SEPARATORS)
-    folded = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text).casefold())
-    return UNSPACED.sub(_pairs, folded.translate(SEPARATORS))
+    return UNSPACED.sub(_pairs, caseless(text).translate(SEPARATORS))
+
+
+def caseless(text: str) -> str:
+    if text.isascii():
+        return text.lower()
+    return unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text).casefold())
 
 
 def _pairs(match: re.Match[str]) -> str:

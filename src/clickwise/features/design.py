@@ -8,6 +8,7 @@ from clickwise.errors import UserError
 from clickwise.events.discounts import Discounts, limits_of
 from clickwise.events.layout import NO_POSITION, RowLayout
 from clickwise.events.projection import Projection
+from clickwise.events.text import caseless
 from clickwise.features.config import LABEL_WINDOW, FeatureConfig, FeatureSet
 from clickwise.features.feature import Survey
 from clickwise.features.keyed import COUNTED
@@ -17,7 +18,7 @@ from clickwise.features.train_span import TrainSpan
 from clickwise.io.leaks import has_clock
 from clickwise.io.reader import Log
 from clickwise.io.store import collect_sample, spread
-from clickwise.schema.roles import CONTEXT_ROLES, ID_ROLES, OPENS_PAGE, TEXT_ROLES
+from clickwise.schema.roles import CONTEXT_ROLES, ID_ROLES, OPENS_PAGE, TEXT_ROLES, VALUE_SEPARATOR
 from clickwise.state.communicator import ALONE, Communicator
 
 SAMPLE_ROWS = 20_000
@@ -78,7 +79,8 @@ def _survey(
     wanted = list(dict.fromkeys((*plain, *listed.multi, *text, *listed.numeric)))
     share = SAMPLE_ROWS / communicator.total(log.rows - len(discounts.refused))
     sample = collect_sample(spread(discounts.without_refused(log.scan()), share).select(wanted or present[:1]))
-    sample, rows = communicator.pooled(sample), communicator.total(log.rows)
+    context = tuple(field for field in CONTEXT_ROLES if field in (*plain, *listed.multi))
+    sample, rows = _as_encoded(communicator.pooled(sample), context, listed.multi), communicator.total(log.rows)
     timed, window, vectors = communicator.on_first(
         lambda: (
             has_clock(log),
@@ -91,10 +93,21 @@ def _survey(
     shared_ids = tuple(each for own in limits for each in own.shared_ids)
     knots = {field: _knots(sample[field]) for field in listed.numeric}
     slots, usual = _slots(log, communicator), replace(limits[0], shared_ids=shared_ids)
-    layout = RowLayout(timed, window, plain, listed.multi, text, knots, slots, usual, vectors)
+    layout = RowLayout(timed, window, plain, listed.multi, text, knots, slots, usual, vectors, (), context, True)
     small = [f for f in plain if f not in COUNTED and sample[f].n_unique() <= min(SMALL, len(sample) // 20)]
     return Survey(
         layout, config, rows, present, sample, small, TrainSpan(log, train_rows, discounts, layout, communicator)
+    )
+
+
+def _as_encoded(sample: pl.DataFrame, context: tuple[str, ...], multi: tuple[str, ...]) -> pl.DataFrame:
+    """Values that the encoder takes for one are one."""
+    spellings = {field: sample[field].drop_nulls().unique().to_list() for field in context}
+    sample = sample.with_columns(
+        sample[f].replace(each, list(map(caseless, each))) for f, each in spellings.items() if each
+    )
+    return sample.with_columns(
+        sample[f].str.split(VALUE_SEPARATOR).list.sort().list.join(VALUE_SEPARATOR) for f in multi
     )
 
 

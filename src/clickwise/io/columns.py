@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from clickwise.errors import UserError
+from clickwise.io.faults import NOT_TEXT, UNDECODED
 from clickwise.schema import roles
 from clickwise.schema.config import STRING_ROLES, LogConfig
 from clickwise.schema.spellings import plain, usual_role
@@ -63,6 +64,8 @@ def require(
 
 def no_column(wanted: str, names: Sequence[str], where: str, advice: str) -> UserError:
     some = ", ".join(name[:40] for name in names[:30]) + (", ..." if len(names) > 30 else "")
+    if UNDECODED in some:
+        advice = f"Its header {NOT_TEXT}"
     return UserError(f"{where} has no column '{wanted}'.{suggestion(wanted, names)} {advice} Its columns are: {some}.")
 
 

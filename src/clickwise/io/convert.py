@@ -8,9 +8,9 @@ import polars as pl
 
 from clickwise.errors import UserError
 from clickwise.io import text
-from clickwise.io.faults import Column, Faults
+from clickwise.io.faults import HAS_UNDECODED, NOT_TEXT, UNDECODED, Column, Faults
 from clickwise.io.inputs import Input
-from clickwise.io.numbers import Numbers
+from clickwise.io.numbers import Numbers, without_thousands_marks
 from clickwise.io.times import Times
 from clickwise.io.vectors import read_vectors
 from clickwise.kernels.threads import ahead, together
@@ -19,7 +19,7 @@ from clickwise.schema.config import LogConfig
 from clickwise.schema.spellings import plain, unit_of
 from clickwise.schema.values import unknown_values
 
-_NUMBER_ROLES = ("click", "impressions", "weight", "randomized", "bid", "price", roles.BASELINE)
+_NUMBER_ROLES = ("click", "impressions", "weight", "randomized", "bid", "price", "click_price", roles.BASELINE)
 _SECONDS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "min": 60.0}
 # Two machines log the page and the click, and their clocks differ.
 CLOCK_SKEW = 60 * roles.SECOND
@@ -54,7 +54,8 @@ class Converter:
         self, set_aside: Callable[[pl.DataFrame], None] | None = None, rows: range | None = None
     ) -> Iterator[pl.DataFrame]:
         """Canonical frames in input order. A bad row is an error, unless there is a place to set it aside."""
-        names = self._source.names if set_aside else list(dict.fromkeys(self._layout.values()))
+        unused = self._source.names if set_aside and self._source.is_text else ()  # A bad row is written out whole.
+        names = list(dict.fromkeys((*unused, *self._layout.values())))
         first_row, source = (rows.start + 1, self._source.part(rows)) if rows else (1, self._source)
         for raw in ahead(raw.rechunk() for raw in source.batches(names, self._memory)):
             if raw.is_empty():
@@ -72,8 +73,13 @@ class Converter:
     def _convert(self, raw: pl.DataFrame, faults: Faults) -> pl.DataFrame:
         config = self._config
         given = {name: Column(raw[own], faults, unknown_values(config, name)) for name, own in self._layout.items()}
+        for name in given if HAS_UNDECODED in raw.columns else ():
+            if not name.startswith(roles.UNUSED_PREFIX):
+                given[name].refuse(given[name].values.str.contains(UNDECODED, literal=True), NOT_TEXT)
         if "click" in given:
             given["click"].not_a_number = _NOT_A_LABEL
+        for name in {"click", "impressions"} & given.keys() if "impressions" in given else ():
+            given[name].values = without_thousands_marks(given[name].values)
         numeric = [name for name in given if name in _NUMBER_ROLES or name in config.numeric]
         done = dict(zip(numeric, self._numbers.read(given[name] for name in numeric), strict=True))
         self._check_numbers(given, done)
@@ -89,7 +95,7 @@ class Converter:
         return pl.DataFrame({name: done[name] for name in given})
 
     def _read(self, name: str, column: Column) -> pl.Series:
-        if name.startswith(roles.KEPT_PREFIX):
+        if name.startswith((roles.KEPT_PREFIX, roles.UNUSED_PREFIX)):
             return column.values
         if name in self._times:
             time = self._times[name].read(column)
@@ -117,11 +123,16 @@ class Converter:
     def _check_numbers(self, given: dict[str, Column], done: dict[str, pl.Series]) -> None:
         if "weight" in done:
             given["weight"].reject(done["weight"] < 0, "is a negative weight.")
+            if done["weight"].has_nulls() and not {"nan", "NaN"} & given["weight"].unknown:
+                is_nan = given["weight"].values.cast(pl.String).str.strip_chars().str.to_lowercase() == "nan"
+                given["weight"].reject(is_nan, "is no weight. Give a number, or leave it empty for 1.")
         if "bid" in done and "bid" not in self._config.numeric:
             given["bid"].reject(done["bid"] < 0, "is a negative bid. If it means unknown, list it in `unknown`.")
         if "impressions" in done:
             count = done["impressions"]
-            given["impressions"].reject((count < 1) | (count != count.floor()), "is not a count of 1 or more.")
+            given["impressions"].reject((count < 0) | (count != count.floor()), "is not a count.")
+            if self._source.is_report and "click" in done:  # Platforms count a second click on one impression.
+                done["impressions"] = count.zip_with(~(done["click"] > count).fill_null(False), done["click"])
         if "randomized" in done:
             given["randomized"].reject(~done["randomized"].is_in([0.0, 1.0]), "is neither true nor false.")
             done["randomized"] = done["randomized"] == 1

@@ -30,7 +30,7 @@ def read_deletions(source: Input, memory: int) -> np.ndarray:
             try:
                 user, number, time = word.split(":")
                 found.append(np.array((int(user, 16), int(number), int(time)), DELETION))
-            except (ValueError, OverflowError):
+            except ValueError, OverflowError:
                 problem = f"{quoted(word)} is not a deletion as `export` writes it. Export the log again."
                 raise UserError(f"{source.name}, column '{COLUMN}': {problem}") from None
     return np.array(found, DELETION)

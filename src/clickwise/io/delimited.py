@@ -1,188 +1,143 @@
-"""CSV, TSV and the like: finding the header, and reading every field as text."""
+"""CSV, TSV and the like, with every field as text.
 
-import csv
-import io
+Polars fills a short row with nulls, and lets a stray quote swallow the rows after it. So its result counts only if the
+block's lines and separators add up. Otherwise the odd lines are respelt or set aside, and it reads the block again.
+"""
+
 import re
-from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import suppress
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Iterator, Sequence
 
 import polars as pl
 
-from clickwise.errors import UserError
-from clickwise.io import streams
-from clickwise.io.faults import LINE, MALFORMED, RECORD
+from clickwise.io.faults import LINE, MALFORMED, RECORD, noting_undecoded
+from clickwise.io.header import Header, record_at
+from clickwise.io.streams import Text
 from clickwise.io.writer import ESCAPED
-from clickwise.schema.config import FileConfig
+from clickwise.schema.spellings import plain, usual_role
 from clickwise.schema.values import BLANKS
+from clickwise.system.progress import logger
 
-_SEPARATORS = (",", "\t", ";", "|")
-_LINES_SEARCHED = 50
-_NUMBER = re.compile(r"[-+]?\d[\d.,]*")
+_TOTAL = r"(?:Grand [Tt]otal|Totals?|TOTAL|Gesamt|Summe|Totale|Totaal|Totalt|Łącznie|Итого|合計|总计)"
+_TOTAL_LINE = re.compile(rf'[\W_]*{_TOTAL}(?P<sure> ?[:\uff1a]|"?[,;|\t]"? *-*"?[,;|\t])?(?(sure)|"?[,;|\t])')
+_FOOTER = re.compile(r"©|\(c\) |Copyright|\(\d+ rows?\b|\d+ rows? (selected|affected)")
 
 
-@dataclass(frozen=True)
 class Delimited:
-    path: Path
-    name: str
-    encoding: str
-    separator: str
-    names: list[str]
-    lines_before_rows: int
+    """`is_report` says that it looks like an ad platform's download, which writes `--` for a missing value."""
 
-    def batches(self, size: int) -> Iterator[pl.DataFrame]:
-        line = 1
-        for block in streams.blocks(self.path, self.name, self.encoding, size, quoted=True):
-            while line <= self.lines_before_rows and block:
+    def __init__(self, text: Text, header: Header) -> None:
+        self._text, self._header, self.names = text, header, header.names
+        roles = {found[0] for found in map(usual_role, self.names) if found}
+        self.is_report = header.has_title or "impr" in map(plain, self.names)
+        self._may_have_totals = self.is_report or "impressions" in roles or ("bid" in roles and "click" not in roles)
+        self._mark = mark = rf"\x{ord(header.separator):02x}"
+        field = rf'(?:"(?:[^"\n]|"")*"|[^"\n{mark}]*)'
+        self._row = rf"(?:{field}{mark}){{{max(len(self.names) - 1, 0)}}}{field}\r?"
+        self._blank = rf'^[\s"{mark}]*$'
+        self._header_line = text.head.split("\n")[header.end - 1] if header.end and len(self.names) > 1 else None
+        self._follows_gap, self._told = False, False
+
+    def batches(self, columns: Sequence[str], size: int) -> Iterator[pl.DataFrame]:
+        line, wanted = 1, list(columns)
+        for block in self._text.blocks(size, quoted=True):
+            while line <= self._header.end and block:
                 block, line = block.partition(b"\n")[2], line + 1
-            if not block:
-                continue
-            frame, lines = self._quickly(block, line) or self._carefully(block, line)
-            yield self._without_filler(_unescaped(frame, self.names) if b"'" in block else frame)
-            line += lines
+            if block:
+                frame, lines = self._as_it_is(block, line) or self._mended(block, line)
+                yield noting_undecoded(self._unescaped(frame, wanted) if b"'" in block else frame, block)
+                line += lines
 
-    def _quickly(self, block: bytes, first_line: int) -> tuple[pl.DataFrame, int] | None:
-        """The block's rows and its number of lines, if every row is well formed."""
-        body = block.rstrip(b"\r\n") if block.endswith((b"\n\n", b"\n\r\n")) else block
-        try:
-            schema = dict.fromkeys(self.names, pl.String)
-            frame = pl.read_csv(body, has_header=False, separator=self.separator, schema=schema)
-        except (pl.exceptions.PolarsError, OSError):  # It takes a block that starts with x^ for zlib.
+    def _parsed(self, rows: bytes) -> pl.DataFrame:
+        schema, gaps = dict.fromkeys(self.names, pl.String), ["--", " --"] if self.is_report else None
+        return pl.read_csv(rows, has_header=False, separator=self._header.separator, schema=schema, null_values=gaps)
+
+    def _as_it_is(self, block: bytes, line: int) -> tuple[pl.DataFrame, int] | None:
+        """Its rows and its number of lines, if each line is one whole row."""
+        separator, has_quotes = self._header.separator, b'"' in block
+        if self._may_have_totals and _text(block).str.contains(_TOTAL).item():
             return None
-        lines = frame.height + max(block.count(b"\n", len(body)) - 1, 0)
-        # Polars fills a short row with nulls, so a null in the last column calls for a count of separators.
+        if has_quotes and _text(block).str.contains(rf'\\"|{self._mark} [ "]').item():
+            return None
+        try:
+            frame = self._parsed(block)
+        except pl.exceptions.PolarsError, OSError:  # It takes a block that starts with x^ for zlib.
+            return None
+        if has_quotes and frame.height != block.count(b"\n") + (not block.endswith(b"\n")):
+            return None
         if frame[:, -1].has_nulls():
-            surplus = block.count(self.separator.encode()) - frame.height * (frame.width - 1)
-            if b'"' in block and surplus >= 0:
-                surplus -= int(_occurrences(frame, self.separator).sum())
-            if surplus:
+            quoted = frame.select(pl.all().str.count_matches(separator, literal=True).sum()) if has_quotes else None
+            inside = 0 if quoted is None else sum(quoted.row(0))
+            if block.count(separator.encode()) - inside != frame.height * (frame.width - 1):
                 return None
-        starts = pl.int_range(first_line, first_line + frame.height, eager=True)
-        if b'"' in body and body.count(b"\n") + (not body.endswith(b"\n")) != frame.height:
-            breaks = _occurrences(frame, "\n")
-            if self.separator == "\t" and (_occurrences(frame.filter(breaks > 0), "\t") >= frame.width - 1).any():
-                return None  # Two stray quotes may have swallowed the rows between them.
-            starts, lines = starts + breaks.cum_sum() - breaks, lines + int(breaks.sum())
-        return frame.with_columns(starts.alias(LINE)), lines
+        fullest = min(frame, key=pl.Series.null_count)
+        suspects = frame.filter(((fullest < "!") | (fullest == fullest.name)).fill_null(True))
+        may_be_filler = [((cells < "!") | (cells == cells.name)).fill_null(True) for cells in suspects]
+        if (pl.DataFrame(may_be_filler).sum_horizontal() >= max(frame.width - 1, 1)).any():
+            return None
+        self._follows_gap = False
+        return frame.with_columns(pl.int_range(line, line + frame.height).alias(LINE)), frame.height
 
-    def _carefully(self, block: bytes, first_line: int) -> tuple[pl.DataFrame, int]:
-        lines = io.StringIO(streams.decoded(block, self.name, first_line), newline="\n").readlines()
-        width, rows, at = len(self.names), [], 0
-        while at < len(lines):
-            cells, used = _record(lines, at, self.separator, width)
-            if len(cells) == width:
-                rows.append((*cells, first_line + at, None, None))
-            elif any(cell.strip() for cell in cells):
-                kind = "short" if len(cells) < width else "long"
-                problem = (
-                    f"is {kind}: it has {len(cells)} fields, and the header has {width}. Put quotes around values "
-                    f"that hold {self.separator!r}, or set `separator` under [log]."
-                )
-                rows.append((*[None] * width, first_line + at, problem, "".join(lines[at : at + used]).rstrip("\r\n")))
-            at += used
-        schema = {**dict.fromkeys(self.names, pl.String), LINE: pl.Int64, MALFORMED: pl.String, RECORD: pl.String}
-        frame = pl.DataFrame(rows, schema=schema, orient="row")
-        return frame.with_columns(pl.selectors.by_name(self.names).replace("", None)), len(lines)
+    def _mended(self, block: bytes, first_line: int) -> tuple[pl.DataFrame, int]:
+        """Without the lines that are no rows, and with the others in standard quoting. A malformed row is empty."""
+        column = _text(block.removesuffix(b"\n")).str.split("\n").explode().str.strip_chars_end("\r")
+        is_filler = column.str.contains(self._blank) | column.str.strip_prefix("\ufeff").eq_missing(self._header_line)
+        is_odd = ~column.str.contains(f"^{self._row}$") | is_filler.shift(1, fill_value=self._follows_gap)
+        if self._may_have_totals:
+            is_odd |= column.str.contains(_TOTAL) | column.str.contains(_TOTAL).shift(1, fill_value=False)
+        lines, separator, width = column.to_list(), self._header.separator, len(self.names)
+        dropped, faults, rows, done = set(is_filler.arg_true()), {}, list(lines), 0
+        for at in (is_odd & ~is_filler).arg_true():
+            if at < done:
+                continue
+            cells, used = record_at(lines, at, separator, width)
+            done, follows_gap = at + used, at - 1 in dropped if at else self._follows_gap
+            dropped.update(range(at + 1, done))
+            if self._is_note(cells, follows_gap) or self._is_total(lines, at):
+                dropped.add(at)
+                self._tell(lines[at], first_line + at)
+            elif len(cells) == width:
+                rows[at] = separator.join('"' + cell.replace('"', '""') + '"' if cell else "" for cell in cells)
+            else:
+                rows[at], faults[first_line + at] = separator * (width - 1), (self._problem(len(cells)), lines[at])
+        self._follows_gap = len(lines) - 1 in dropped
+        kept = (~pl.int_range(len(lines), eager=True).is_in(list(dropped))).arg_true()
+        # The first row is ours, so that none passes for a compressed stream.
+        whole = "\n".join([separator.join("0" * width), *pl.Series(rows).gather(kept), ""])
+        frame = self._parsed(whole.encode())[1:].with_columns((kept.cast(pl.Int64) + first_line).alias(LINE))
+        notes = pl.DataFrame(
+            [(line, *fault) for line, fault in faults.items()], [LINE, MALFORMED, RECORD], orient="row"
+        )
+        return frame.join(notes, on=LINE, how="left", maintain_order="left") if faults else frame, len(lines)
 
-    def _without_filler(self, frame: pl.DataFrame) -> pl.DataFrame:
-        """Drop blank rows, and the header where files that were joined end to end repeat it."""
-        first = frame[:, 0]
-        suspects = ((first < "!") | (first == self.names[0])).fill_null(True).arg_true()
-        if not len(suspects):
-            return frame
-        cells = [pl.nth(i).fill_null("").str.strip_chars(BLANKS) for i in range(len(self.names))]
-        filler = pl.all_horizontal(cell == "" for cell in cells)
-        if len(cells) > 1:
-            filler |= pl.all_horizontal(cell == name for cell, name in zip(cells, self.names, strict=True))
-        if MALFORMED in frame.columns:
-            filler &= pl.col(MALFORMED).is_null()
-        dropped = suspects.filter(frame[suspects].select(filler).to_series())
-        return frame.filter(~pl.int_range(pl.len()).is_in(dropped.implode())) if len(dropped) else frame
+    def _is_note(self, cells: list[str], follows_gap: bool) -> bool:
+        """A sentence on a line of its own, such as a report's footer."""
+        first, is_alone = cells[0].strip(BLANKS), len(cells) < len(self.names) or len(cells) > 2
+        if not is_alone or any(cell.strip() for cell in cells[1:]):
+            return False
+        return bool(_FOOTER.match(first) or (follows_gap and re.search(r"[^\W\d]{2}.* ", first)))
 
+    def _is_total(self, lines: list[str], at: int) -> bool:
+        """`Total` alone may be a query, unless empty cells follow it, or no row does."""
+        found = self._may_have_totals and _TOTAL_LINE.match(lines[at])
+        is_last = at + 1 == len(lines) or not re.search(r"\d.*[,;|\t]|[,;|\t].*\d", lines[at + 1])
+        return bool(found and (found["sure"] or is_last))
 
-def open_delimited(path: Path, name: str, head: bytes, config: FileConfig, known: Callable[[str], bool]) -> Delimited:
-    """Find the separator and the header in the file's first lines. `known` says if a name means something to us."""
-    lines = io.StringIO(head.decode(errors="replace"), newline="\n").readlines()[:_LINES_SEARCHED]
-    options = [_best_header(lines, separator, known) for separator in filter(None, (config.separator, *_SEPARATORS))]
-    best = max(options, key=lambda option: option.merit)
-    if config.separator and options[0].merit[0] == best.merit[0] and options[0].usual_width > 1:
-        best = options[0]
-    if config.header and best.merit[0] < min(2, len(config.header)):
-        fitting = (option for option in options if option.usual_width == len(config.header))
-        separator = next(fitting, best).separator
-        return Delimited(path, name, config.encoding, separator, _distinct(list(config.header)), 0)
-    streams.decoded(b"\n".join(head.split(b"\n", best.end)[: best.end]), name, 1)
-    if not best.merit[0] and any(_NUMBER.fullmatch(cell) for cell in best.cells):
-        raise UserError(f'{name} seems to have no header. Name its columns under [log]: header = ["click", ...].')
-    return Delimited(path, name, config.encoding, best.separator, _distinct(best.cells), best.end)
+    def _tell(self, text: str, line: int) -> None:
+        if not self._told:
+            logger.info("%s: left out totals and notes, from line %d on: %r", self._text.file.name, line, text[:40])
+        self._told = True
 
+    def _problem(self, count: int) -> str:
+        return (
+            f"is {'short' if count < len(self.names) else 'long'}: it has {count} fields, and the header has "
+            f"{len(self.names)}. Put quotes around values that hold {self._header.separator!r}, or set `separator` "
+            "under [log]."
+        )
 
-@dataclass
-class _Header:
-    separator: str
-    cells: list[str]
-    end: int
-    usual_width: int
-    merit: tuple[int, int]
-
-
-def _best_header(lines: list[str], separator: str, known: Callable[[str], bool]) -> _Header:
-    """The line with the most known names above the first row of data, or else the first line that is well filled."""
-    records, at = [], 0
-    while at < len(lines):
-        cells, used = _record(lines, at, separator, None)
-        at += used
-        if any(cell.strip() for cell in cells):
-            records.append(([re.sub(ESCAPED, r"\1", cell.strip(BLANKS)) for cell in cells], at))
-    if not records:
-        return _Header(separator, [], at, 0, (0, 0))
-    width = max(Counter(len(cells) for cells, _ in records).items(), key=lambda item: item[::-1])[0]
-    options: list[_Header] = []
-    for cells, end in records:
-        filled = sum(map(bool, cells))
-        is_full = 2 * filled > width
-        names = sum(known(cell) for cell in set(cells) if len(cell) < 200)
-        is_data = is_full and names < 2 and any(cell[:1].isdigit() for cell in cells)
-        if is_data and any(option.merit[0] for option in options):
-            break
-        merit = (0 if is_data and options and len(cells) == len(options[0].cells) else names, width if is_full else 0)
-        options.append(_Header(separator, cells, end, width, merit))
-    return max(options, key=lambda option: option.merit)
+    def _unescaped(self, frame: pl.DataFrame, names: list[str]) -> pl.DataFrame:
+        marked = (frame[name] for name in names if frame[name].str.starts_with("'").any())
+        return frame.with_columns(column.str.replace(ESCAPED, "${1}") for column in marked)
 
 
-def _record(lines: list[str], at: int, separator: str, width: int | None) -> tuple[list[str], int]:
-    """The cells of the record that starts at line `at`, and how many lines it takes."""
-    bare = lines[at].rstrip("\r\n").split(separator)
-    if '"' in lines[at]:
-        following = (lines[i] for i in range(at, min(at + streams.LINES_IN_A_QUOTED_FIELD, len(lines))))
-        reader = csv.reader(following, delimiter=separator, strict=True, skipinitialspace=separator != " ")
-        with suppress(csv.Error):
-            cells = next(reader)
-            taken = lines[at : at + reader.line_num]
-            joins_rows = len(taken) > 1 and all(line.count("\t") + 1 == width != 1 for line in taken)
-            # Many writers of TSV never quote, so a quote that breaks a whole row, or joins several, is just text.
-            if (len(cells) == width and not joins_rows) or len(bare) != width:
-                return cells, reader.line_num
-    return bare, 1
-
-
-def _distinct(cells: list[str]) -> list[str]:
-    """Name the nameless columns, and mark the repeats, which `layout` refuses if they are used."""
-    seen: Counter[str] = Counter()
-    names = []
-    for place, cell in enumerate(cells, 1):
-        seen[cell] += 1
-        names.append(f"column_{place}" if not cell else cell + "'" * (seen[cell] - 1))
-    return names
-
-
-def _occurrences(frame: pl.DataFrame, character: str) -> pl.Series:
-    counts = pl.all().str.count_matches(character, literal=True)
-    return frame.select(pl.sum_horizontal(counts).cast(pl.Int64)).to_series()
-
-
-def _unescaped(frame: pl.DataFrame, names: list[str]) -> pl.DataFrame:
-    marked = (frame[name] for name in names if frame[name].str.starts_with("'").any())
-    return frame.with_columns(column.str.replace(ESCAPED, "${1}") for column in marked)
+def _text(block: bytes) -> pl.Series:
+    return pl.Series([block]).cast(pl.String)

@@ -6,12 +6,24 @@ from typing import Self
 import polars as pl
 
 from clickwise.errors import UserError
+from clickwise.io.tables import as_json_can_hold
 from clickwise.schema.values import quoted
 
 # Columns that a text file's batch may have beside its own.
 LINE = "\0line"
 MALFORMED = "\0malformed"
 RECORD = "\0record"
+HAS_UNDECODED = "\0undecoded"
+UNDECODED = "\uffff"  # In text, in place of bytes that the file's encoding does not have.
+NOT_TEXT = (
+    'is not UTF-8, or not in the stated encoding. Set `encoding` under [log], such as encoding = "cp1252" for a '
+    "Western spreadsheet, or save the file as UTF-8."
+)
+
+
+def noting_undecoded(frame: pl.DataFrame, block: bytes) -> pl.DataFrame:
+    is_clean = block.isascii() or UNDECODED.encode() not in block
+    return frame if is_clean else frame.with_columns(pl.lit(True).alias(HAS_UNDECODED))
 
 
 @dataclass
@@ -46,13 +58,14 @@ class Faults:
     def table(self) -> pl.DataFrame:
         """One row for each bad row: where it is, its first problem, and what it held."""
         own = [name for name in self.raw.columns if not name.startswith("\0")]
+        records = as_json_can_hold(self.raw.lazy().select(pl.selectors.by_name(own))).collect()
         parts = [
             self.raw[rows].select(
                 file=pl.lit(self.name),
                 row=rows.cast(pl.Int64) + self.first_row,
                 column=pl.lit(column, pl.String),
                 problem=pl.lit(f"The value {problem}") if column else "The row " + pl.col(MALFORMED),
-                record=pl.struct(pl.selectors.by_name(own)).struct.json_encode() if column else pl.col(RECORD),
+                record=records[rows].to_struct().struct.json_encode() if column else pl.col(RECORD),
             )
             for rows, column, problem in self._in_order()
         ]
@@ -69,7 +82,8 @@ class Faults:
         if column is None:
             return f"{place} {self.raw[MALFORMED][index]}"
         value = self.raw[column].slice(index, 1)
-        value = value if value.dtype.is_nested() or not value.dtype.is_temporal() else value.dt.to_string()
+        if value.dtype.is_temporal():
+            value = as_json_can_hold(value.to_frame().lazy()).collect().to_series().dt.to_string()
         return f"{place}, column '{column}': {quoted(value.to_list()[0])} {problem}"
 
 

@@ -7,7 +7,7 @@ import polars as pl
 from clickwise.io.faults import Column, null_where
 from clickwise.schema.values import BLANKS, unknown_numbers
 
-MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n", "-")
+MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n", "-", "--")
 _TRUTH = dict.fromkeys(("true", "t", "yes", "y"), "1") | dict.fromkeys(("false", "f", "no", "n"), "0")
 _EITHER_MARK = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 _WITH_MARK = {
@@ -46,7 +46,7 @@ class Numbers:
         lower = text.str.to_lowercase()
         text = null_where(column.without_unknown(text), lower.is_in(MISSING))
         text = lower.replace_strict(_TRUTH, default=None).fill_null(text).zip_with(text.is_not_null(), text)
-        text = text.str.strip_chars(BLANKS + "$€£¥").str.replace("\u2212", "-", literal=True)
+        text = text.str.strip_chars(BLANKS + "$€£¥₹%").str.replace("\u2212", "-", literal=True)
         text = text.str.replace_all(_GROUP_SPACE, "${1}${2}").str.replace_all(_GROUP_SPACE, "${1}${2}")
         clear = text.filter(~text.str.contains(_EITHER_MARK))
         marks = self._marks.setdefault(column.values.name, set())
@@ -65,8 +65,19 @@ class Numbers:
         ungrouped = text.str.replace_all(",", "", literal=True).zip_with(text.str.contains(_WITH_MARK["."]), text)
         pointed = text.str.replace_all(".", "", literal=True).str.replace(",", ".", literal=True)
         number = _cast(pointed.zip_with(comma, ungrouped))
+        number = (number / 100).zip_with(column.values.str.contains("%", literal=True), number)
         column.reject(number.is_null() & text.is_not_null(), column.not_a_number)
         return number
+
+
+def without_thousands_marks(counts: pl.Series) -> pl.Series:
+    """A count has no fraction, so `1,234` and `1.234` are thousands, unless all are written like `12.000`."""
+    if counts.dtype != pl.String:
+        return counts
+    grouped = counts.str.contains(r"^\s*[1-9]\d{0,2}([.,]\d{3})+\s*$")
+    if not grouped.any() or counts.str.contains(r"\.000\s*$").all():
+        return counts
+    return counts.str.replace_all("[.,]", "").zip_with(grouped, counts)
 
 
 def _has_point(column: Column) -> bool:

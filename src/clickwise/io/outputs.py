@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from clickwise.errors import UserError
-from clickwise.io.inputs import files_at
+from clickwise.io.files import files_at
 from clickwise.schema.config import LogConfig
 from clickwise.system.files import MANIFEST, REPORT_FILES
 
@@ -61,9 +61,9 @@ def _local_files(source: Any) -> Iterator[Path]:
     if isinstance(source, list | tuple):
         for item in source:
             yield from _local_files(item)
-    elif isinstance(source, str | os.PathLike):
-        with suppress(UserError):  # It is remote, or the reader will say what is wrong with it.
-            yield from files_at(Path(os.fspath(source).removeprefix("file://")).expanduser())
+    elif isinstance(source, str | os.PathLike) and "://" not in os.fspath(source).removeprefix("file://"):
+        with suppress(UserError):  # The reader will say what is wrong with it.
+            yield from (Path(file.name) for file in files_at(source))
 
 
 def _stored_files(folder: Path) -> list[Path]:

@@ -1,14 +1,18 @@
 """What is to be read of a log's inputs, and what is joined to it. It follows from their headers and the settings."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import polars as pl
 
+from clickwise.errors import UserError
 from clickwise.io import deletions, sides
 from clickwise.io.columns import find_column, find_layout, key_column, no_column, require
 from clickwise.io.convert import Converter
-from clickwise.io.inputs import BAD_ROWS_SUFFIX, Input
+from clickwise.io.files import BAD_ROWS_SUFFIX
+from clickwise.io.guesses import JUDGED_IN_EVERY_FILE, event_stream_advice, wrong_guesses
+from clickwise.io.inputs import Input
 from clickwise.io.outputs import refuse_overwriting
 from clickwise.io.store import Store
 from clickwise.io.vectors import note_sizes
@@ -16,6 +20,8 @@ from clickwise.io.writer import write_table
 from clickwise.schema import roles
 from clickwise.schema.config import LogConfig
 from clickwise.system.progress import logger
+
+_MEANINGS = {"price": "the cost of a click", "weight": "a sampling weight", "user": "the user"}
 
 
 class ReadingPlan:
@@ -27,7 +33,6 @@ class ReadingPlan:
         self,
         inputs: list[Input],
         config: LogConfig,
-        scratch: Callable[[], Path],
         need: Collection[str] = (),
         baseline: str | None = None,
         keep: Sequence[str] = (),
@@ -37,10 +42,10 @@ class ReadingPlan:
         self.config, self.needs_clicks, self.vector_sizes = config, "click" in need, dict(vector_sizes or {})
         self.name = inputs[0].name + (f" and {len(inputs) - 1} more" if len(inputs) > 1 else "")
         extras = {roles.KEPT_PREFIX + name: name for name in keep} | ({roles.BASELINE: baseline} if baseline else {})
-        tables = [sides.read_side_table(table, config, scratch) for table in config.tables]
+        tables = [sides.read_side_table(table, config) for table in config.tables]
         for (_, facts), table in zip(tables, config.tables, strict=True):
             note_sizes(facts, config.vectors, self.vector_sizes, table.path)
-        layouts = [find_layout(found.names, config, found.name) for found in inputs]
+        layouts = _checked_layouts(inputs, config)
         # A log that has its own clicks and their times, as an exported journal does, needs no click log.
         has_clicks = all({"click", "click_time"} <= layout.keys() for layout in layouts)
         click_keys = [key_column(key, config) for key in config.clicks.keys] if config.clicks and not has_clicks else []
@@ -59,14 +64,14 @@ class ReadingPlan:
         self.unused: tuple[str, ...] = ()
         for found, layout in zip(inputs, self.layouts, strict=True):
             made = ["click"] * bool(self.click_keys) + ["user"] * (config.has_sessions and "session" in layout)
+            if "click" in need and "click" not in (*layout, *made) and (advice := event_stream_advice(found)):
+                raise UserError(advice)
             require(needed, {*layout, *joined, *made}, found.names, config, found.name)
             self._check_stated_names(found, layout, joined)
             if "time" not in layout:
                 layout.pop("click_time", None)
             self._note_columns(found, layout, keep_unused)
-        self.clicks = (
-            sides.read_click_log(config.clicks, config, scratch) if config.clicks and self.click_keys else None
-        )
+        self.clicks = sides.read_click_log(config.clicks, config) if config.clicks and self.click_keys else None
 
     def converted(
         self, index: int, found: Input, memory: int, bad_rows: Store, rows: range | None = None
@@ -87,7 +92,7 @@ class ReadingPlan:
         unused = [name for name in found.names if name not in (*used.values(), deletions.COLUMN)]
         self.layout, self.unused = used | self.layout, tuple(dict.fromkeys((*self.unused, *unused)))
         if keep_unused:
-            layout.update({roles.KEPT_PREFIX + name: name for name in unused})
+            layout.update({roles.UNUSED_PREFIX + name: name for name in unused if _is_readable(found, name)})
 
     def _check_stated_names(self, found: Input, layout: dict[str, str], joined: Collection[str]) -> None:
         """A role that the user named must not vanish without a word, though a later log may lack it."""
@@ -100,9 +105,36 @@ class ReadingPlan:
                 logger.warning("%s has no column '%s', so it is read without `%s`.", found.name, name, role)
 
 
+def _checked_layouts(inputs: list[Input], config: LogConfig) -> list[dict[str, str]]:
+    """Of the inputs that have the same columns, the first speaks for all."""
+    by_names: dict[tuple[str, ...], dict[str, str]] = {}
+    for found in inputs:
+        if tuple(found.names) in by_names:
+            continue
+        layout = by_names[tuple(found.names)] = find_layout(found.names, config, found.name)
+        for role, why in wrong_guesses(
+            found, layout, config, JUDGED_IN_EVERY_FILE + ("user",) * found.is_report
+        ).items():
+            name = layout.pop(role)
+            if role != "time":
+                advice = f'If it is, put {role} = "{name}" under [log.columns]'
+                logger.warning(
+                    "%s: '%s' is not taken for %s, as %s. %s.", found.name, name, _MEANINGS[role], why, advice
+                )
+    return [dict(by_names[tuple(found.names)]) for found in inputs]
+
+
+def _is_readable(found: Input, name: str) -> bool:
+    with suppress(UserError):
+        return found.is_text or found.head([name]) is not None
+    return False
+
+
 def _with_extras(layout: dict[str, str], extras: dict[str, str], found: Input) -> dict[str, str]:
     for column, wanted in extras.items():
         name = find_column(wanted, found.names, found.name) or layout.get(wanted)
+        if name is None and column != roles.BASELINE and any(each.startswith(f"{wanted}.") for each in found.names):
+            name = wanted  # A whole record.
         if name is None:
             purpose = "the baseline" if column == roles.BASELINE else "a column to keep"
             raise no_column(wanted, found.names, found.name, f"It was named as {purpose}.")

@@ -17,7 +17,7 @@ from clickwise.io import deletions, sides
 from clickwise.io.columns import KEY_PREFIX
 from clickwise.io.convert import BadRowError, settle_outcomes, with_session_users
 from clickwise.io.deletions import NO_DELETIONS
-from clickwise.io.inputs import Input
+from clickwise.io.inputs import Input, find_inputs
 from clickwise.io.pages import OrderCheck
 from clickwise.io.plan import ReadingPlan
 from clickwise.io.store import Store, whole_pages
@@ -85,7 +85,7 @@ class Log:
 
     def split(
         self, deal: Callable[[pl.DataFrame], Iterable[tuple[int, pl.DataFrame]]], count: int, fewest: int
-    ) -> list["Log"]:
+    ) -> list[Log]:
         """Logs of the rows that `deal` gives each, in place of this one. If one would have too few, this one alone."""
         stores = [Store(self._memory // (2 * count), self._scratch) for _ in range(count)]
         with scratch_errors():
@@ -103,7 +103,7 @@ class Log:
         """Names the rows as they were read and joined. Where files alone made them, their bytes are quicker to hash."""
         digest = xxhash.xxh3_128(str(self.scan().collect_schema()).encode())
         if self._is_of_files and not (self.config.tables or self.config.clicks):
-            digest.update(f"{self.rows}{[source.digest for source in self._sources]}".encode())
+            digest.update(f"{self.rows}{[(source.name, source.digest) for source in self._sources]}".encode())
         else:
             for frame in self.chunks(2**18):
                 digest.update(frame.hash_rows().to_numpy().data)
@@ -255,8 +255,8 @@ def open_log(
     Rows beyond `memory` bytes go to a scratch folder. The other options are for `Log.finish` and `ReadingPlan`.
     """
     with Scratch() as scratch, reading_errors(config):
-        inputs, sources = sides.inputs_of(source, config, scratch), list[Source]()
-        plan, bad_rows = ReadingPlan(inputs, config, scratch, **wanted), Store(memory // 8, scratch)
+        inputs, sources = find_inputs(source, config), list[Source]()
+        plan, bad_rows = ReadingPlan(inputs, config, **wanted), Store(memory // 8, scratch)
 
         def frames() -> Iterator[tuple[int, pl.DataFrame]]:
             for index, found in enumerate(inputs):
@@ -273,7 +273,7 @@ def open_log(
         log = Log(plan, memory, scratch)
         log.fill(plan, frames())
         log.finish(sources, every_row, cut_off, deleted)
-        log.skipped, log._is_of_files = bad_rows.rows, all(found.is_file for found in inputs)
+        log.skipped, log._is_of_files = bad_rows.rows, all(found.file for found in inputs)
         scratch.keep()
         return log
 
@@ -292,14 +292,12 @@ def read_table(
         others = {own: name for own, name in others.items() if own not in layout.values()}
         return layout | {name: own for own, name in others.items() if name not in (*roles.ROLES, *layout)}
 
-    with Scratch() as scratch:
-        return sides.read_whole(source, config, scratch, need=need, choose=choose)
+    return sides.read_whole(source, config, need=need, choose=choose)
 
 
 def side_lookups(config: LogConfig) -> list[tuple[str, pl.DataFrame]]:
     """Each side table as its canonical key column and its canonical rows, one for each key, in the order of joining."""
-    with Scratch() as scratch:
-        lookups = [sides.read_side_table(table, config, scratch) for table in config.tables]
+    lookups = [sides.read_side_table(table, config) for table in config.tables]
     for table, (key, _) in zip(config.tables, lookups, strict=True):
         if key.startswith(KEY_PREFIX):
             raise UserError(f"Requests cannot be joined to {table.path}: '{table.key}' is no role or listed feature.")

@@ -1,7 +1,6 @@
 """Tables beside the log: facts joined by key, and clicks that were logged apart."""
 
 from collections.abc import Callable, Collection, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,6 @@ from clickwise.io.store import collect_sample
 from clickwise.schema import roles
 from clickwise.schema.config import STRING_ROLES, ClickLog, FileConfig, LogConfig, SideTable
 from clickwise.schema.events import CLICK, NEVER, PAGE
-from clickwise.schema.spellings import plain, usual_role
 from clickwise.schema.values import quoted
 from clickwise.state.communicator import ALONE, Communicator
 from clickwise.system.progress import logger
@@ -26,15 +24,6 @@ _BATCH_MEMORY, _JOIN_ROWS = 1 << 30, 1 << 16
 _NUMBER = "_click_number"
 # An ad table's `clicks` or `timestamp` is about the ad, not about an impression.
 FACT_ROLES = (*STRING_ROLES, "bid")
-
-
-def inputs_of(source: Any, config: LogConfig, scratch: Callable[[], Path]) -> list[Input]:
-    """The inputs in `source` that have any columns."""
-    stated = set(map(plain, (*config.columns.values(), *config.listed, *config.header))) - {""}
-    inputs = find_inputs(source, config, lambda name: plain(name) in stated or bool(usual_role(name)), scratch)
-    if not any(found.names for found in inputs):
-        raise UserError(f"{inputs[0].name} is empty.")
-    return [found for found in inputs if found.names]
 
 
 def with_keys(layout: dict[str, str], keys: Collection[str], source: Input) -> dict[str, str]:
@@ -46,14 +35,13 @@ def with_keys(layout: dict[str, str], keys: Collection[str], source: Input) -> d
 def read_whole(
     source: Any,
     config: LogConfig,
-    scratch: Callable[[], Path],
     *,
     need: Collection[str],
     choose: Callable[[dict[str, str], Input], dict[str, str]],
 ) -> pl.DataFrame:
     """All of a table, in input order, with the columns that `choose` makes of those recognised."""
     frames: list[pl.DataFrame] = []
-    inputs, sizes = inputs_of(source, config, scratch), dict[str, int]()
+    inputs, sizes = find_inputs(source, config), dict[str, int]()
     for found in inputs:
         layout = choose(with_keys(find_layout(found.names, config, found.name), need, found), found)
         require(need, layout, found.names, config, found.name)
@@ -63,7 +51,7 @@ def read_whole(
     return pl.concat(frames, how="diagonal_relaxed")
 
 
-def read_side_table(table: SideTable, config: LogConfig, scratch: Callable[[], Path]) -> tuple[str, pl.DataFrame]:
+def read_side_table(table: SideTable, config: LogConfig) -> tuple[str, pl.DataFrame]:
     key = key_column(table.key, config)
 
     def choose(layout: dict[str, str], source: Input) -> dict[str, str]:
@@ -71,7 +59,7 @@ def read_side_table(table: SideTable, config: LogConfig, scratch: Callable[[], P
             layout[key] = name
         return {column: name for column, name in layout.items() if column in (key, *FACT_ROLES, *config.listed)}
 
-    frame = read_whole(table.path, _config_for(table, config), scratch, need=[key], choose=choose)
+    frame = read_whole(table.path, _config_for(table, config), need=[key], choose=choose)
     frame = frame.drop_nulls(key).unique(maintain_order=True)
     repeated = frame[key].filter(frame[key].is_duplicated())
     if len(repeated):
@@ -87,7 +75,7 @@ def join_facts(frame: pl.DataFrame, key: str, facts: pl.DataFrame) -> pl.DataFra
     )
 
 
-def read_click_log(clicks: ClickLog, config: LogConfig, scratch: Callable[[], Path]) -> pl.DataFrame:
+def read_click_log(clicks: ClickLog, config: LogConfig) -> pl.DataFrame:
     """The keys of each click, with `click_time` and `dwell` where the file has them."""
     keys = [key_column(key, config) for key in clicks.keys]
 
@@ -96,7 +84,7 @@ def read_click_log(clicks: ClickLog, config: LogConfig, scratch: Callable[[], Pa
             layout.setdefault("click_time", layout["time"])
         return {column: name for column, name in layout.items() if column in (*keys, "click", "click_time", "dwell")}
 
-    frame = read_whole(clicks.path, _config_for(clicks, config), scratch, need=keys, choose=choose)
+    frame = read_whole(clicks.path, _config_for(clicks, config), need=keys, choose=choose)
     return frame.filter(pl.col("click") > 0).drop("click") if "click" in frame.columns else frame
 
 

@@ -10,6 +10,7 @@ import polars as pl
 
 from clickwise.errors import UserError
 from clickwise.io import pages
+from clickwise.io.sorting import sorted_frames
 from clickwise.kernels.threads import waiting
 from clickwise.schema.roles import OPENS_PAGE, ROW
 from clickwise.system.progress import progress
@@ -84,7 +85,7 @@ class Store:
             self._parts = [pages.in_page_order(frame)]
 
     def _sort_on_disk(self, span: int) -> None:
-        """Three merge sorts: narrow keys by page, the pages found back into input order, and the rows by page."""
+        """Three sorts: narrow keys by page, the pages found back into input order, and the rows by page."""
         wide = max(self.rows * self._memory // (5 * (self._bytes + _SORTING_BYTES_PER_ROW * self.rows)), 1)
         narrow = max(self._memory // 1000, 1)
         with progress("Sorting the log on disk", 3 * self.rows) as advance:
@@ -97,35 +98,13 @@ class Store:
             # A row that stands alone gets a key of its own, so that such rows do not pile up in one place.
             own_key = pl.col(pages.KEY).fill_null(pl.col(ROW).hash())
             keys = (pages.page_keys(frame).with_columns(own_key) for frame in counted(self.frames()))
-            found = (pages.find_pages(part, span) for part in self._merge_sort(keys, [pages.KEY], narrow))
-            places = _in_step(self._drain(), self._merge_sort(found, [ROW], narrow))
-            ordered = self._merge_sort(counted(places), [pages.START, pages.FIRST_ROW], wide)
+            found = (pages.find_pages(part, span) for part in self.sorted(keys, [pages.KEY], narrow))
+            places = _in_step(self._drain(), self.sorted(found, [ROW], narrow))
+            ordered = self.sorted(counted(places), [pages.START, pages.FIRST_ROW], wide)
             self._refill(counted(map(pages.in_page_order, ordered)))
 
-    def _merge_sort(self, frames: Iterable[pl.DataFrame], by: Sequence[str], rows: int) -> Iterator[pl.DataFrame]:
-        """Frames of about `rows` rows, each unsorted but wholly below the next. Equal keys stay together."""
-        # Each run leaves at most one block half used, so all such blocks add up to about `rows`.
-        block_rows = max(rows * rows // self.rows, min(rows, 256))
-        blocks = []
-        with tempfile.TemporaryFile(dir=self._scratch()) as file:
-            for run in regrouped(frames, rows):
-                for block in run.sort(by).iter_slices(block_rows):
-                    stored = block.write_ipc(None, compression="lz4", compat_level=pl.CompatLevel.oldest()).getvalue()
-                    blocks.append((block.select(by).row(0), file.tell(), len(stored)))
-                    file.write(stored)
-            waiting: list[pl.DataFrame] = []
-            fresh = 0
-            for lowest, offset, length in sorted(blocks):
-                if fresh >= rows:
-                    frame = pl.concat(waiting)
-                    is_final = frame.select(_below(by, lowest)).to_series()
-                    waiting, fresh = [_compact(frame.filter(~is_final))], 0
-                    if is_final.any():
-                        yield frame.filter(is_final)
-                file.seek(offset)
-                waiting.append(pl.read_ipc(file.read(length)))
-                fresh += waiting[-1].height
-        yield pl.concat(waiting)
+    def sorted(self, frames: Iterable[pl.DataFrame], by: Sequence[str], rows: int) -> Iterator[pl.DataFrame]:
+        return sorted_frames(frames, by, rows, self._memory // 4, self._scratch())
 
     def _drain(self) -> Iterator[pl.DataFrame]:
         """Give each frame, and let go of it."""
@@ -149,18 +128,6 @@ class Store:
         return Path(file.name)
 
 
-def regrouped(frames: Iterable[pl.DataFrame], rows: int) -> Iterator[pl.DataFrame]:
-    """The same rows in frames of at least `rows` rows, but for the last."""
-    waiting: list[pl.DataFrame] = []
-    for frame in frames:
-        waiting.append(frame)
-        if sum(part.height for part in waiting) >= rows:
-            yield pl.concat(waiting)
-            waiting = []
-    if waiting:
-        yield pl.concat(waiting)
-
-
 def whole_pages(frames: Iterable[pl.DataFrame], rows: int) -> Iterator[pl.DataFrame]:
     """Cut at the first page that opens after each `rows` rows, wherever `frames` themselves were cut."""
     if rows < 1:
@@ -179,17 +146,12 @@ def whole_pages(frames: Iterable[pl.DataFrame], rows: int) -> Iterator[pl.DataFr
 
 def _in_step(frames: Iterable[pl.DataFrame], places: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
     """Put each row's page beside it."""
-    ready = next(places).sort(ROW)
+    ready = next(places)
     for frame in frames:
         while ready.height < frame.height:
-            ready = pl.concat([ready, next(places).sort(ROW)])
+            ready = pl.concat([ready, next(places)])
         yield frame.hstack(ready.head(frame.height).drop(ROW))
         ready = ready[frame.height :]
-
-
-def _below(by: Sequence[str], bound: Sequence[int]) -> pl.Expr:
-    first = pl.col(by[0])
-    return first < bound[0] if len(by) == 1 else (first < bound[0]) | (first == bound[0]) & _below(by[1:], bound[1:])
 
 
 def _compact(frame: pl.DataFrame) -> pl.DataFrame:

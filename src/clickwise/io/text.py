@@ -36,12 +36,22 @@ def multi_texts(column: Column, config: LogConfig) -> pl.Series:
             column.refuse(values.is_not_null(), "is a list of lists or records, which cannot be a feature.")
         values = values.cast(pl.List(pl.String)).list.join(VALUE_SEPARATOR)
     text = _tidy(pl.lit(_as_string(column, values)), ids=False)
-    listed = text.str.replace_all(rules.LIST_BRACKETS, "").str.replace_all(rules.LIST_COMMA, VALUE_SEPARATOR)
-    text = pl.when(text.str.starts_with("[") & text.str.ends_with("]")).then(listed).otherwise(text)
+    text = pl.lit(_unlisted(pl.select(text).to_series()))
     for separator in rules.multi_separators(config):
         text = text.str.replace_all(separator, VALUE_SEPARATOR, literal=True)
     items = text.str.split(VALUE_SEPARATOR).list.eval(_null_if(_tidy(pl.element(), ids=True), *column.unknown))
     return _within_limits(column, pl.select(_null_if(items.list.join(VALUE_SEPARATOR), "")).to_series())
+
+
+def _unlisted(text: pl.Series) -> pl.Series:
+    if not (is_list := text.str.contains(rules.LIST)).any():
+        return text
+    items = text.str.replace_all(r"\s+", ",").zip_with(text.str.contains(rules.SPACED_NUMBERS), text)
+    for pattern, replacement in rules.LIST_STEPS:
+        items = items.str.replace_all(pattern, replacement)
+    escaped = items.filter(items.str.contains("\\", literal=True)).unique()
+    items = items.replace(escaped, list(map(rules.unescaped, escaped))) if len(escaped) else items
+    return items.zip_with(is_list, text)
 
 
 def positions(column: Column) -> pl.Series:

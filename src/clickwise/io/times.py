@@ -11,7 +11,7 @@ from clickwise.io.numbers import MISSING
 from clickwise.schema.config import TIME_UNITS, LogConfig
 from clickwise.schema.roles import DAY, SECOND
 from clickwise.schema.spellings import unit_of
-from clickwise.schema.times import EARLIEST, TOO_LATE
+from clickwise.schema.times import EARLIEST, FIRST_GUESSED, TOO_LATE, now
 from clickwise.schema.values import BLANKS
 
 _ISO = [f"%Y-%m-%d{gap}%H:%M:%S%.f{offset}" for gap in "T " for offset in ("%#z", "")]
@@ -24,6 +24,7 @@ _YEAR_LAST = r"^(?<a>\d{1,2})(?<mark>[/.-])(?<b>\d{1,2})[/.-](?<year>\d{4}|\d\d)
 _DIGITS_ONLY = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 # An epoch number below the bound is in that unit: each bound is the year 5138.
 _EPOCH_BOUNDS = {"s": 1e11, "ms": 1e14, "us": 1e17, "ns": float("inf")}
+_FURTHEST_GUESSED = 15 * 365 * DAY
 _EXCEL_1970 = 25_569
 _SET_FORMAT = 'Set `time_format` under [log], such as "%d/%m/%Y %H:%M:%S"'
 
@@ -90,6 +91,8 @@ class Times:
             return _no_times(values)
         unit = self._stated_unit or unit_of(column.values.name)
         if unit is None:
+            if self._pattern and self._unit is None and not (number >= 1e9).any():
+                return _no_times(values)
             unit = self._unit = self._unit or _guess_unit(column, number)
             if self._pattern:  # A number that misses the stated pattern is an epoch time only if it is a recent one.
                 number = null_where(number, number < 1e9)
@@ -106,6 +109,7 @@ class Times:
 
     def _from_other_forms(self, column: Column, text: pl.Series) -> pl.Series:
         """Spell each time again as ISO 8601, and read that."""
+        text = text.str.replace(r"\|(\d{1,2})$", " ${1}:00")  # The hour in Microsoft's reports.
         parts = text.str.extract_groups(_DATE_AND_CLOCK).struct.unnest()
         date = parts["date"].str.replace_all(r"[-/., ]+", " ")
         year_first = date.zip_with(date.str.contains(r"^\d{4} "), date.clear(len(date)))
@@ -187,8 +191,18 @@ def _guess_unit(column: Column, number: pl.Series) -> str:
         column.refuse(
             number.is_not_null(), 'could be a spreadsheet\'s day number. Set time_format = "excel" or "s" under [log].'
         )
-    typical = abs(present.head(1001).sort()[min(len(present) - 1, 1000) // 2])
-    return next((unit for unit, bound in _EPOCH_BOUNDS.items() if typical < bound), "s")
+    some = present.head(1001)
+    some = (some.filter(some != 0) if (some != 0).any() else some).sort()
+    typical = abs(some[(len(some) - 1) // 2])
+    unit = next((unit for unit, bound in _EPOCH_BOUNDS.items() if typical < bound), "s")
+    if not FIRST_GUESSED <= typical * TIME_UNITS[unit] <= now() + _FURTHEST_GUESSED:
+        column.refuse(
+            number.abs() == typical,
+            "is in no unit that gives a date of our time, so its unit is not known. Set `time_format` under [log] "
+            'to "s", "ms", "us" or "ns" (also for a time since the log\'s start), to "excel", or to a pattern such '
+            'as "%y%m%d%H". If it is no time, put time = "" under [log.columns].',
+        )
+    return unit
 
 
 def _refuse_mixed_units(column: Column, number: pl.Series, unit: str, *, guessed: bool) -> None:

@@ -49,7 +49,7 @@ class TreeConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_d
     feature_share: Annotated[float, msgspec.Meta(gt=0, le=1)] = 0.5
     l2: NotNegative = 20.0
 
-    def enlarged(self, size: int) -> "TreeConfig":
+    def enlarged(self, size: int) -> TreeConfig:
         """For trees with so many times the leaves."""
         finer = {"min_rows": max(self.min_rows // size, 1), "l2": self.l2 / size, "rate": self.rate / size**0.5}
         return msgspec.structs.replace(self, leaves=min(self.leaves * size, MAX_LEAVES), **finer)

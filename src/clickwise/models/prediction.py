@@ -11,7 +11,7 @@ class Prediction(NamedTuple):
 
     pclick: np.ndarray
 
-    def take(self, rows: np.ndarray) -> "Prediction":
+    def take(self, rows: np.ndarray) -> Prediction:
         return Prediction(*(output[rows] for output in self))
 
 

@@ -23,9 +23,9 @@ class Scores(NamedTuple):
 class Stage(ABC):
     """Fixed weights that turn features into scores. Only a recurrent network has state besides."""
 
-    kinds: ClassVar[dict[str, type["Stage"]]] = {}
+    kinds: ClassVar[dict[str, type[Stage]]] = {}
     stored: ClassVar[tuple[str, ...]] = ()
-    parts: tuple["Stage", ...] = ()
+    parts: tuple[Stage, ...] = ()
 
     def __init_subclass__(cls) -> None:
         Stage.kinds[cls.__name__] = cls
@@ -45,7 +45,7 @@ class Stage(ABC):
         """The same weights, with no state."""
         return type(self)(*(part.fresh() for part in self.parts), **self.arguments())
 
-    def walk(self) -> Iterator["Stage"]:
+    def walk(self) -> Iterator[Stage]:
         yield self
         for part in self.parts:
             yield from part.walk()

@@ -97,7 +97,7 @@ class LogConfig(FileConfig, frozen=True, kw_only=True):
     def _check_features(self) -> None:
         allowed = {
             "features": (*STRING_ROLES, "experiment"),
-            "numeric": (*roles.CONTEXT_ROLES, "bid", "price"),
+            "numeric": (*roles.CONTEXT_ROLES, "bid", "price", "click_price"),
             "multi": STRING_ROLES,
             "vectors": (),
         }

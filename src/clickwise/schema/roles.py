@@ -20,7 +20,7 @@ CONTEXT_ROLES = ("device", "country", "region", "age", "gender")
 TEXT_ROLES = ("query", "keyword", "title", "body", "domain")
 OUTCOME_ROLES = ("click", "click_time", "dwell")
 # Carried for the auction and for reports, and never features.
-REPORTED_ROLES = ("bid", "price", "experiment")
+REPORTED_ROLES = ("bid", "price", "click_price", "experiment")
 ROLES = (
     *("time", "page", "position", "randomized", "impressions", "weight", "session"),
     *ID_ROLES,
@@ -35,7 +35,7 @@ DEFAULTS = {"impressions": 1.0, "weight": 1.0, "randomized": False}
 ROW = "_row"
 OPENS_PAGE = "_opens_page"
 BASELINE = "_baseline"
-KEPT_PREFIX = "_kept:"
+KEPT_PREFIX, UNUSED_PREFIX = "_kept:", "_unused:"
 
 # Before a session id that stands in for a user. Canonical ids are trimmed, so no user's begins like this.
 SESSION_MARK = " "

@@ -6,36 +6,39 @@ from functools import lru_cache
 
 from clickwise.schema.roles import ROLES
 
+# These are the time only if they hold dates.
+DATE_NAMES = ("day", "timeperiod", "gregoriandate", "startdate", "week", "month")
 # Besides the role's own name, and best first. Case, spaces, punctuation and a unit at the end do not matter.
 _USUAL = {
     "time": "timestamp ts impression_time impression_timestamp event_time event_timestamp event_ts request_time"
-    " shown_at served_at datetime unix_time epoch time_utc timestamp_utc date",
+    " shown_at served_at datetime unix_time epoch time_utc timestamp_utc date " + " ".join(DATE_NAMES),
     "page": "page_id page_view_id pageview serp_id search_id request_id auction_id",
     "position": "pos ad_position slot rank ad_rank",
     "randomized": "randomised is_randomized is_randomised is_random is_rand",
-    "impressions": "impression_count num_impressions n_impressions imps",
+    "impressions": "impression_count num_impressions n_impressions imps impr",
     "weight": "sample_weight sampling_weight",
     "user": "user_id uid visitor_id visitor customer_id member_id cookie_id",
     "session": "session_id visit_id",
-    "ad": "ad_id creative_id creative item_id video_id product_id listing_id",
-    "campaign": "campaign_id",
+    "ad": "ad_id creative_id creative item_id video_id product_id listing_id advertised_asin",
+    "campaign": "campaign_id campaign_name",
     "advertiser": "advertiser_id author_id seller_id merchant_id",
     "topic": "topic_id query_topic query_category tag",
     "placement": "placement_id surface",
-    "device": "device_type",
-    "country": "country_code",
+    "device": "device_type device_category",
+    "country": "country_code country_territory",
     "region": "region_id region_code",
     "age": "age_group age_band age_range user_age",
     "gender": "sex user_gender",
-    "query": "search_query query_text search_term search_terms query_id",
-    "keyword": "keywords keyword_text bid_keyword keyword_id",
+    "query": "search_query query_text search_term search_terms customer_search_term query_id",
+    "keyword": "keywords keyword_text bid_keyword search_keyword keyword_id",
     "title": "ad_title headline title_id",
     "body": "ad_body ad_text description ad_description description_id",
     "domain": "display_url ad_domain landing_domain",
     "click": "clicked is_click is_clicked was_clicked has_click clicks click_count clk label",
     "click_time": "click_timestamp click_ts clicked_at",
     "dwell": "dwell_time play_time watch_time time_on_page time_on_site",
-    "bid": "max_cpc bid_price cpc_bid",
+    "bid": "max_cpc bid_price cpc_bid keyword_bid current_max_cpc",
+    "click_price": "cost_per_click",
     "experiment": "experiment_id",
 }
 _UNIT = re.compile(r"(?:[\W_]+|(?<=[a-z])(?=[A-Z]))(?i:(ms|millis|milliseconds)|(us|micros)|(s|secs?|seconds))\W*$")
@@ -45,6 +48,14 @@ _UNIT = re.compile(r"(?:[\W_]+|(?<=[a-z])(?=[A-Z]))(?i:(ms|millis|milliseconds)|
 def plain(name: str) -> str:
     """A name without case, spaces or punctuation."""
     return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name).casefold()) or name
+
+
+def words_of(name: str) -> str:
+    """
+    >>> words_of("gridPosition_v2")
+    'grid position v2'
+    """
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", " ", name).lower().strip()
 
 
 _SPELLINGS = {

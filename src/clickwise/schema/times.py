@@ -7,6 +7,8 @@ from clickwise.schema.roles import SECOND
 
 EPOCH, MICROSECOND, HOUR = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1), 3_600 * SECOND
 EARLIEST, TOO_LATE = ((datetime(year, 1, 1, tzinfo=UTC) - EPOCH) // MICROSECOND for year in (1900, 2200))
+# Before this, a number is more likely in a unit or from an epoch that we do not know, such as .NET's ticks.
+FIRST_GUESSED = (datetime(1997, 1, 1, tzinfo=UTC) - EPOCH) // MICROSECOND
 # No true time is further ahead of this machine's clock.
 MAX_FUTURE = HOUR
 

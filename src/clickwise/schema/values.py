@@ -1,5 +1,6 @@
 """The rules for values, and their use on a request's. `io/text.py` applies the same tables and patterns to columns."""
 
+import json
 import math
 import re
 from collections.abc import Iterable, Sequence
@@ -19,8 +20,17 @@ RESPELT = {"\\N": None, "NULL": None} | {word: word.lower() for word in ("True",
 RESPELT_WORD = "|".join(map(re.escape, RESPELT))
 # An integer that went through a float on its way to text.
 WHOLE_FLOAT = r"^(0|-?[1-9][0-9]*)\.0$"
-LIST_BRACKETS = r"""^\[["']?|["']?\]$"""
-LIST_COMMA = r"""["']?, ?["']?"""
+# A list as JSON, Python, NumPy, Spark or PostgreSQL writes it, and the steps that leave its values between separators.
+LIST = (
+    r"(?s)^(?:(?:ARRAY|array\()?\[.*\](?:, dtype=.*)?\)?|\{.*\}|(?:\w*Array|List)\(.*\)"
+    r"""|\((?:["'].*|[-\d]+,.*)?\))$"""
+)
+LIST_STEPS = (
+    (r"""^\w*\(?[\[{(]\s*["']?|["']?,?\s*(?:\](?:, dtype=.*)?\)?|[})])$""", roles.VALUE_SEPARATOR),
+    (r"""["']?,\s*["']?|["']\s+["']""", roles.VALUE_SEPARATOR),
+    (r"(?:\x1f(?:null|None|nan))+\x1f", roles.VALUE_SEPARATOR),
+)
+SPACED_NUMBERS = r"^\[[-\d.\s]+\]$"
 TERM = r"[^ \t\r\n\x1f]+"
 LARGEST_EXACT_FLOAT = 2**53
 SHORT_TEXT = 2 * MAX_TERMS  # characters: too few to pass a limit
@@ -71,13 +81,25 @@ def multi_separators(config: LogConfig) -> list[str]:
     return [config.multi_separator] if config.multi_separator else [",", ";", "|"]
 
 
+def unescaped(text: str) -> str:
+    """Without the backslashes that a list's writer put before quotes, and before the codes of characters."""
+
+    def meant(found: re.Match[str]) -> str:
+        return found[1] or json.loads(f'"{found[0]}"').encode(errors="replace").decode().replace("\0", " ")
+
+    return re.sub(r"""\\(["'\\/])|(?:\\u[0-9a-fA-F]{4})+""", meant, text) if "\\" in text else text
+
+
 def multi_text(value: Any, config: LogConfig, unknown: Iterable[str] = ()) -> str | None:
     """The canonical form of a multi-valued feature, from a list or from text with separators."""
     if isinstance(value, list | tuple):
         value = roles.VALUE_SEPARATOR.join(filter(None, map(plain_text, value)))
     text = plain_text(value) or ""
-    if text.startswith("[") and text.endswith("]"):
-        text = re.sub(LIST_COMMA, roles.VALUE_SEPARATOR, re.sub(LIST_BRACKETS, "", text))
+    if re.match(LIST, text):
+        text = re.sub(r"\s+", ",", text) if re.match(SPACED_NUMBERS, text) else text
+        for pattern, replacement in LIST_STEPS:
+            text = re.sub(pattern, replacement, text)
+        text = unescaped(text)
     for separator in multi_separators(config):
         text = text.replace(separator, roles.VALUE_SEPARATOR)
     items = map(id_text, text.split(roles.VALUE_SEPARATOR))

@@ -21,6 +21,7 @@ from clickwise.schema.values import VECTOR_TYPE
 from clickwise.serving.journal.entries import CELL_END, Page
 from clickwise.serving.lookups import Lookups, fill, has_gaps
 from clickwise.serving.parser import RequestParser
+from clickwise.serving.schemas import LISTED_PRICE
 
 Reply = dict[str, Any]
 # A page to score, and what turns its ads' probabilities into the reply.
@@ -52,10 +53,11 @@ def _vectors_in(page: Page) -> set[bytes | None]:
 class Auctioneer:
     def __init__(self, model: Model, parser: RequestParser, lookups: Lookups, settings: AuctionSettings) -> None:
         self.model, self.parser, self.lookups, self.settings = model, parser, lookups, settings
+        self._lists_price = "price" in model.config.log.numeric
         self._random, self._slots = random.Random(), lru_cache(256)(self._name_slots)
 
     def job(self, request: Any) -> Job:
-        if clash := {"price", "pclick"}.intersection(self.model.layout.fields):
+        if clash := {"click_price", "pclick"}.intersection(self.model.layout.fields):
             raise UserError(f"An auction sets '{min(clash)}', which is a feature of this model. Give it another name.")
         excluded: dict[str, set[str]] = {}
         if request.exclude:
@@ -143,6 +145,9 @@ class Auctioneer:
             for field in page.vectors:
                 if (cell := page.vector_cells(field)[at]) and cell in sent:
                     ad[field] = np.frombuffer(cell, VECTOR_TYPE).tolist()
+            if self._lists_price:
+                ad |= {LISTED_PRICE: ad["price"]} if "price" in ad else {}
+                ad["click_price"] = price
             ad["position"], ad["pclick"], ad["price"] = slots[position], pclicks[at], price
             shown.append(ad)
         reply: Reply = {"type": "page", "page": page.page or secrets.token_hex(12), "time": iso_time(page.time)}

@@ -16,7 +16,15 @@ from clickwise.schema import roles, values
 from clickwise.schema.config import LogConfig
 from clickwise.schema.times import MAX_FUTURE, from_iso, iso_time, now
 from clickwise.serving.journal.entries import CELL_END, Click, Dwell, Entry, Page
-from clickwise.serving.schemas import MAX_OBJECTS, MAX_SHARED_CHARACTERS, ClickEvent, DwellEvent, Kind, RequestSchemas
+from clickwise.serving.schemas import (
+    LISTED_PRICE,
+    MAX_OBJECTS,
+    MAX_SHARED_CHARACTERS,
+    ClickEvent,
+    DwellEvent,
+    Kind,
+    RequestSchemas,
+)
 from clickwise.system.settings import suggestion
 
 
@@ -133,6 +141,8 @@ class RequestParser:
             raise UserError("'page' is empty. Give each page an id of its own.")
         if not isinstance(event, ClickEvent | DwellEvent):
             page = self.page(event, is_event=True)
+            if "price" in self._config.numeric:
+                _restore_listed_prices(page)
             if event.model is not None and "model" not in self.kinds:
                 page.shared["model"] = values.field_text(event.model, "model", self._config, frozenset()) or ""
             order = page.display_order()
@@ -189,6 +199,15 @@ class RequestParser:
             return values.parse_position(text) if (text := self.text("position", value)) else None
         except UserError as error:
             raise UserError(f"'position': {error}") from None
+
+
+def _restore_listed_prices(page: Page) -> None:
+    """An auction's reply has the price of a click twice, and the feature under another name."""
+    numbers, none = page.numbers, [None] * page.count
+    each = zip(
+        numbers.get("price", none), numbers.get("click_price", none), numbers.pop(LISTED_PRICE, none), strict=True
+    )
+    numbers["price"] = [listed if price == cost or listed is not None else price for price, cost, listed in each]
 
 
 def merged(own: Sequence[Any] | None, others: Sequence[Any]) -> Sequence[Any]:

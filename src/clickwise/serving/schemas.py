@@ -18,6 +18,9 @@ MAX_EXCLUDED = 10_000
 # A value at the top level counts once for each ad.
 MAX_SHARED_CHARACTERS = 16_000_000
 
+# Where `price` is a feature, an auction's reply has its value here, since the reply's `price` is that of a click.
+LISTED_PRICE = "listed_price"
+
 Kind = Literal["text", "multi", "number", "vector"]
 Id = str | int | float
 Position = Annotated[str, Meta(max_length=32)] | int
@@ -31,6 +34,7 @@ VALUES: dict[Kind, Any] = {
 NUMBER_ROLES: dict[str, Any] = {
     "bid": Money,
     "price": Money,
+    "click_price": Money,
     "pclick": Annotated[float, Meta(ge=0, le=1)],
     "weight": Annotated[float, Meta(ge=0, le=1e6)],
     "impressions": Annotated[int, Meta(ge=1, le=10**6)],
@@ -80,6 +84,7 @@ def field_kinds(config: LogConfig) -> dict[str, Kind]:
     kinds: dict[str, Kind] = dict.fromkeys((*STRING_ROLES, "experiment", "session", *config.features), "text")
     kinds.update(dict.fromkeys(config.multi, "multi"))
     kinds.update(dict.fromkeys((*NUMBER_ROLES, *config.numeric), "number"))
+    kinds.update(dict.fromkeys([LISTED_PRICE] * ("price" in config.numeric), "number"))
     kinds.update(dict.fromkeys(config.vectors, "vector"))
     return kinds
 

@@ -36,7 +36,7 @@ class Page(msgspec.Struct, tag=0, array_like=True, gc=False):
         if any(cells):
             self.vectors[field] = cells[:1] if cells.count(cells[0]) == len(cells) else cells
 
-    def take(self, ads: Sequence[int]) -> "Page":
+    def take(self, ads: Sequence[int]) -> Page:
         """The page of these ads alone, in this order."""
         texts = {field: CELL_END.join(map(self.cells(field).__getitem__, ads)) for field in self.texts}
         numbers: dict[str, Sequence[float | None]] = {

@@ -46,7 +46,7 @@ class RedisLink:
                 client.exists(self.prefix + ":notes")
         except UserError:
             raise
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise UserError("--redis must be a URL such as redis://localhost:6379/0, with valid options.") from None
 
     @contextmanager
