@@ -140,7 +140,7 @@ def test_guesses_are_checked_against_the_values(run, tmp_path, marketplace):
 @pytest.mark.parametrize("numeric", [[], ["price"]])
 def test_a_products_price_is_no_revenue(marketplace, numeric):
     log = marketplace.with_columns(experiment=pl.col("session_id") % 2)
-    model = clickwise.train(log, numeric=numeric, model="lr")
+    model = clickwise.train(log[:2000], numeric=numeric, model="lr")
     assert "revenue" not in str(model.evaluate(log).metrics["experiments"])
     assert "revenue" in str(model.evaluate(log.with_columns(click_price=0.2)).metrics["experiments"])
 

@@ -26,12 +26,14 @@ ASKED = json.dumps({"ads": [{"ad": "a1"}]}).encode()
 TOKEN = "Authorization: Bearer secret"
 H2C = ("Connection: Upgrade, HTTP2-Settings", "Upgrade: h2c", "HTTP2-Settings: AAMAAABkAAQAAP__")
 CHUNKED = "Transfer-Encoding: chunked"
-HEALTH = b"GET /healthz HTTP/1.1\r\n\r\n"
+HEALTH = b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n"
 OPEN_FILES = 400
 
 
 def head(*headers, path="/v1/predict"):
-    return "\r\n".join([f"POST {path} HTTP/1.1", "Content-Type: application/json", *headers, "", ""]).encode()
+    return "\r\n".join(
+        [f"POST {path} HTTP/1.1", "Host: localhost", "Content-Type: application/json", *headers, "", ""]
+    ).encode()
 
 
 def post(body, *headers, path="/v1/predict"):

@@ -12,7 +12,7 @@ def test_case_of_context_and_order_of_lists_change_no_score():
     tags = [list(rng.permutation(["x", "y", "z"])[:2]) for _ in device]
     click = rng.random(3000) < 0.1 + 0.3 * (device == "phone") + 0.3 * (ad == "a")
     log = pl.DataFrame({"device": device, "ad": ad, "tags": tags, "click": click})
-    model = clickwise.train(log, multi=["tags"])
+    model = clickwise.train(log, config={"log": {"multi": ["tags"]}})
 
     def score(device="phone", ad="a", tags=("x", "z")):
         return model.predict(pl.DataFrame({"device": [device], "ad": [ad], "tags": [list(tags)]}))[0]

@@ -16,7 +16,9 @@ MAX_HEAD_BYTES, MAX_HEADERS, MAX_PIPELINED = 32 << 10, 100, 100
 MAX_REQUEST_BYTES = 4 * MAX_BODY_BYTES
 WRITE_BUFFER_BYTES = 16 << 10
 
-NOT_HTTP = RefusedError(400, "The request is not valid HTTP/1.1. This server speaks neither TLS nor HTTP/2.")
+NOT_HTTP = RefusedError(
+    400, "The request is not HTTP/1.1 with one Host header. This server speaks neither TLS nor HTTP/2."
+)
 LARGE_HEAD = RefusedError(431, f"The URL and headers are over {MAX_HEAD_BYTES >> 10} KiB, or {MAX_HEADERS} lines.")
 
 

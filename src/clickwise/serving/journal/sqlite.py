@@ -71,7 +71,7 @@ class SqliteJournal(Journal):
             shutil.rmtree(draft)
 
     def _connect(self, setup: str) -> sqlite3.Connection:
-        database = sqlite3.connect(self._address, BUSY_MILLISECONDS / 1000, uri=True, check_same_thread=False)
+        database = sqlite3.connect(self._address, timeout=BUSY_MILLISECONDS / 1000, uri=True, check_same_thread=False)
         try:
             database.executescript(setup)
         except sqlite3.Error:
