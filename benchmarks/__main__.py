@@ -18,6 +18,7 @@ BENCHMARKS = (
     "serving",
     "growth",
     "selection",
+    "budgets",
     "commands",
     "robots",
 )

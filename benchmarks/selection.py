@@ -4,6 +4,7 @@ Words follow Zipf's law in keywords and queries alike, so the commonest are the 
 """
 
 import argparse
+import gc
 import tempfile
 import time
 from collections.abc import Callable, Sequence
@@ -19,7 +20,12 @@ from clickwise.events.discounts import Discounts
 from clickwise.io.reader import open_log
 from clickwise.retrieval.catalogue import Catalogue
 from clickwise.retrieval.learn import learn_matching
+from clickwise.retrieval.selection import Wish
+from clickwise.retrieval.terms import Query
 from clickwise.schema.config import LogConfig
+from clickwise.schema.times import now
+from clickwise.serving.spend.days import Account
+from clickwise.serving.spend.pacing import Pace
 
 WORDS, QUERIES, TARGET_MS = 100_000, 2000, 2
 random = np.random.default_rng(0)
@@ -68,31 +74,58 @@ def milliseconds(function: Callable[[Any], Any], inputs: Sequence[Any]) -> tuple
     return np.percentile(times, [50, 99]), sizes
 
 
+def with_controls(ads: pl.DataFrame) -> pl.DataFrame:
+    """Two languages. A tenth are paused, half have targets, dates or negative keywords, and all have budgets."""
+
+    def some(share: float, values: pl.Series | list[str]) -> pl.Expr:
+        drawn = pl.Series(values).sample(len(ads), with_replacement=True, shuffle=True, seed=0)
+        return pl.when(pl.Series(random.random(len(ads)) < share)).then(drawn)
+
+    return ads.with_columns(
+        status=some(0.1, ["paused"]),
+        language=some(0.5, ["de"]),
+        country=some(0.5, ["DE", "FR", "DE|AT", "FR|BE", "ES"]),
+        device=some(0.2, ["phone", "desktop"]),
+        end=some(0.5, ["2026-01-01", "2030-01-01", "2031-01-01"]),
+        negative_keywords=some(0.5, phrases(5000, 1, 2) + ";" + phrases(5000, 1, 1)),
+        daily_budget=pl.col("campaign").hash() % 5 * 10,
+        reserve=some(0.1, ["0.2"]),
+    )
+
+
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ads", type=int, default=1_000_000)
     ads = simulated_ads(parser.parse_args(argv).ads)
     state = learned(ads)
-    Catalogue(ads.head(10), LogConfig(), state)  # Warms the kernels.
+    Catalogue(with_controls(ads.head(10)), LogConfig(), state)  # Warms the kernels.
     with tempfile.TemporaryDirectory() as folder:
-        ads.write_parquet(path := Path(folder) / "ads.parquet")
+        with_controls(ads).write_parquet(path := Path(folder) / "ads.parquet")
         start = time.perf_counter()
         catalogue = Catalogue(path, LogConfig(), state)
     print(f"Loaded {len(catalogue):,} simulated ads in {time.perf_counter() - start:.1f} s.\n")
+    gc.freeze()  # As the server does.
+    pace = Pace({payer: Account(0, budget // 4, 9) for payer, budget in catalogue.budgets.items()}, now(), 0.5, 0)
+    wish = Wish(holds_back=lambda row: pace.objection(catalogue.terms_of(row)))
 
-    largest = [f"v{number}" for number in range(1, 101)]
+    def select(text: str, excluded: tuple[str, ...] = ()) -> Any:
+        query, barred = Query(text), {"advertiser": excluded} if excluded else {}
+        occasion = catalogue.eligibility.occasion(query, now(), ("phone", "DE"), barred)
+        return [list(map(catalogue.record, catalogue.selector.by_query(query, occasion, wish).rows))]
+
+    largest = tuple(f"v{number}" for number in range(1, 101))
     cases = {
-        "1-5 words": (phrases(QUERIES, 1, 5), catalogue.select),
-        "3-6 of the 20 commonest words": (phrases(QUERIES, 3, 6, 20), catalogue.select),
-        "30 of the 200 commonest words": (phrases(QUERIES, 30, 30, 200), catalogue.select),
+        "1-5 words": (phrases(QUERIES, 1, 5), select),
+        "3-6 of the 20 commonest words": (phrases(QUERIES, 3, 6, 20), select),
+        "30 of the 200 commonest words": (phrases(QUERIES, 30, 30, 200), select),
         "3-6 common words, 100 largest advertisers excluded": (
             phrases(QUERIES, 3, 6, 20),
-            partial(catalogue.select, exclude_advertisers=largest),
+            partial(select, excluded=largest),
         ),
     }
     print(f"| Query | Median, ms | p99, ms | Mean candidates | p99 under {TARGET_MS} ms |\n|---|---|---|---|---|")
-    for name, (queries, select) in cases.items():
-        (median, worst), sizes = milliseconds(select, queries.to_list())
+    for name, (queries, ask) in cases.items():
+        (median, worst), sizes = milliseconds(ask, queries.to_list())
         print(
             f"| {name} | {median:.2f} | {worst:.2f} | {np.mean(sizes):.0f} | {'yes' if worst < TARGET_MS else 'no'} |"
         )

@@ -99,6 +99,7 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--model", default="auto")
     parser.add_argument("--seconds", type=float, default=3)
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--plain", action="store_true", help="a catalogue without controls")
     options, cores = parser.parse_args(argv), sorted(os.sched_getaffinity(0))
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as opened:
         path, ads, model, trees = (Path(scratch, name) for name in ("log.parquet", "ads.parquet", "model", "trees"))
@@ -107,8 +108,23 @@ def main(argv: list[str] | None = None) -> None:
         is_early = pl.col("time") < log["time"][len(log) * 2 // 3]
         clickwise.train(log.filter(is_early), model=options.model).save(model)
         serving_peer.train(trees)
+        # With every control in use, on ads that all run.
+        controls = {"status": "enabled", "end": "2100-01-01", "negative_keywords": "free;[how to]", "device": "all"}
+        controls |= {"daily_budget": "1000", "reserve": "0.01"}
+        pl.read_parquet(ads).with_columns(**{name: pl.lit(each) for name, each in controls.items()}).write_parquet(
+            controlled := Path(scratch, "controlled.parquet")
+        )
         requests, later = cycle(auctions(log, pl.read_parquet(ads))), events(log.filter(~is_early))
-        serve = ("clickwise", "serve", model, "--ads", ads, "--data", Path(scratch, "data"), "--port")
+        serve = (
+            "clickwise",
+            "serve",
+            model,
+            "--ads",
+            ads if options.plain else controlled,
+            "--data",
+            Path(scratch, "data"),
+            "--port",
+        )
         with running(cores[0], *serve):  # Compiles what has not been compiled yet.
             os.sched_setaffinity(0, cores[-1:])
         opened.callback(os.sched_setaffinity, 0, cores)

@@ -141,8 +141,11 @@ def test_guesses_are_checked_against_the_values(run, tmp_path, marketplace):
 def test_a_products_price_is_no_revenue(marketplace, numeric):
     log = marketplace.with_columns(experiment=pl.col("session_id") % 2)
     model = clickwise.train(log[:2000], numeric=numeric, model="lr")
-    assert "revenue" not in str(model.evaluate(log).metrics["experiments"])
-    assert "revenue" in str(model.evaluate(log.with_columns(click_price=0.2)).metrics["experiments"])
+    arm, priced = (
+        model.evaluate(each).metrics["experiments"]["0"] for each in (log, log.with_columns(click_price=0.2))
+    )
+    assert arm["revenue_per_page"]["value"] is None
+    assert priced["revenue_per_page"]["value"] == pytest.approx(0.2 * arm["click_yield"]["value"])
 
 
 def test_price_as_a_feature_goes_through_the_auction_and_the_journal(marketplace, tmp_path):

@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 from clickwise.errors import UserError
-from clickwise.io.reader import read_table, side_lookups
+from clickwise.io.reader import side_lookups
 from clickwise.schema.config import LogConfig, SideTable
 
 ADS = {"path": "ads.csv", "key": "ad_id"}
@@ -61,15 +61,6 @@ def test_an_older_click_log_does_not_mark_later_rows_unclicked(read):
     assert "click" not in read(SHOWN, time_format="s", clicks={"path": "clicks.csv"}).columns
     with pytest.raises(UserError, match=r"No click in clicks.csv matches"):
         read(SHOWN, time_format="s", clicks={"path": "clicks.csv"}, options={"need": ["click"]})
-
-
-def test_the_catalogue_goes_through_the_same_reader(tmp_path):
-    path = tmp_path / "ads.csv"
-    path.write_text("\ufeffOur ads\r\nAd ID;Max CPC;Match\r\n9;0,5;exact\r\n\r\n007;1;\r\n", encoding="utf-8")
-    table = read_table(path, LogConfig(), need=["ad", "bid"])
-    assert table.to_dict(as_series=False) == {"ad": ["9", "007"], "bid": [0.5, 1], "match": ["exact", None]}
-    with pytest.raises(UserError, match="no column 'keyword'"):
-        read_table(path, LogConfig(), need=["keyword"])
 
 
 @pytest.mark.parametrize("batch", [7, 1 << 16])

@@ -10,6 +10,7 @@ from clickwise.errors import UserError
 from clickwise.retrieval import terms
 from clickwise.retrieval.catalogue import Catalogue
 from clickwise.schema.config import LogConfig
+from tests.retrieval.selecting import ids, select
 
 ADS = """ad,campaign,advertiser,keyword,match,title,bid
 007,c1,v1,Running Shoes,exact,Run on,1.5
@@ -30,10 +31,6 @@ def load(tmp_path):
     return load
 
 
-def ids(catalogue, query, **options):
-    return {ad["ad"] for ad in catalogue.select(query, **options).ads}
-
-
 def test_match_types_and_stemming(load):
     catalogue = load(ADS)
     assert ids(catalogue, "RUN shoe!") == {"007", "7", "b"}
@@ -41,9 +38,9 @@ def test_match_types_and_stemming(load):
     assert ids(catalogue, "shoes for running") == {"b"}
     assert ids(catalogue, "安い東京のﾎﾃﾙ") == {"j"}
     assert not any(ids(catalogue, query) for query in ("shoes", "", " ?\0", "running " * 2000))
-    [ad] = catalogue.select("sandal").ads
+    [ad] = select(catalogue, "sandal").ads
     assert ad == dict(ad="b", campaign="c2", advertiser="v2", keyword="sandals", title="Shoe shop", bid=0.25)
-    assert [ad["bid"] for ad in catalogue.select("sandals shoes running").ads] == [0.5]
+    assert [ad["bid"] for ad in select(catalogue, "sandals shoes running").ads] == [0.5]
 
 
 def test_selection_equals_a_plain_reference(load):
@@ -60,7 +57,7 @@ def test_selection_equals_a_plain_reference(load):
             holds = {*keyword.split()} <= {*query.split()}
             if {"exact": keyword == query, "phrase": f" {keyword} " in f" {query} ", "broad": holds}[kind]:
                 expected[ad] = max(bid, expected.get(ad, 0))
-        found = catalogue.select(query, limit=300, exclude_ads=banned).ads
+        found = select(catalogue, query, limit=300, excluded={"ad": banned}).ads
         assert sorted((ad["ad"], ad["bid"]) for ad in found) == sorted(
             i for i in expected.items() if i[0] not in banned
         )
@@ -68,12 +65,12 @@ def test_selection_equals_a_plain_reference(load):
 
 def test_exclusions_and_reasons(load):
     catalogue = load(ADS)
-    assert ids(catalogue, "running shoes", exclude_ads=["7", "v2", ""]) == {"007", "b"}
-    assert ids(catalogue, "running shoes", exclude_advertisers=["v1"]) == {"b"}
-    found = catalogue.select("running shoes", exclude_campaigns=["c2"], limit=1, explain=True)
+    assert ids(catalogue, "running shoes", excluded={"ad": ["7", "v2", ""]}) == {"007", "b"}
+    assert ids(catalogue, "running shoes", excluded={"advertiser": ["v1"]}) == {"b"}
+    found = select(catalogue, "running shoes", excluded={"campaign": ["c2"]}, limit=1, explain=True)
     assert found.notes == ["exact match of 'Running Shoes', relevance 1.00"]
     assert {ad: why.partition(":")[0] for ad, why in found.dropped} == {"b": "excluded", "7": "too many candidates"}
-    found = catalogue.select("sandals for a long summer holiday", cut_off=0.5, explain=True)
+    found = select(catalogue, "sandals for a long summer holiday", cut_off=0.5, explain=True)
     assert not found.ads and found.dropped[0][1].startswith("not relevant: broad match of 'sandals'")
 
 
@@ -84,7 +81,7 @@ def test_a_crowded_keyword_gives_the_best_bids_of_many_advertisers(load):
         catalogue = load(pl.DataFrame(order, ["ad", "advertiser", "keyword", "bid"], orient="row"))
         assert ids(catalogue, "boots", limit=5) == {"g1999", "g1998", "g1997", "s999", "s998"}
     small = [f"small{n}" for n in range(1, 1000)]
-    assert ids(catalogue, "boots", exclude_advertisers=["giant", *small]) == {"s0"}
+    assert ids(catalogue, "boots", excluded={"advertiser": ["giant", *small]}) == {"s0"}
 
 
 def test_fields_of(load):
@@ -95,8 +92,7 @@ def test_fields_of(load):
     assert catalogue.fields_of("b") == shared | dict(keyword=None, bid=None)
     facts = load("video_id,length,country,status\n1,2.5,DE,on\n", LogConfig(numeric=("length", "hour")))
     assert facts.fields_of("1") == {"ad": "1", "length": 2.5}
-    with pytest.raises(UserError, match="`keyword` and `bid`"):
-        facts.select("boots")
+    assert facts.selector is None
 
 
 @pytest.mark.parametrize(
@@ -111,7 +107,7 @@ def test_fields_of(load):
 )
 def test_forms_of_a_catalogue(load, source):
     catalogue = load(source)
-    assert catalogue.select("a red hat").ads == [{"ad": "1", "keyword": "red hat", "bid": 0.5}]
+    assert select(catalogue, "a red hat").ads == [{"ad": "1", "keyword": "red hat", "bid": 0.5}]
     assert ids(catalogue, "boots") and not ids(catalogue, "old boots") and not ids(catalogue, "hat red")
 
 
@@ -124,11 +120,19 @@ def test_the_logs_way_of_writing_does_not_bind_the_catalogue(load):
     ("source", "message"),
     [
         ("keyword,bid\nboots,1\n", "no column 'ad'"),
-        ("ad,keyword,bid\n,boots,1\n", "row 1 has no ad id"),
+        ("ad,keyword,bid\n,boots,1\n", "row 1, column 'ad': it has no ad id"),
         ("ad,keyword,bid\na,boots,\n", "ad 'a' has no bid for the keyword 'boots'"),
         ("ad,keyword,bid\na,boots,-1\n", "negative bid"),
-        ("ad,keyword,bid\na,-free,1\n", "negative keyword"),
-        ("ad,keyword,match,bid\na,free,negative phrase,1\n", "match type 'negative phrase'"),
+        *(
+            (f"ad,keyword,bid,{column}\na,x,1,\nb,y,1,{value}\n", f"row 2 .*column '{column}': '{value}'")
+            for column, value in [
+                *[("match", "loose"), ("Campaign status", "maybe"), ("is_negative", "2"), ("language", "xx")],
+                *[("daily_budget", "-1"), ("daily_budget", "lots"), ("reserve", "-2"), ("target_cpa", "0")],
+                *[("start", "soon"), ("End date", "2026-02-30")],
+            ]
+        ),
+        ("ad,campaign,keyword,bid,budget\na,c,x,1,5\nb,c,y,1,6\n", "row 2, column 'budget'.*another"),
+        ("ad,keyword,target_cpa\na,x,9\n", "knows no conversions"),
         (f"ad,keyword,bid\na,{'b ' * 101}b,1\n", "over 200 characters"),
     ],
 )

@@ -11,6 +11,8 @@ from clickwise.retrieval.relevance import Relevance
 from clickwise.retrieval.terms import terms_of, terms_of_each
 from clickwise.schema.config import LogConfig
 from clickwise.state.storage import read_folder, write_folder
+from tests.retrieval import selecting
+from tests.retrieval.bilingual import shares
 
 ADS = pl.DataFrame(
     [
@@ -48,8 +50,8 @@ def learned(table, previous=None, **options):
         return learn.learn_matching(log, discounts_of(log, LABEL_WINDOW), previous)
 
 
-def ids(state, query):
-    return {ad["ad"] for ad in Catalogue(ADS, LogConfig(), state).select(query).ads}
+def ids(state, query, **options):
+    return selecting.ids(Catalogue(ADS, LogConfig(), state), query, **options)
 
 
 @pytest.fixture(scope="module")
@@ -60,8 +62,12 @@ def state():
 def test_queries_expand_to_what_is_clicked_and_not_to_what_is_shown(state):
     assert ids({}, "red sneaker") == set()
     assert ids(state, "red sneaker") == {"trainers"}
-    assert "through query expansion" in Catalogue(ADS, LogConfig(), state).select("sneakers", explain=True).notes[0]
-    assert not Catalogue(ADS.with_columns(match=pl.lit("phrase")), LogConfig(), state).select("sneakers").ads
+    assert (
+        "through query expansion"
+        in selecting.select(Catalogue(ADS, LogConfig(), state), "sneakers", explain=True).notes[0]
+    )
+    assert not selecting.ids(Catalogue(ADS.with_columns(match=pl.lit("phrase")), LogConfig(), state), "sneakers")
+    assert not ids(state, "sneakers", expand=False)
 
 
 def test_ads_that_match_the_words_but_not_the_meaning_are_dropped(state):
@@ -116,6 +122,11 @@ def test_similarity_is_bm25():
         sum(rarity[t] * text.count(t) * 2.2 / (text.count(t) + 1.2 * (0.25 + 0.75 * len(text) / usual)) for t in query)
         for text in texts
     ]
-    relevance = Relevance(terms_of_each(pl.Series(map(" ".join, texts)), np.uint32), None)
-    found = relevance.score(terms_of(" ".join(query)), np.arange(4, dtype=np.int32))
+    ads, terms = terms_of_each(pl.Series(map(" ".join, texts)), np.uint32), terms_of(" ".join(query))
+    found = Relevance(ads, ads, None).score(terms, terms, np.arange(4, dtype=np.int32))
     assert found == pytest.approx((1 + 3 * np.array(bm25) / sum(rarity.values())) / 4, rel=1e-5)
+
+
+def test_function_words_expand_to_nothing_and_synonyms_are_found():
+    unrelated, synonyms_found, for_function_words = shares(seed=0, rows=60_000)
+    assert unrelated < 0.01 and synonyms_found > 0.9 and for_function_words == 0

@@ -142,6 +142,12 @@ class Server:
     def predict(self, request):
         return self.call("POST", "/v1/predict", request)
 
+    def auction(self, request):
+        return self.call("POST", "/v1/auction", request)
+
+    def spend(self, **choice):
+        return self.call("GET", "/v1/spend", params=choice)
+
     def events(self, events):
         return self.call("POST", "/v1/events", {"events": events})
 

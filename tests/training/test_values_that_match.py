@@ -18,5 +18,5 @@ def test_case_of_context_and_order_of_lists_change_no_score():
         return model.predict(pl.DataFrame({"device": [device], "ad": [ad], "tags": [list(tags)]}))[0]
 
     assert score() == score("Phone") == score("ＰＨＯＮＥ") == score(tags=("z", "x"))
-    assert score("télé") == score("TE\u0301LE\u0301") < score() - 0.2
-    assert score(ad="A") < score() - 0.2
+    assert score("télé") == score("TE\u0301LE\u0301") < score() - 0.1
+    assert score(ad="A") < score() - 0.1

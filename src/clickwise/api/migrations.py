@@ -64,6 +64,8 @@ def migrate_model(parts: Parts) -> Parts:
             log.setdefault("columns", {})["session"] = ""  # It learned such rows as anonymous.
         if -FIRST_GUESSED < _typed(state["features"]["timeline"]["clock"], "clock")["time"].item() < FIRST_GUESSED:
             log |= {"time_format": "s"} if parts["layout"]["timed"] and not log.get("time_format") else {}
+        if pairs := parts["matching"].get("pairs"):
+            parts["matching"]["pairs"] = _pairs(pairs)
         sample["context"] = _typed(sample.pop("shown"), "context")
         layout = _layout(parts["layout"], state["features"]["timeline"])
         parts["layout"], parts["state"] = msgspec.to_builtins(layout), _stream(layout, state)
@@ -76,6 +78,15 @@ def migrate_snapshot(parts: Parts, layout: Layout) -> Parts:
         join["book"] = _typed(join["book"], "book")
         join["seen"], join["impressions"] = _table(join["seen"], "stamps"), _table(join["impressions"], "impressions")
     return parts
+
+
+def _pairs(pairs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Which term foretold a click was not kept, so a term is taken for specific by its share of the clicks."""
+    clicks, is_total = pl.col("clicks"), pl.col("keyword") == 0
+    own = clicks >= 0.25 * clicks.max().over("query")
+    foretells = pl.when(is_total).then((own & ~is_total).any().over("query")).otherwise(own)
+    counts = pl.DataFrame(pairs).with_columns(votes=clicks, foretold=pl.col("rows") * foretells)
+    return {column.name: column.to_numpy(writable=True) for column in counts}
 
 
 def _typed(data: np.ndarray, schema: str) -> np.ndarray:

@@ -5,9 +5,9 @@ from math import ceil, floor
 from random import Random
 from typing import NamedTuple
 
+from clickwise.schema.money import MICROS
 from clickwise.schema.roles import position_name
 
-MICROS = 1e6
 LARGEST_IN_MICROS = 2**53 / MICROS  # A larger float has no millionths to round.
 # A price that floating point puts this far above a whole millionth is that millionth.
 ROUNDING_NOISE = 1e-6
@@ -31,11 +31,14 @@ def run_auction(
     threshold: float = 0.0,
     reserve: float = 0.0,
     *,
+    own_reserves: Sequence[float] | None = None,
     one_per_advertiser: bool = True,
     shuffle: Random | None = None,
     explain: bool = False,
 ) -> Outcome:
     """Fill `slots`, which are distinct canonical positions. Numbers are finite and not negative.
+
+    A candidate's reserve is the higher of `reserve` and its own.
 
     With `shuffle` the winners appear in random order. A bid then buys a place on the page but no rank, so each pays
     the least that keeps it on the page.
@@ -43,6 +46,7 @@ def run_auction(
     >>> run_auction(["a", "b", "c"], ["x", "y", "z"], [1.0, 2.0, 1.0], [0.1, 0.1, 0.05], [1, 2])
     Outcome(winners=[1, 0], positions=[1, 2], prices=[1.0, 0.5], reasons=None)
     """
+    reserves = [max(reserve, own) for own in own_reserves] if own_reserves else [reserve] * len(bids)
     scores = [bid * pclick for bid, pclick in zip(bids, pclicks, strict=True)]
     order = sorted(range(len(scores)), key=scores.__getitem__, reverse=True)
     if len(set(scores)) < len(scores):
@@ -55,7 +59,7 @@ def run_auction(
     for at in order:
         if scores[at] < threshold or len(ranked) > len(slots):
             break
-        if bids[at] >= reserve and ads[at] not in by_ad and advertisers[at] not in by_advertiser:
+        if bids[at] >= reserves[at] and ads[at] not in by_ad and advertisers[at] not in by_advertiser:
             ranked.append(at)
             by_ad[ads[at]] = at
             if one_per_advertiser and advertisers[at]:
@@ -68,12 +72,13 @@ def run_auction(
     if shuffle and winners:
         shuffle.shuffle(winners)
         to_beat = to_beat[-1:] * len(winners)
-    prices = [_price(score, pclicks[at], bids[at], reserve) for at, score in zip(winners, to_beat, strict=True)]
+    prices = [_price(score, pclicks[at], bids[at], reserves[at]) for at, score in zip(winners, to_beat, strict=True)]
     positions = sorted(slots)[: len(winners)]
     if not explain:
         return Outcome(winners, positions, prices, None)
 
     def reason(at: int) -> str:
+        reserve = reserves[at]
         score = f"bid x pClick is {scores[at]:.6g}"
         if at in winners:
             place, rank = winners.index(at), ranked.index(at)

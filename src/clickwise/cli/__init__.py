@@ -34,7 +34,7 @@ COMMANDS: list[Callable[..., None]] = [
     *(simulated.demo, simulated.simulate, init.init),
     *(models.train, models.predict, models.evaluate, models.update),
     *(studies.compare, studies.analyze, studies.tune, studies.explain),
-    *(serve.serve, serve.export),
+    *(serve.serve, serve.export, serve.spend),
 ]
 for command in COMMANDS:
     app.command()(command)

@@ -33,6 +33,13 @@ def serve(
     randomize: Annotated[
         float, Option(metavar="SHARE", min=0, max=1, help="The share of pages to shuffle, to measure position bias.")
     ] = 0.0,
+    language: Annotated[
+        str, Option(metavar="A,B", help="The languages of keywords whose row gives none, such as de,fr.")
+    ] = "en",
+    expansion: Annotated[
+        bool, Option(help="Whether broad keywords also match the words that a query expands to.")
+    ] = True,
+    reserve: Annotated[float, Option(metavar="X", min=0, help="The least price of any click.")] = 0.0,
     retention: Annotated[float, Option(metavar="DAYS", min=1, help="How long the journal keeps events.")] = 14.0,
     snapshot_every: Annotated[float, Option(metavar="SECONDS", min=0.01, help="The time between snapshots.")] = 300.0,
     allow_event_loss: Annotated[
@@ -65,6 +72,9 @@ def serve(
             candidates=candidates,
             relevance=relevance,
             randomize=randomize,
+            language=language,
+            expansion=expansion,
+            reserve=reserve,
             retention_days=retention,
             snapshot_seconds=snapshot_every,
             allow_event_loss=allow_event_loss,
@@ -94,3 +104,24 @@ def export(
     folder = data if data or redis else DEFAULT_DATA
     rows = exporting.export(output, data=folder, redis=redis or None, since=since, until=until)
     print(f"Wrote {rows:,} rows to {output}.")
+
+
+def spend(
+    output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="A .parquet or .csv file to write.")],
+    data: Data = None,
+    redis: Redis = None,
+    since: Annotated[str | None, Option(metavar="TIME", help="The first day, in the model's time zone.")] = None,
+    until: Annotated[str | None, Option(metavar="TIME", help="Leave out the days from this time on.")] = None,
+) -> None:
+    """Write what was shown, clicked and charged, by day, advertiser, campaign and ad. The server may be running.
+
+    \b
+    Examples:
+      clickwise spend --data clickwise-data -o march.csv --since 2026-03-01 --until 2026-04-01
+    """
+    from clickwise.serving.spend.report import write_spend
+
+    folder = data if data or redis else DEFAULT_DATA
+    table = write_spend(output, data=folder, redis=redis or None, since=since, until=until)
+    clicks, total = table["charged_clicks"].sum(), table["spend"].sum()
+    print(f"Wrote {len(table):,} rows to {output}: {total:,.2f} for {clicks:,} charged clicks.")

@@ -1,6 +1,6 @@
 """From the raw batches of one input to checked, canonical columns."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 
 import numpy as np
@@ -29,17 +29,26 @@ _NOT_A_LABEL = (
 )
 _MIN_ROWS_WITH_TOTAL = 6  # Among fewer, a row may equal the sum of the others by chance.
 
+Readers = Mapping[str, Callable[[Column], pl.Series]]
+
 
 class Converter:
     """Converts the columns in `layout`, which maps canonical names to the input's own.
 
-    `sizes` has the size of each vector field that is known so far, and gets the others.
+    `sizes` has the size of each vector field that is known so far, and gets the others. `readers` are for the
+    columns that are neither roles nor features.
     """
 
     def __init__(
-        self, source: Input, layout: dict[str, str], config: LogConfig, memory: int, sizes: dict[str, int]
+        self,
+        source: Input,
+        layout: dict[str, str],
+        config: LogConfig,
+        memory: int,
+        sizes: dict[str, int],
+        readers: Readers | None = None,
     ) -> None:
-        self._sizes = sizes
+        self._sizes, self._readers = sizes, readers or {}
         self._source, self._layout, self._config, self._memory = source, layout, config, memory
         self._numbers = Numbers(config.decimal)
         self._times = {
@@ -95,6 +104,8 @@ class Converter:
         return pl.DataFrame({name: done[name] for name in given})
 
     def _read(self, name: str, column: Column) -> pl.Series:
+        if name in self._readers:
+            return self._readers[name](column)
         if name.startswith((roles.KEPT_PREFIX, roles.UNUSED_PREFIX)):
             return column.values
         if name in self._times:

@@ -35,7 +35,7 @@ _KINDS = {
 _MAX_CATEGORIES_AMONG_NUMBERS = 30
 _NAMES_SHOWN, _CELLS_TO_JUDGE = 12, 100
 _OUTCOME_WORDS = re.compile(
-    r"\b(revenue|conversions?|converted|purchased?|orders?|spend|cost|liked?|bounced?|pclick|pctr|propensity)\b"
+    r"\b(revenue|conversions?|converted|purchased?|orders?|spend|cost|charge|liked?|bounced?|pclick|pctr|propensity)\b"
 )
 _ID_WORDS = re.compile(r"\b(id|uuid|guid|code|zip|key|hash|index|unnamed|row)\b")
 

@@ -1,7 +1,7 @@
 """Opening a log: any source in, checked canonical rows out, in time order and whole pages."""
 
 import tempfile
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass, field
@@ -17,7 +17,7 @@ from clickwise.io import deletions, sides
 from clickwise.io.columns import KEY_PREFIX
 from clickwise.io.convert import BadRowError, settle_outcomes, with_session_users
 from clickwise.io.deletions import NO_DELETIONS
-from clickwise.io.inputs import Input, find_inputs
+from clickwise.io.inputs import find_inputs
 from clickwise.io.pages import OrderCheck
 from clickwise.io.plan import ReadingPlan
 from clickwise.io.store import Store, whole_pages
@@ -276,23 +276,6 @@ def open_log(
         log.skipped, log._is_of_files = bad_rows.rows, all(found.file for found in inputs)
         scratch.keep()
         return log
-
-
-def read_table(
-    source: Any, config: LogConfig, *, need: Collection[str] = (), wanted: Callable[[str], bool] = bool
-) -> pl.DataFrame:
-    """A whole table that is no log, such as the ad catalogue, in input order.
-
-    Roles that describe an ad or a user, and listed features, are canonical. Other `wanted` columns are text.
-    """
-
-    def choose(layout: dict[str, str], found: Input) -> dict[str, str]:
-        layout = {name: own for name, own in layout.items() if name in (*sides.FACT_ROLES, *config.listed, *need)}
-        others = {name: "_".join(name.lower().split()) for name in filter(wanted, found.names)}
-        others = {own: name for own, name in others.items() if own not in layout.values()}
-        return layout | {name: own for own, name in others.items() if name not in (*roles.ROLES, *layout)}
-
-    return sides.read_whole(source, config, need=need, choose=choose)
 
 
 def side_lookups(config: LogConfig) -> list[tuple[str, pl.DataFrame]]:

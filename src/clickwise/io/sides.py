@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from clickwise.errors import UserError
 from clickwise.io.columns import KEY_PREFIX, find_column, find_layout, key_column, require
-from clickwise.io.convert import CLOCK_SKEW, Converter
+from clickwise.io.convert import CLOCK_SKEW, Converter, Readers
 from clickwise.io.inputs import Input, find_inputs
 from clickwise.io.label_join import Arrival, Arrivals, LabelJoin
 from clickwise.io.store import collect_sample
@@ -38,6 +38,7 @@ def read_whole(
     *,
     need: Collection[str],
     choose: Callable[[dict[str, str], Input], dict[str, str]],
+    readers: Readers | None = None,
 ) -> pl.DataFrame:
     """All of a table, in input order, with the columns that `choose` makes of those recognised."""
     frames: list[pl.DataFrame] = []
@@ -45,7 +46,7 @@ def read_whole(
     for found in inputs:
         layout = choose(with_keys(find_layout(found.names, config, found.name), need, found), found)
         require(need, layout, found.names, config, found.name)
-        frames += Converter(found, layout, config, _BATCH_MEMORY, sizes).batches()
+        frames += Converter(found, layout, config, _BATCH_MEMORY, sizes, readers).batches()
     if not frames:
         raise UserError(f"{inputs[0].name} is empty: it has no rows.")
     return pl.concat(frames, how="diagonal_relaxed")

@@ -1,7 +1,7 @@
-"""The ads that may be shown, and the choice of those that suit a query."""
+"""The ads that may be shown: their fields, and the terms on which they run."""
 
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -11,35 +11,33 @@ import polars as pl
 from clickwise.errors import UserError
 from clickwise.io.sides import join_facts
 from clickwise.io.vectors import check_sizes
-from clickwise.retrieval.ads import KIND, read_ads, shared_fields
-from clickwise.retrieval.expansion import Expansions
-from clickwise.retrieval.index import MATCH_TYPES, OWNERS, KeywordIndex, owner_keys
-from clickwise.retrieval.relevance import Relevance
-from clickwise.retrieval.terms import BLOCK, ad_texts, terms_of, terms_of_each
+from clickwise.retrieval.ads import RUNS, agreed, read_ads
+from clickwise.retrieval.controls import MONEY
+from clickwise.retrieval.eligibility import Eligibility
+from clickwise.retrieval.index import KIND, LANGUAGE
+from clickwise.retrieval.languages import ENGLISH
+from clickwise.retrieval.selection import ADS_PER_TURN, Selector
+from clickwise.retrieval.terms import BLOCK
 from clickwise.schema.config import LogConfig
+from clickwise.schema.money import NO_BUDGET, micros, payer_of
 from clickwise.schema.values import quoted
 
-CANDIDATES, CUT_OFF = 50, 0.15
-# So many matches are judged for each candidate that is wanted.
-JUDGED_PER_CANDIDATE = 5
-# An advertiser's ads beyond its best few wait behind those of its rivals, so that it cannot crowd them out.
-ADS_PER_TURN = 3
-NO_KEYS = np.empty(0, np.uint64)
 
+class Terms(NamedTuple):
+    """What a row may pay. A target that it lacks is 0."""
 
-class Selection(NamedTuple):
-    """`ads` hold canonical fields, with the matched keyword and its bid. `notes` go with them, and `dropped` pairs
-    other ads' ids with reasons; both are empty unless `explain` was asked for."""
-
-    ads: list[dict[str, Any]]
-    notes: list[str]
-    dropped: list[tuple[str, str]]
+    payer: str = ""  # If it has a budget or a target.
+    budget: int = NO_BUDGET  # In millionths.
+    reserve: float = 0.0
+    target_cpa: float = 0.0
+    target_roas: float = 0.0
 
 
 class Catalogue:
     """Never changes, so threads may share it. To reload, make another.
 
-    `fields` names the canonical fields that it has, and `can_select` says if keywords and bids are among them.
+    `fields` names the canonical fields that it has. It has a `selector` if it has bids, and keywords or topics.
+    `sale` is the usual chance and value of a sale, by which ads with a target are ordered before they are scored.
     """
 
     def __init__(
@@ -48,113 +46,112 @@ class Catalogue:
         log_config: LogConfig,
         matching_state: dict[str, Any] | None = None,
         vector_sizes: Mapping[str, int] | None = None,
+        languages: Sequence[str] = (ENGLISH,),
+        sale: tuple[float, float] = (0, 0),
     ) -> None:
         self.name = os.fspath(path) if isinstance(path, str | os.PathLike) else "The ad catalogue"
-        ads = read_ads(path, log_config, self.name)
-        self.fields = tuple(name for name in ads.columns if name != KIND)
-        check_sizes(ads, vector_sizes or {}, self.name)
-        self._vectors = {field: _by_ad(ads, field, self.name) for field in log_config.vectors if field in self.fields}
-        ads = ads.drop(self._vectors)
+        ads = read_ads(path, log_config, self.name, languages)
+        rows, self.fields = ads.rows, ads.fields
+        check_sizes(rows, vector_sizes or {}, self.name)
+        self._vectors = {field: _by_ad(rows, field, self.name) for field in log_config.vectors if field in self.fields}
         plain = [field for field in self.fields if field not in self._vectors]
-        self.can_select = {"keyword", "bid"} <= {*self.fields}
-        shared = shared_fields(ads)
+        shared = _shared_fields(rows.select(*plain, RUNS))
         if shared.height:
-            ads = join_facts(ads, "ad", shared.drop("keyword", "bid", strict=False))
-        if self.can_select:
-            ads = _best_first(ads)
-            self._prepare_selection(ads, matching_state or {})
-        self._records = _Records(pl.concat([ads.select(plain), shared.select(plain)]))
-        self._record_of: dict[str, int] = {}
-        for block in pl.concat([ads["ad"], shared["ad"]]).to_frame().with_row_index().iter_slices(BLOCK):
-            self._record_of.update(zip(block["ad"].to_list(), block["index"].to_list(), strict=True))
-        if self.can_select:
-            self.select("compile the kernels")
+            rows = join_facts(rows, "ad", shared.drop("keyword", "bid", strict=False))
+        bids = _usual_bids(rows, sale, self.name)
+        rows = _best_first(rows.drop(self._vectors).with_columns(_bid=bids))
+        self._records = _Records(pl.concat([rows.select(plain), shared.select(plain)]))
+        self._row_of, self._row_of_campaign = (
+            _first_rows(rows, "ad"),
+            _first_rows(rows, "campaign", pl.col("ad").is_null()),
+        )
+        self._shared_of = {ad: len(rows) + at for ad, at in _first_rows(shared, "ad").items()}
+        self.eligibility = Eligibility(ads._replace(rows=rows))
+        self._take_terms(rows)
+        can_select = bids is not None and {"keyword", "topic"} & {*self.fields}
+        self.selector = Selector(rows, self.eligibility, self.record, matching_state or {}) if can_select else None
 
-    def _prepare_selection(self, ads: pl.DataFrame, state: dict[str, Any]) -> None:
-        ids = [
-            ads[name].fill_null("") if name in ads.columns else pl.repeat("", ads.height, eager=True) for name in OWNERS
+    def _take_terms(self, rows: pl.DataFrame) -> None:
+        """Rows with the same terms share them."""
+        columns = [pl.col(f"_{name}") if f"_{name}" in rows.columns else pl.lit(None, pl.Float64) for name in MONEY]
+        rows = rows.select("campaign", "ad", **dict(zip(MONEY, columns, strict=True)))
+        has_account = pl.any_horizontal(pl.col("daily_budget", "target_cpa", "target_roas").is_not_null())
+        rows = rows.with_columns(
+            pl.when(has_account).then("campaign"), pl.when(has_account, pl.col("campaign").is_null()).then("ad")
+        )
+        distinct = rows.unique().with_row_index()
+        self._terms = [
+            Terms(
+                payer_of(campaign, ad) if campaign or ad else "",
+                NO_BUDGET if budget is None else micros(budget),
+                *(amount or 0.0 for amount in rest),
+            )
+            for _, campaign, ad, budget, *rest in distinct.iter_rows()
         ]
-        self._owners = np.empty((ads.height, len(OWNERS)), np.uint64)
-        for start in range(0, ads.height, BLOCK):
-            for column, values in enumerate(ids):
-                self._owners[start : start + BLOCK, column] = owner_keys(column, values.slice(start, BLOCK).to_list())
-        self._kinds = ads[KIND].to_numpy(writable=True)
-        self._bids = ads["bid"].to_numpy()
-        self._index = KeywordIndex(self._kinds, terms_of_each(ads["keyword"]), self._owners)
-        self._no_advertiser = int(owner_keys(OWNERS.index("advertiser"), [""])[0])
-        self._relevance = Relevance(ad_texts(ads), state.get("relevance"))
-        self._expansions = Expansions(state.get("pairs"))
-        self.sample_keywords = tuple(ads["keyword"].head(1000).drop_nulls().unique(maintain_order=True).head(6))
+        self.has_terms = self._terms != [Terms()]
+        self._terms_at = (
+            rows.join(distinct, rows.columns, "left", nulls_equal=True, maintain_order="left")["index"].to_numpy().data
+        )
+        self.budgets = {terms.payer: terms.budget for terms in self._terms if terms.budget != NO_BUDGET}
 
     def __len__(self) -> int:
-        return len(self._record_of)
+        return len(self._row_of)
+
+    def rows_of(self, ads: Sequence[str], campaigns: Sequence[str]) -> list[int]:
+        """Each ad's best row, or else its campaign's own, or else -1."""
+        of_ad, of_campaign = self._row_of.get, self._row_of_campaign.get
+        return [of_ad(ad, of_campaign(campaign, -1)) for ad, campaign in zip(ads, campaigns, strict=True)]
+
+    def terms_of(self, row: int) -> Terms:
+        return self._terms[self._terms_at[row]] if row >= 0 else _NO_TERMS
+
+    def terms_as_sent(self, row: int, campaign: str, ad: str) -> Terms:
+        """The budget is that of the campaign which the request names, since that one is charged."""
+        terms, payer = self.terms_of(row), payer_of(campaign, ad)
+        if terms.payer == payer or not (terms.payer or payer in self.budgets):
+            return terms
+        return terms._replace(payer=payer, budget=self.budgets.get(payer, terms.budget))
 
     def fields_of(self, ad: str) -> dict[str, Any]:
         """An ad's fields, or none for an unknown ad. A field that is missing, or differs by keyword, is None."""
-        row = self._record_of.get(ad)
-        return {} if row is None else self._record(row)
+        row = self._shared_of.get(ad, self._row_of.get(ad))
+        return {} if row is None else self.record(row)
 
-    def _record(self, row: int) -> dict[str, Any]:
+    def record(self, row: int) -> dict[str, Any]:
         record = self._records[row]
         for field, cells in self._vectors.items():
             record[field] = cells.get(record["ad"])
         return record
 
-    def select(
-        self,
-        query: str,
-        *,
-        exclude_ads: Collection[str] = (),
-        exclude_campaigns: Collection[str] = (),
-        exclude_advertisers: Collection[str] = (),
-        limit: int = CANDIDATES,
-        cut_off: float = CUT_OFF,
-        explain: bool = False,
-    ) -> Selection:
-        """At most `limit` ads whose keywords match the query, and whose relevance reaches `cut_off`."""
-        if not self.can_select:
-            raise UserError(
-                f"{self.name} needs the columns `keyword` and `bid` to select ads. Add them, or send `ads`."
-            )
-        terms = terms_of(query)
-        if not len(terms):
-            return Selection([], [], [])
-        lists = [[id_ for id_ in ids if id_] for ids in (exclude_ads, exclude_campaigns, exclude_advertisers)]
-        excluded = np.concatenate([NO_KEYS, *(owner_keys(column, ids) for column, ids in enumerate(lists) if ids)])
-        rows, barred = self._index.best_rows(terms, self._expansions.of(terms), excluded, JUDGED_PER_CANDIDATE * limit)
-        relevance = self._relevance.score(terms, rows)
-        chosen = self._choose(rows, relevance, cut_off)[:limit]
-        ads = [self._record(row) for row in rows[chosen].tolist()]
-        if not explain:
-            return Selection(ads, [], [])
 
-        def note(at: int) -> str:
-            kind, keyword = MATCH_TYPES[self._kinds[rows[at]]], self._records[rows[at]]["keyword"]
-            expanded = "" if {*terms_of(keyword)} <= {*terms} else " through query expansion"
-            return f"{kind} match of '{keyword}'{expanded}, relevance {relevance[at]:.2f}"
+_NO_TERMS = Terms()
 
-        reasons = {self._records[row]["ad"]: f"excluded: by its {OWNERS[owner]} id" for row, owner in barred}
-        for at in np.argsort(relevance, kind="stable"):
-            why = f"under the cut-off of {cut_off:g}" if relevance[at] < cut_off else f"not among the best {limit}"
-            kind = "not relevant" if relevance[at] < cut_off else "too many candidates"
-            reasons[self._records[rows[at]]["ad"]] = f"{kind}: {note(at)}, {why}"
-        for ad in ads:
-            del reasons[ad["ad"]]
-        return Selection(ads, [note(at) for at in chosen], list(reasons.items()))
 
-    def _choose(self, rows: np.ndarray, relevance: np.ndarray, cut_off: float) -> list[int]:
-        """Each relevant ad with its highest bid, in order of bid x relevance, with advertisers taking turns."""
-        bids, owners = self._bids[rows], self._owners[rows]
-        order = np.lexsort((-self._kinds[rows], bids))
-        order = order[relevance[order] >= cut_off]
-        highest = np.fromiter(dict(zip(owners[order, 0].tolist(), order.tolist(), strict=True)).values(), np.int64)
-        order = highest[np.argsort(-bids[highest] * relevance[highest], kind="stable")]
-        seen: dict[int, int] = {}
-        turns = []
-        for advertiser in owners[order, 2].tolist():
-            seen[advertiser] = earlier = seen.get(advertiser, -1) + 1
-            turns.append(0 if advertiser == self._no_advertiser else earlier // ADS_PER_TURN)
-        return order[np.argsort(turns, kind="stable")].tolist()
+def _shared_fields(rows: pl.DataFrame) -> pl.DataFrame:
+    """For each ad that has several rows, the fields on which they do not disagree. A paused row's bid is none."""
+    several = rows.filter(pl.col("ad").is_duplicated()).drop_nulls("ad")
+    several = several.with_columns(pl.when(RUNS).then(pl.selectors.by_name("bid", require_all=False))).drop(RUNS)
+    return several.group_by("ad").agg(map(agreed, several.drop("ad").columns))
+
+
+def _usual_bids(rows: pl.DataFrame, sale: tuple[float, float], name: str) -> pl.Expr | None:
+    chance, value = sale
+    bids = {"bid": pl.col("bid"), "_target_cpa": pl.col("_target_cpa") * chance}
+    bids["_target_roas"] = chance * value / pl.col("_target_roas")
+    for column, known, what in ("_target_cpa", chance, "conversions"), ("_target_roas", chance * value, "their values"):
+        if column in rows.columns and rows[column].count() and not known:
+            raise UserError(f"{name} has `{column[1:]}`, and the model knows no {what}. Train it on a log with them.")
+    given = [bid for column, bid in bids.items() if column in rows.columns]
+    return pl.min_horizontal(given).fill_null(0) if given else None
+
+
+def _first_rows(rows: pl.DataFrame, column: str, wanted: pl.Expr | bool = True) -> dict[str, int]:
+    found: dict[str, int] = {}
+    for block in (
+        rows.with_row_index("_at").filter(wanted).select(column, "_at").drop_nulls().reverse().iter_slices(BLOCK)
+    ):
+        found.update(zip(block[column].to_list(), block["_at"].to_list(), strict=True))
+    return found
 
 
 def _by_ad(ads: pl.DataFrame, field: str, name: str) -> dict[str, bytes]:
@@ -167,11 +164,9 @@ def _by_ad(ads: pl.DataFrame, field: str, name: str) -> dict[str, bytes]:
 
 def _best_first(ads: pl.DataFrame) -> pl.DataFrame:
     """By bid, with advertisers taking turns on each keyword. The order of the file does not matter."""
-    ads = ads.sort(-pl.col("bid"), "ad", "keyword", KIND, nulls_last=True)
-    if "advertiser" not in ads.columns:
-        return ads
-    turn = pl.int_range(pl.len()).over(pl.struct("advertiser", "keyword", KIND).hash()) // ADS_PER_TURN
-    return ads.sort(pl.when(pl.col("advertiser").is_null()).then(0).otherwise(turn), maintain_order=True)
+    ads = ads.sort(~pl.col(RUNS), -pl.col("_bid").cast(pl.Float64), "ad", "keyword", KIND, LANGUAGE, nulls_last=True)
+    turn = pl.int_range(pl.len()).over(pl.struct("advertiser", "keyword", KIND, LANGUAGE).hash()) // ADS_PER_TURN
+    return ads.sort(~pl.col(RUNS), pl.when(pl.col("advertiser").is_null()).then(0).otherwise(turn), maintain_order=True)
 
 
 class _Records:

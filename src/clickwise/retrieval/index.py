@@ -1,28 +1,30 @@
 """Finding the keywords that match a query, in time that does not grow with the catalogue.
 
-Keywords form three tries, kept in one hash table whose keys are hashes of paths. Exact and phrase keywords are paths
-of their terms in order. A broad keyword is the path of its distinct terms in order of hash, so those that a query
+Keywords form three tries for each language, all in one hash table whose keys are hashes of paths. Exact and phrase
+keywords are paths of their terms in order.
+A broad keyword is the path of its distinct terms in order of hash, so those that a query
 holds are found by walking the subsets of its terms, and only subsets that start some keyword are walked further.
 The rows of each keyword lie together, best first, so that only the best few are ever read.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import polars as pl
 
-from clickwise.events.text import hash_ids
 from clickwise.kernels.jit import inlined, kernel
 from clickwise.kernels.record import Record, i4, u8
 from clickwise.kernels.scalar import mix, u64
-from clickwise.retrieval.terms import Texts
+from clickwise.retrieval.spelling import ANY_APOSTROPHE, as_characters, as_pairs
+from clickwise.retrieval.terms import Query, joined_texts, terms_of_each
 from clickwise.state.table import find
 
 MATCH_TYPES = ("exact", "phrase", "broad")
 EXACT, PHRASE, BROAD = range(3)
-OWNERS = ("ad", "campaign", "advertiser")
+KIND, LANGUAGE = "_kind", "_language"
 # Bounds on the work for one query. Shorter keywords are found first.
 BROAD_TERMS, MAX_PATHS, MAX_PROBES = 32, 1024, 8192
-NO_ROW = 2**31 - 1
 
 
 class Node(Record):
@@ -37,12 +39,12 @@ def _child(key: Any, term: Any) -> Any:
 
 
 @kernel
-def _insert(nodes: np.ndarray, kinds: np.ndarray, spans: np.ndarray, terms: np.ndarray, places: np.ndarray) -> None:
-    for row in range(len(kinds)):
-        key, last = u64(kinds[row] + 1), u64(0)
+def _insert(nodes: np.ndarray, roots: np.ndarray, spans: np.ndarray, terms: np.ndarray, places: np.ndarray) -> None:
+    for row in range(len(roots)):
+        key, last = u64(roots[row] + 1), u64(0)
         keyword = terms[spans[row, 0] : spans[row, 1]]
         for term in keyword:
-            if kinds[row] == BROAD:
+            if roots[row] % len(MATCH_TYPES) == BROAD:
                 term = last
                 for other in keyword:
                     if other > last and (term == last or other < term):
@@ -63,14 +65,22 @@ def _note(node: Node, ranges: np.ndarray, found: int) -> int:
 
 
 @kernel
-def _walk(nodes: np.ndarray, query: np.ndarray, wanted: np.ndarray, paths: np.ndarray, ranges: np.ndarray) -> int:
-    """List the range of rows of each matching keyword, and give their number. `wanted` is sorted."""
-    key = u64(EXACT + 1)
+def _walk(
+    nodes: np.ndarray,
+    root: int,
+    query: np.ndarray,
+    wanted: np.ndarray,
+    paths: np.ndarray,
+    ranges: np.ndarray,
+    found: int,
+) -> int:
+    """Add the range of rows of each matching keyword to those `found`, and give their number. `wanted` is sorted."""
+    key = u64(root + EXACT + 1)
     for term in query:
         key = _child(key, term)
-    found = _note(nodes[find(nodes, key)], ranges, 0)
+    found = _note(nodes[find(nodes, key)], ranges, found)
     for start in range(len(query)):
-        key = u64(PHRASE + 1)
+        key = u64(root + PHRASE + 1)
         for term in query[start:]:
             key = _child(key, term)
             node = nodes[find(nodes, key)]
@@ -80,7 +90,7 @@ def _walk(nodes: np.ndarray, query: np.ndarray, wanted: np.ndarray, paths: np.nd
             for earlier in range(found):
                 repeated |= ranges[earlier, 0] == node.start
             found = found if repeated else _note(node, ranges, found)
-    paths[0, 0], paths[0, 1] = BROAD + 1, 0  # A path's key, and the first term that may follow it.
+    paths[0, 0], paths[0, 1] = root + BROAD + 1, 0  # A path's key, and the first term that may follow it.
     done, queued, probes = 0, 1, 0
     while done < queued and probes < MAX_PROBES:
         for at in range(np.int64(paths[done, 1]), len(wanted)):
@@ -93,84 +103,42 @@ def _walk(nodes: np.ndarray, query: np.ndarray, wanted: np.ndarray, paths: np.nd
     return found
 
 
-@inlined
-def _excluder(owners: np.ndarray, at: int, excluded: np.ndarray) -> int:
-    for column in range(len(OWNERS)):
-        if excluded[find(excluded, owners[at, column])].key != u64(0):
-            return column
-    return -1
-
-
-@kernel
-def _merge(
-    rows: np.ndarray,
-    owners: np.ndarray,
-    excluded: np.ndarray,
-    ranges: np.ndarray,
-    heads: np.ndarray,
-    taken: np.ndarray,
-    barred: np.ndarray,
-) -> tuple[int, int]:
-    """Take the lowest rows of all ranges. Note the first few that are excluded, and by which of their owners."""
-    bars, chosen = 0, -1
-    for count in range(len(taken)):
-        for at in range(max(chosen, 0), chosen + 1 if count else len(ranges)):  # At first all, then the one taken.
-            start, stop = ranges[at, 0], ranges[at, 1]
-            while start < stop:
-                column = _excluder(owners, start, excluded)
-                if column < 0:
-                    break
-                if bars < len(barred):
-                    barred[bars, 0], barred[bars, 1] = rows[start], column
-                    bars += 1
-                start += 1
-            heads[at], ranges[at, 0] = rows[start] if start < stop else NO_ROW, start + 1
-        lowest = NO_ROW
-        for at in range(len(heads)):
-            if heads[at] < lowest:
-                lowest, chosen = heads[at], at
-        if lowest == NO_ROW:
-            return count, bars
-        taken[count] = lowest
-    return len(taken), bars
-
-
-@kernel
-def _fill(table: np.ndarray, keys: np.ndarray) -> None:
-    for key in keys:
-        table[find(table, key)].key = key
-
-
-def owner_keys(column: int, ids: list[str]) -> np.ndarray:
-    """Hashes that tell ad 7 from campaign 7."""
-    return mix.py_func(hash_ids(ids), np.full(1, column, u64)) | u64(1)
-
-
 class KeywordIndex:
-    """Over rows that are given best first. `owners` holds the `owner_keys` of each row."""
+    """Of a table with `keyword`, KIND, LANGUAGE and a `number` for each, which is lowest for the best."""
 
-    def __init__(self, kinds: np.ndarray, keywords: Texts, owners: np.ndarray) -> None:
-        lengths = keywords.spans[:, 1] - keywords.spans[:, 0]
-        self.nodes = np.zeros(int(1.5 * lengths.sum()) + 1, Node)
-        places = np.zeros(len(kinds), np.int64)
-        _insert(self.nodes, kinds, *keywords, places)
-        rows = np.flatnonzero(lengths)
-        places, rows = np.divmod(np.sort(places[rows] << 32 | rows), 1 << 32)
+    def __init__(self, keywords: pl.DataFrame) -> None:
+        self.languages = keywords[LANGUAGE].unique().sort().to_list()
+        roots, numbers, texts = (
+            [np.empty(0, np.int64)],
+            [np.empty(0, np.int64)],
+            [terms_of_each(pl.Series([], dtype=str))],
+        )
+        for (language, kind), group in keywords.group_by(LANGUAGE, KIND):
+            parted = group.filter(pl.col("keyword").str.contains(ANY_APOSTROPHE))
+            for part, apostrophe in (group, ""), (parted, " "):
+                split = as_pairs if kind == BROAD else as_characters
+                texts.append(terms_of_each(part["keyword"], np.uint64, language, split, apostrophe))
+                roots.append(np.full(len(part), self._root(language) + kind))
+                numbers.append(part["number"].to_numpy())
+        spans, terms = joined_texts(texts)
+        lengths, places = spans[:, 1] - spans[:, 0], np.zeros(len(spans), np.int64)
+        self._nodes = np.zeros(int(1.5 * lengths.sum()) + 1, Node)
+        _insert(self._nodes, np.concatenate(roots), spans, terms, places)
+        places, found = np.divmod(np.sort((places << 32 | np.concatenate(numbers))[lengths > 0]), 1 << 32)
         starts = np.flatnonzero(np.diff(places, prepend=-1))
-        self.nodes["start"][places[starts]] = starts
-        self.nodes["stop"][places[starts]] = np.append(starts[1:], len(rows))
-        self.rows = rows.astype(np.int32)
-        self.owners = owners[rows]
+        self._nodes["start"][places[starts]] = starts
+        self._nodes["stop"][places[starts]] = np.append(starts[1:], len(found))
+        self.numbers = found.astype(np.int32)
 
-    def best_rows(
-        self, query: np.ndarray, expansions: np.ndarray, excluded: np.ndarray, most: int
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The best matching rows, and some (row, owner) pairs that `excluded` keys kept out."""
-        wanted = np.array(sorted({*query[:BROAD_TERMS].tolist(), *expansions.tolist()}), u64)
-        ranges = np.empty((MAX_PATHS, 2), np.int32)
-        ranges = ranges[: _walk(self.nodes, query, wanted, np.empty((MAX_PATHS, 2), u64), ranges)]
-        table = np.zeros(4 * len(excluded) + 64, Node)
-        _fill(table, excluded)
-        taken, barred = np.empty(most, np.int32), np.empty((most, 2), np.int32)
-        count, bars = _merge(self.rows, self.owners, table, ranges, np.empty(len(ranges), np.int32), taken, barred)
-        return taken[:count], barred[:bars]
+    def _root(self, language: str) -> int:
+        return len(MATCH_TYPES) * self.languages.index(language)
+
+    def ranges(self, query: Query, expansions: Mapping[str, list[int]], most_terms: int = BROAD_TERMS) -> np.ndarray:
+        """Where in `numbers` each matching keyword starts and stops. `expansions` are by language."""
+        ranges, paths, found = np.empty((MAX_PATHS, 2), np.int32), np.empty((MAX_PATHS, 2), u64), 0
+        for language in self.languages:
+            for terms in query.terms(language):
+                held = terms.held[: most_terms * (1 if terms.held is terms.words else 3)].tolist()
+                wanted = np.array(sorted({*held, *expansions.get(language, ())}), u64)
+                found = _walk(self._nodes, self._root(language), terms.sequence, wanted, paths, ranges, found)
+        return ranges[:found]

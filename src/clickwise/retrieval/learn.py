@@ -11,6 +11,7 @@ from clickwise.io.reader import Log
 from clickwise.io.store import collect_sample, spread
 from clickwise.retrieval.expansion import count_pairs
 from clickwise.retrieval.relevance import Outcomes, learn_relevance
+from clickwise.retrieval.spelling import as_pairs, without_spaces
 from clickwise.retrieval.terms import AD_TEXT, ad_texts, terms_of_each
 from clickwise.state.communicator import ALONE, Communicator, joined
 
@@ -37,7 +38,8 @@ def _learned(rows: pl.DataFrame, texts: list[str], previous: dict[str, Any]) -> 
     clicks, impressions = rows["click"].to_numpy(writable=True), rows["impressions"].to_numpy(writable=True)
     if not 0 < clicks.sum() < impressions.sum():
         return previous
-    queries, keywords = terms_of_each(rows["query"]), terms_of_each(rows[texts[0]])
+    queries = terms_of_each(rows["query"], split=lambda text: as_pairs(without_spaces(text)))
+    keywords = terms_of_each(rows[texts[0]])
     # In the regression a clicked row counts as about one, however the log was weighted or sampled.
     unit = np.median(clicks[clicks > 0])
     priors = _position_priors(rows["position"].to_numpy(), clicks / unit, impressions / unit)

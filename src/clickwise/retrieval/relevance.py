@@ -35,7 +35,8 @@ class Scoring(NamedTuple):
     settings: np.ndarray  # one Settings
     rarity: np.ndarray
     usual_length: float
-    ads: Texts
+    ads: Texts  # In their own languages,
+    learned: Texts  # and with the English stems that training uses for all.
 
 
 @inlined
@@ -88,15 +89,14 @@ def _count_holders(ads: Texts, last_holder: np.ndarray, holders: np.ndarray) -> 
 
 
 @kernel
-def _score(own: Scoring, query: np.ndarray, rows: np.ndarray, scores: np.ndarray) -> None:
+def _score(own: Scoring, query: np.ndarray, crossed: np.ndarray, rows: np.ndarray, scores: np.ndarray) -> None:
     ideal = f32(0)
     for term in query:
         ideal += own.rarity[term % RARITIES]
-    crossed = query[:CROSSED_TERMS]
     for at in range(len(rows)):
         text = own.ads.terms[span_at(own.ads, rows[at])]
         similarity = min(bm25(query, text, own.usual_length, own.rarity)[0] / ideal, 1)
-        text, total = text[:CROSSED_TERMS], f32(0)
+        text, total = own.learned.terms[span_at(own.learned, rows[at])][:CROSSED_TERMS], f32(0)
         for term in crossed:
             for other in text:
                 total += weight_of(own.weights[_place(term, other)], own.settings[0])
@@ -106,14 +106,20 @@ def _score(own: Scoring, query: np.ndarray, rows: np.ndarray, scores: np.ndarray
 class Relevance:
     """Over one catalogue's texts, from which BM25 takes the rarity of terms."""
 
-    def __init__(self, ads: Texts, state: dict | None) -> None:
+    def __init__(self, ads: Texts, learned: Texts, state: dict | None) -> None:
         holders = np.zeros(RARITIES, np.int32)
         _count_holders(ads, np.full(RARITIES, -1, np.int32), holders)
         rarity = term_rarity(len(ads.spans), holders).astype(f32)
-        usual_length = f32(max(np.diff(ads.spans).mean(), 1))
-        self._scoring = Scoring(_weights(state), FTRL, rarity, usual_length, ads)
+        usual_length = f32(max(np.diff(ads.spans).sum() / max(len(ads.spans), 1), 1))
+        self._scoring = Scoring(_weights(state), FTRL, rarity, usual_length, ads, learned)
 
-    def score(self, query: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    def score(self, query: np.ndarray, learned: np.ndarray, rows: np.ndarray) -> np.ndarray:
         scores = np.empty(len(rows))
-        _score(self._scoring, query[:QUERY_TERMS].astype(np.uint32), rows, scores)
+        _score(
+            self._scoring,
+            query[:QUERY_TERMS].astype(np.uint32),
+            learned[:CROSSED_TERMS].astype(np.uint32),
+            rows,
+            scores,
+        )
         return scores

@@ -1,13 +1,16 @@
 """Text as hashed stems, so that `boot` finds `Boots`."""
 
+from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
-from Stemmer import Stemmer
 
-from clickwise.events.text import CELL_END, hash_ids, normalise
+from clickwise.events.text import CELL_END, hash_ids
 from clickwise.kernels.jit import inlined
+from clickwise.retrieval.languages import ENGLISH, stems
+from clickwise.retrieval.spelling import APOSTROPHE, as_characters, as_pairs, fold, readings, without_spaces
 
 BLOCK = 50_000
 
@@ -21,32 +24,70 @@ class Texts(NamedTuple):
     terms: np.ndarray
 
 
+class QueryTerms(NamedTuple):
+    """They differ only in scripts without spaces."""
+
+    sequence: np.ndarray  # For exact and phrase match,
+    words: np.ndarray  # for relevance and expansion,
+    held: np.ndarray  # and all that a broad keyword may have.
+
+
 @inlined
 def span_at(texts: Texts, index: int) -> slice:
     return slice(texts.spans[index, 0], texts.spans[index, 1])
 
 
-def _stems(words: list[str]) -> np.ndarray:
-    # A stemmer cannot be shared between threads, and a new one costs little.
-    return hash_ids(Stemmer("english", 0).stemWords(words)) if words else np.empty(0, np.uint64)
+def hashed_stems(words: list[str], language: str = ENGLISH) -> np.ndarray:
+    return hash_ids(stems(words, language)) if words else np.empty(0, np.uint64)
 
 
-def terms_of(text: str) -> np.ndarray:
-    return _stems(normalise(text.replace(CELL_END, "")).split())
+class Query:
+    """A query's words, in each reading of its apostrophes."""
+
+    def __init__(self, text: str) -> None:
+        self._text, self._terms = text, dict[str, list[QueryTerms]]()
+
+    @cached_property
+    def _readings(self) -> list[str]:
+        return readings(without_spaces(fold(self._text.replace(CELL_END, ""))))
+
+    def terms(self, language: str = ENGLISH) -> list[QueryTerms]:
+        if language not in self._terms:
+            self._terms[language] = [self._of(reading, language) for reading in self._readings]
+        return self._terms[language]
+
+    @staticmethod
+    def _of(reading: str, language: str) -> QueryTerms:
+        sequence, pairs = as_characters(reading).split(), as_pairs(reading).split()
+        if sequence == pairs:
+            return QueryTerms(*[hashed_stems(sequence, language)] * 3)
+        both = hashed_stems(pairs + sequence, language)
+        return QueryTerms(both[len(pairs) :], both[: len(pairs)], both)
 
 
-def terms_of_each(texts: pl.Series, dtype: type = np.uint64) -> Texts:
+def terms_of(text: str, language: str = ENGLISH) -> np.ndarray:
+    """As relevance and broad keywords have them."""
+    return hashed_stems(as_pairs(readings(fold(text.replace(CELL_END, "")))[0]).split(), language)
+
+
+def terms_of_each(
+    texts: pl.Series,
+    dtype: type = np.uint64,
+    language: str = ENGLISH,
+    split: Callable[[str], str] = as_pairs,
+    apostrophe: str = "",
+) -> Texts:
     """`terms_of` for a column. Each distinct text is split once. A narrower `dtype` keeps each hash's low bits."""
     distinct, which = _distinct(texts.fill_null(""))
     terms: list[np.ndarray] = [np.empty(0, dtype)]
     ends, count = [np.zeros(1, np.int64)], 0
     for start in range(0, len(distinct), BLOCK):
-        joined = normalise(f" {CELL_END} ".join([*distinct[start : start + BLOCK].to_list(), ""]))
-        words = pl.Series([joined]).str.split(" ").explode()
+        joined = fold(f" {CELL_END} ".join([*distinct[start : start + BLOCK].to_list(), ""]))
+        words = pl.Series([split(joined.replace(APOSTROPHE, apostrophe))]).str.split(" ").explode()
         words = words.filter(words != "")
         is_end = words == CELL_END
         vocabulary, word = _distinct(words.filter(~is_end))
-        terms.append(_stems(vocabulary.to_list()).astype(dtype)[word])
+        terms.append(hashed_stems(vocabulary.to_list(), language).astype(dtype)[word])
         places = np.flatnonzero(is_end.to_numpy())
         ends.append(count + places - np.arange(len(places)))
         count += len(word)
@@ -54,10 +95,16 @@ def terms_of_each(texts: pl.Series, dtype: type = np.uint64) -> Texts:
     return Texts(np.column_stack([bounds[which], bounds[which + 1]]), np.concatenate(terms))
 
 
-def ad_texts(ads: pl.DataFrame) -> Texts:
+def joined_texts(parts: Sequence[Texts]) -> Texts:
+    starts = np.cumsum([0, *(len(part.terms) for part in parts)])
+    spans = np.concatenate([part.spans + start for part, start in zip(parts, starts, strict=False)])
+    return Texts(spans, np.concatenate([part.terms for part in parts]))
+
+
+def ad_texts(ads: pl.DataFrame, language: str = ENGLISH) -> Texts:
     """What relevance is judged on."""
     text = pl.concat_str([name for name in AD_TEXT if name in ads.columns], separator=" ", ignore_nulls=True)
-    return terms_of_each(ads.select(text).to_series(), np.uint32)
+    return terms_of_each(ads.select(text).to_series(), np.uint32, language)
 
 
 def _distinct(values: pl.Series) -> tuple[pl.Series, np.ndarray]:

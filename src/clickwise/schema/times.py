@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime, timedelta, tzinfo
 from time import time_ns
+from zoneinfo import ZoneInfo
 
 from clickwise.schema.roles import SECOND
 
@@ -15,6 +16,10 @@ MAX_FUTURE = HOUR
 
 def now() -> int:
     return time_ns() // 1000
+
+
+def zone_named(name: str) -> tzinfo:
+    return UTC if name == "UTC" else ZoneInfo(name)
 
 
 def is_in_future(time: int) -> bool:

@@ -10,16 +10,22 @@ from typing import Any, Self
 from clickwise.api.model import Location, Model, load
 from clickwise.errors import UserError
 from clickwise.events.text import hash_ids
-from clickwise.retrieval.catalogue import CANDIDATES, CUT_OFF
+from clickwise.retrieval.languages import ENGLISH, language_codes
+from clickwise.retrieval.selection import CANDIDATES, CUT_OFF
+from clickwise.schema.money import MAX_MONEY
 from clickwise.schema.roles import DAY, SESSION_MARK
 from clickwise.schema.times import iso_time
+from clickwise.schema.values import quoted
 from clickwise.serving import rollbacks
-from clickwise.serving.auctioneer import AuctionSettings, Reply
+from clickwise.serving.auctioneer import Reply
+from clickwise.serving.candidates import AuctionSettings
 from clickwise.serving.handler import Request, RequestHandler, as_body
 from clickwise.serving.journal.backends import open_journal
 from clickwise.serving.journal.entries import Forget
 from clickwise.serving.maintenance import Maintenance
 from clickwise.serving.replica import Replica
+from clickwise.serving.spend.days import NAMES
+from clickwise.serving.spend.report import spend_table
 from clickwise.system.progress import logger
 from clickwise.system.scratch import scratch_folder
 
@@ -48,15 +54,19 @@ class Engine:
         candidates: int = CANDIDATES,
         relevance: float = CUT_OFF,
         randomize: float = 0.0,
+        language: str | Sequence[str] = ENGLISH,
+        expansion: bool = True,
+        reserve: float = 0.0,
         retention_days: float = RETENTION_DAYS,
         snapshot_seconds: float = SNAPSHOT_SECONDS,
         allow_event_loss: bool = False,
     ) -> None:
         if not (retention_days >= 1 and snapshot_seconds > 0 and candidates >= 1 and 0 <= randomize <= 1):
             raise UserError("Retention and candidates are 1 or more, the snapshot interval over 0, randomize 0 to 1.")
-        settings = AuctionSettings(
-            os.fspath(ads) if isinstance(ads, os.PathLike) else ads, candidates, relevance, randomize
-        )
+        if not 0 <= reserve <= MAX_MONEY:
+            raise UserError(f"The reserve is an amount from 0 to {MAX_MONEY:,.0f}.")
+        ads = os.fspath(ads) if isinstance(ads, os.PathLike) else ads
+        settings = AuctionSettings(ads, candidates, relevance, randomize, language_codes(language), expansion, reserve)
         path, model = _loaded(model)
         with ExitStack() as opened:
             self._is_temporary = data is None and redis is None
@@ -97,6 +107,14 @@ class Engine:
         if entries:
             self.replica.record(entries)
         return {"accepted": count}
+
+    def spend(self, /, since: str | None = None, until: str | None = None, **owners: str) -> Reply:
+        """A row for each day and ad. `advertiser`, `campaign` or `ad` keep those with that id."""
+        if unknown := owners.keys() - {*NAMES}:
+            raise UserError(f"Spend is chosen by since, until, {', '.join(NAMES)}, and not by {quoted(min(unknown))}.")
+        zone = self.model.config.log.time_zone
+        table = spend_table(self.replica.ledger, zone, since, until).filter(True, **owners)
+        return {"time_zone": zone, "rows": table.cast({"day": str}).to_dicts()}
 
     def forget(self, user: str | int) -> Reply:
         """Delete a user, here, on every replica, and in every model that is loaded later."""

@@ -12,8 +12,9 @@ import polars as pl
 
 from clickwise.api.model import Location
 from clickwise.errors import UserError
+from clickwise.events.text import hash_ids
 from clickwise.io.deletions import DELETION, deletion_column
-from clickwise.io.label_join import LabelJoin
+from clickwise.io.label_join import LabelJoin, keys_of
 from clickwise.io.outputs import refuse_overwriting
 from clickwise.io.times import parse_time
 from clickwise.io.vectors import DistinctVectors
@@ -21,12 +22,14 @@ from clickwise.io.writer import write_table
 from clickwise.schema import roles
 from clickwise.schema.config import LogConfig
 from clickwise.schema.events import CLICK, DWELL, NEVER, PAGE, Event
+from clickwise.schema.money import MICROS
 from clickwise.schema.times import iso_time, now
 from clickwise.serving.arrivals import arrivals_of
 from clickwise.serving.journal.backends import open_journal
 from clickwise.serving.journal.contract import Journal, arrival_of
-from clickwise.serving.journal.entries import CELL_END, AdVector, Entry, Forget, Page
+from clickwise.serving.journal.entries import CELL_END, AdVector, Click, Dwell, Entry, Forget, Page
 from clickwise.serving.journal.retention import user_hashes
+from clickwise.serving.spend.report import charges_in
 from clickwise.system.progress import logger
 from clickwise.system.scratch import scratch_errors, scratch_folder
 
@@ -82,7 +85,9 @@ def export(
             raise UserError("No page is left to export. To include those whose clicks may yet come, give --until.")
         if first is not None and (reach := journal.notes().get("reach", first - 1)) >= first:
             logger.warning("Pages up to %s have been trimmed from the journal.", iso_time(reach))
-        rows = exported.rows(pages).rename({"dwell": journal.notes().get("dwell_column", "dwell")}, strict=False)
+        rows = exported.rows(pages, charges_in(journal, pages["time"])).rename(
+            {"dwell": journal.notes().get("dwell_column", "dwell")}, strict=False
+        )
         count = int(pages["count"].sum())
         write_table(rows.with_columns(deletion_column(deletions, count)), Path(output))
         return count
@@ -114,7 +119,7 @@ class _Export:
             # An event that is dated ahead of its arrival closes no window early.
             self.clock = max(self.clock, *(min(entry.time, arrival_of(at)) for at, entry in found))
             self.forgets |= {entry.user: (at, entry.time) for at, entry in found if isinstance(entry, Forget)}
-            pages = self._join([(at, entry) for at, entry in found if not isinstance(entry, Forget | AdVector)])
+            pages = self._join([(at, entry) for at, entry in found if isinstance(entry, Page | Click | Dwell)])
             self._note_vectors(found)
             users = user_hashes([page for *_, page in pages])
             heads = [
@@ -198,7 +203,7 @@ class _Export:
             at, latest = before, NEVER
         return user, before, at, latest, arrival_of(at) or LATEST
 
-    def rows(self, pages: pl.DataFrame) -> pl.LazyFrame:
+    def rows(self, pages: pl.DataFrame, charges: pl.DataFrame) -> pl.LazyFrame:
         """The rows of these pages with their outcomes, in the order of the journal."""
         events = pl.DataFrame(np.concatenate(self.outcomes))
         clicks = events.filter(kind=CLICK).select(pl.col("row").alias(ROW), click="value", click_time="time")
@@ -213,6 +218,7 @@ class _Export:
             span = pl.col(AT).is_between(rows[AT][0], rows[AT][-1])
             rows = rows.join(pages.filter(span).drop("count"), on=AT, maintain_order="left")
             rows = rows.join(theirs, on=ROW, how="left", maintain_order="left")
+            rows = _with_charges(rows, charges)
             has_dwell |= rows["dwell"].is_not_null().any()
             if "user" in rows.columns:  # Reading the log lets the session stand in again.
                 rows = rows.with_columns(user=pl.when(~pl.col("user").str.starts_with(roles.SESSION_MARK)).then("user"))
@@ -239,6 +245,15 @@ class _Export:
                 code = pl.when(code.ne_missing(before) | pl.col("ad").is_null()).then(code)
             rows = rows.with_columns(self.vectors[field].lists(rows.select(code.alias(field)).to_series()))
         return rows
+
+
+def _with_charges(rows: pl.DataFrame, charges: pl.DataFrame) -> pl.DataFrame:
+    if not {"price", "click_price"} & {*rows.columns}:
+        return rows
+    ads = rows["ad"].fill_null("").to_list() if "ad" in rows.columns else [""] * len(rows)
+    keys = rows.select("time", key=keys_of(hash_ids(rows["page"].to_list()), hash_ids(ads)))
+    amounts = keys.join(charges, on=["key", "time"], how="left", maintain_order="left")["amount"]
+    return rows.with_columns(charge=pl.when(pl.col("click") > 0).then(amounts / MICROS).fill_null(0))
 
 
 def _datetime(microseconds: pl.Expr) -> pl.Expr:

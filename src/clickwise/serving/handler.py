@@ -10,12 +10,15 @@ import numpy as np
 
 from clickwise.api.model import Model
 from clickwise.errors import UserError
-from clickwise.serving.auctioneer import Auctioneer, AuctionSettings, Job, Reply
+from clickwise.serving.auctioneer import Auctioneer, Job, Reply
+from clickwise.serving.candidates import AuctionSettings, CandidateFinder
 from clickwise.serving.journal.entries import Entry, Page
 from clickwise.serving.lookups import Lookups
 from clickwise.serving.online_model import OnlineModel
 from clickwise.serving.parser import RequestParser
 from clickwise.serving.schemas import Kind
+from clickwise.serving.spend.ledger import Ledger
+from clickwise.serving.spend.pacing import Pacer, utc_offset
 
 Request = Mapping[str, Any] | bytes
 
@@ -37,19 +40,25 @@ class RequestHandler:
         online_model: OnlineModel,
         kinds: Mapping[str, Kind],
         auction_settings: AuctionSettings,
+        ledger: Ledger,
         vector_sizes: Mapping[str, int] | None = None,
     ) -> None:
-        self.model, self.online_model = model, online_model
+        self.model, self.online_model, self.pacer = model, online_model, Pacer(ledger, model)
         self.vector_sizes = vector_sizes or model.layout.vector_sizes
         self.parser = RequestParser(model.config.log, kinds, self.vector_sizes)
-        self.lookups = Lookups(model, kinds, auction_settings.ads)
-        self.auctioneer = Auctioneer(model, self.parser, self.lookups, auction_settings)
+        self.lookups = Lookups(model, kinds, auction_settings.ads, auction_settings.languages)
+        self.auctioneer = Auctioneer(model, CandidateFinder(self.parser, self.lookups, self.pacer, auction_settings))
+
+    def with_settings(self, **changes: Any) -> Self:
+        """A handler that runs its auctions otherwise, from the same state."""
+        handler, settings = copy.copy(self), replace(self.auctioneer.settings, **changes)
+        handler.auctioneer = Auctioneer(self.model, CandidateFinder(self.parser, self.lookups, self.pacer, settings))
+        return handler
 
     def scratch(self) -> Self:
         """A handler with a copy of the model's saved state, which `play` moves. Its auctions are never shuffled."""
-        handler, settings = copy.copy(self), replace(self.auctioneer.settings, randomize=0)
+        handler = self.with_settings(randomize=0, is_trial=True)
         handler.online_model = OnlineModel(self.model)
-        handler.auctioneer = Auctioneer(self.model, self.parser, self.lookups, settings)
         return handler
 
     def play(self, events: Sequence[Mapping[str, Any]]) -> None:
@@ -61,7 +70,17 @@ class RequestHandler:
         for entry in entries:
             if isinstance(entry, Page):
                 self.lookups.complete(entry, to_journal=True)
+                entry.utc_offset, entry.budgets = (
+                    utc_offset(self.pacer.zone, entry.time),
+                    self.lookups.budgets_of(entry),
+                )
         return self.online_model.vectors.set_apart(entries), count
+
+    def fold(self, entries: Sequence[Entry]) -> None:
+        for entry in entries if self.model.config.log.tables else ():  # Another model may have journalled it.
+            if isinstance(entry, Page):
+                self.lookups.join_tables(entry)
+        self.online_model.fold(entries)
 
     def ask(self, kind: str, request: Request) -> Reply:
         """The reply to one "predict" or "auction" request."""

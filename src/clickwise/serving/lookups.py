@@ -13,6 +13,7 @@ from clickwise.errors import UserError
 from clickwise.io.reader import side_lookups
 from clickwise.io.vectors import check_sizes
 from clickwise.retrieval.catalogue import Catalogue
+from clickwise.schema.money import NO_BUDGET
 from clickwise.schema.roles import SESSION_MARK
 from clickwise.serving.journal.entries import CELL_END, Page
 from clickwise.serving.parser import merged
@@ -102,7 +103,7 @@ class Watched[T]:
 
 
 class Lookups:
-    def __init__(self, model: Model, kinds: Mapping[str, Kind], ads: Any) -> None:
+    def __init__(self, model: Model, kinds: Mapping[str, Kind], ads: Any, languages: Sequence[str]) -> None:
         config, self._kinds = model.config.log, kinds
         sizes, self._has_sessions = model.layout.vector_sizes, config.has_sessions
         # They are large, and only an ad's is kept apart from the pages, so each fold looks them up again.
@@ -116,7 +117,9 @@ class Lookups:
 
         self._tables = Watched([table.path for table in config.tables], read_tables)
         paths = [ads] if isinstance(ads, str) else []
-        self.catalogue = Watched(paths, lambda: None if ads is None else Catalogue(ads, config, model.matching, sizes))
+        self.catalogue = Watched(
+            paths, lambda: None if ads is None else Catalogue(ads, config, model.matching, sizes, languages)
+        )
         self._needed = {*model.layout.fields, *sizes, *AUCTION_ROLES, *(table.key for table in self._tables.value)}
 
     @property
@@ -134,6 +137,15 @@ class Lookups:
             fill(page, gaps, list(map(catalogue.fields_of, page.cells("ad"))), self._kinds)
         self.join_tables(page, self._unjournalled if to_journal else ())
         return page
+
+    def budgets_of(self, page: Page) -> list[int] | None:
+        if (catalogue := self.catalogue.value) is None or not catalogue.budgets:
+            return None
+        ads, campaigns = page.cells("ad"), page.cells("campaign")
+        budgets = [
+            terms.budget for terms in map(catalogue.terms_as_sent, catalogue.rows_of(ads, campaigns), campaigns, ads)
+        ]
+        return budgets if max(budgets) != NO_BUDGET else None
 
     def join_tables(self, page: Page, but: Container[str] = ()) -> None:
         """Each field is looked up once, so that a page in the journal stays the same when a table changes."""

@@ -17,7 +17,8 @@ from clickwise.models.stream import Stream
 from clickwise.schema.roles import SECOND
 from clickwise.schema.times import is_in_future
 from clickwise.serving.arrivals import arrivals_of, encode_pages
-from clickwise.serving.journal.entries import AdVector, Entry, Forget, Page
+from clickwise.serving.journal.entries import AdVector, Entry, Forget, Page, Refund
+from clickwise.serving.spend.invalid import InvalidClicks
 from clickwise.serving.vectors import JournalledVectors
 from clickwise.state.stores import State
 
@@ -42,6 +43,7 @@ class OnlineModel:
             self.position, self.latest = snapshot["place"]["position"], snapshot["place"]["latest"]
             self.label_join.restore(snapshot["pairing"])
         self.vectors = JournalledVectors(self.stream.fold.encoder.ad_vectors)
+        self.invalid_clicks = InvalidClicks(self.stream.fold.timeline)
         self.start_counting()
 
     def adopt_rows(self) -> None:
@@ -78,7 +80,8 @@ class OnlineModel:
             return self.stream.peek(rows, np.array(events, Event.dtype))
 
     def fold(self, entries: Sequence[Entry]) -> None:
-        for kind, alike in groupby(entries, lambda entry: type(entry) if type(entry) in (Forget, AdVector) else None):
+        wanted = (entry for entry in entries if type(entry) is not Refund)
+        for kind, alike in groupby(wanted, lambda entry: type(entry) if type(entry) in (Forget, AdVector) else None):
             while run := list[Any](islice(alike, RUN_ENTRIES)):
                 if kind is Forget:
                     self.forget([entry.user for entry in run])
@@ -120,6 +123,7 @@ class OnlineModel:
             self.predicted += float(self.stream.scorer.fold(folded).pclick @ shown)
         clicks = events[(events["kind"] == CLICK) & (events["row"] >= folded.base)]
         weights = self.stream.fold.timeline.buffer.held.facts["weight"][clicks["row"] - folded.base]
+        self.invalid_clicks.watch(clicks["row"])
         self.clicks += float(clicks["value"].astype(float) @ weights)
         self.impressions += float(shown.sum())
         for field, (column, when_new) in self.layout.novelty.items():

@@ -2,10 +2,8 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from datetime import UTC
 from functools import lru_cache
 from typing import Any
-from zoneinfo import ZoneInfo
 
 import msgspec
 import numpy as np
@@ -14,7 +12,7 @@ from msgspec.structs import astuple
 from clickwise.errors import UserError
 from clickwise.schema import roles, values
 from clickwise.schema.config import LogConfig
-from clickwise.schema.times import MAX_FUTURE, from_iso, iso_time, now
+from clickwise.schema.times import MAX_FUTURE, from_iso, iso_time, now, zone_named
 from clickwise.serving.journal.entries import CELL_END, Click, Dwell, Entry, Page
 from clickwise.serving.schemas import (
     LISTED_PRICE,
@@ -60,7 +58,7 @@ class RequestParser:
         self.multi = tuple(name for name, kind in kinds.items() if kind == "multi")
         retired = tuple(name for name in self.multi if name not in config.multi)
         self._config = msgspec.structs.replace(config, multi=config.multi + retired)
-        self._zone = UTC if config.time_zone == "UTC" else ZoneInfo(config.time_zone)
+        self._zone = zone_named(config.time_zone)
         self._unknown = {name: values.unknown_values(config, name) for name in (*self.schemas.ad_fields, "page")}
         # Letters and digits alone are canonical, but for these.
         self._special = {name: unknown.union(values.RESPELT) for name, unknown in self._unknown.items()}
@@ -205,7 +203,10 @@ def _restore_listed_prices(page: Page) -> None:
     """An auction's reply has the price of a click twice, and the feature under another name."""
     numbers, none = page.numbers, [None] * page.count
     each = zip(
-        numbers.get("price", none), numbers.get("click_price", none), numbers.pop(LISTED_PRICE, none), strict=True
+        numbers.get("price", none),
+        numbers.setdefault("click_price", none),
+        numbers.pop(LISTED_PRICE, none),
+        strict=True,
     )
     numbers["price"] = [listed if price == cost or listed is not None else price for price, cost, listed in each]
 

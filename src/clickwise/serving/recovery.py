@@ -1,5 +1,7 @@
 """State is a snapshot, or the model's own, plus the journal since. That gives restarts, replicas and model swaps."""
 
+from bisect import bisect_right
+from collections.abc import Callable, Sequence
 from itertools import compress
 from typing import Any
 
@@ -10,12 +12,13 @@ from clickwise.events.cut_off import CutOff
 from clickwise.events.text import hash_ids
 from clickwise.features.config import LABEL_WINDOW
 from clickwise.schema.times import MAX_FUTURE, iso_time, now
-from clickwise.serving.auctioneer import AuctionSettings
+from clickwise.serving.candidates import AuctionSettings
 from clickwise.serving.handler import RequestHandler
 from clickwise.serving.journal.contract import FORMAT_VERSION, Journal, UnavailableError, position_at
-from clickwise.serving.journal.entries import AdVector, Forget, Page
+from clickwise.serving.journal.entries import AdVector, Entry, Forget, Page
 from clickwise.serving.online_model import OnlineModel
 from clickwise.serving.schemas import Kind, field_kinds
+from clickwise.serving.spend.ledger import Ledger
 from clickwise.system.progress import logger
 
 KIND_NAMES = {"text": "a category", "multi": "multi-valued", "number": "numeric", "vector": "a vector"}
@@ -29,21 +32,31 @@ class LostError(UnavailableError):
     """Entries that this server has folded are gone from the journal."""
 
 
-def follow(handler: RequestHandler, journal: Journal, *, is_live: bool = True, deleted: set[int] | None = None) -> int:
+def follow(
+    handlers: Sequence[RequestHandler],
+    journal: Journal,
+    ledger: Ledger | None = None,
+    *,
+    is_live: bool = True,
+    deleted: set[int] | None = None,
+) -> int:
     """Fold the journal to its end, and give the number of entries. Users whom it deletes are added to `deleted`."""
-    online_model, count = handler.online_model, 0
-    for positions, entries in journal.batches(online_model.position):
+    # The ledger comes first, and sees each page as it was journalled.
+    followers: list[tuple[Any, Callable[[list[Entry]], None]]] = [(ledger, ledger.fold)] if ledger else []
+    followers += [(handler.online_model, handler.fold) for handler in handlers]
+    position, count = min(follower.position for follower, _ in followers), 0
+    for positions, entries in journal.batches(position):
         if journal.is_shared:
             notes = journal.notes()
-            if online_model.position < max(notes.get("trimmed", 0), notes.get("scrubbed", 0) * is_live):
+            if position < max(notes.get("trimmed", 0), notes.get("scrubbed", 0) * is_live):
                 raise BehindError(f"The journal in {journal.name} was trimmed past this replica. Try again.")
-        for entry in entries if handler.model.config.log.tables else ():  # Another model may have journalled it.
-            if isinstance(entry, Page):
-                handler.lookups.join_tables(entry)
-        online_model.fold(entries)
+        for follower, fold in followers:
+            if unseen := entries[bisect_right(positions, follower.position) :]:
+                fold(unseen)
+                follower.position = positions[-1]
         if deleted is not None:
             deleted.update(entry.user for entry in entries if type(entry) is Forget)
-        online_model.position, count = positions[-1], count + len(entries)
+        position, count = positions[-1], count + len(entries)
     return count
 
 
@@ -52,7 +65,12 @@ def describe_to(journal: Journal, handler: RequestHandler) -> None:
     model, fields = handler.model, journal.notes().get("fields", {}) | dict(handler.parser.kinds)
     # A model without time counts its window in pages, but an export waits for clicks in seconds.
     window = model.layout.label_window if model.layout.timed else LABEL_WINDOW
-    notes = {"format": FORMAT_VERSION, "fields": fields, "label_window": window}
+    notes = {
+        "format": FORMAT_VERSION,
+        "fields": fields,
+        "label_window": window,
+        "time_zone": model.config.log.time_zone,
+    }
     if handler.vector_sizes:
         notes["vector_sizes"] = dict(handler.vector_sizes)
     # Such a model would read a column named `dwell` in its own unit.
@@ -60,7 +78,7 @@ def describe_to(journal: Journal, handler: RequestHandler) -> None:
 
 
 def recover(
-    model: Model, journal: Journal, auction_settings: AuctionSettings, catch_up: Any = None
+    model: Model, journal: Journal, auction_settings: AuctionSettings, ledger: Ledger, catch_up: Any = None
 ) -> tuple[RequestHandler, bool]:
     """A warm handler that has folded the whole journal, and whether it folded rows of the log `catch_up` too."""
     notes = journal.notes()
@@ -75,8 +93,8 @@ def recover(
         online_model.forget(
             [user for user, position in journal.tombstones().items() if position <= online_model.position]
         )
-    handler = RequestHandler(model, online_model, kinds, auction_settings, sizes)
-    if count := follow(handler, journal, is_live=False):
+    handler = RequestHandler(model, online_model, kinds, auction_settings, ledger, sizes)
+    if count := follow([handler], journal, is_live=False):
         logger.info("Folded %s events from the journal.", f"{count:,}")
     if is_restored and catch_up is not None:
         if journal.is_shared or not model.layout.timed:  # Replicas would differ, or rows would count twice.

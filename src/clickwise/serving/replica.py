@@ -6,19 +6,22 @@ from collections import Counter, deque
 from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import suppress
+from itertools import compress
 from math import inf
 from pathlib import Path
 from typing import Any
 
 from clickwise.api.model import Model
 from clickwise.errors import UserError
+from clickwise.schema.events import NEVER
 from clickwise.serving import rollbacks
-from clickwise.serving.auctioneer import AuctionSettings
+from clickwise.serving.candidates import AuctionSettings
 from clickwise.serving.handler import RequestHandler
-from clickwise.serving.journal.contract import Journal, UnavailableError, UnwritableError
-from clickwise.serving.journal.entries import Entry, Forget, encode_entry
+from clickwise.serving.journal.contract import LEDGERS, Journal, UnavailableError, UnwritableError
+from clickwise.serving.journal.entries import Entry, Forget, Refund, encode_entry
 from clickwise.serving.online_model import OnlineModel
 from clickwise.serving.recovery import BehindError, LostError, describe_to, follow, recover
+from clickwise.serving.spend.ledger import LEDGER, Ledger
 from clickwise.system.progress import logger
 
 WAIT_SECONDS = 0.5
@@ -36,8 +39,13 @@ class Replica:
         self.journal_is_up, self.is_full, self.synced_at = True, False, time.time()
         self.unsaved, self.snapshot_at = 0, -inf  # Entries folded since the last regular snapshot, and its time.
         self._deleted: set[int] = set()  # To put back, should a shared journal lose them.
+        self.ledger, self._to_refund = Ledger(), list[int]()
+        self._catch_ledger_up()
         # Rows that it caught up on are in no journal.
-        self.handler, self._has_unsaved_rows = recover(model, journal, auction_settings, catch_up)
+        self.handler, self._has_unsaved_rows = recover(model, journal, auction_settings, self.ledger, catch_up)
+        invalid = self.online_model.invalid_clicks.take()
+        if journal.notes().get("models", {}).get("current", {}).get("id") == model.id:  # Another's past stands.
+            self._to_refund = invalid
         self._last_folded = self._take_stock(self.handler)
         self._caught_up_to = self.online_model.label_join.read("cut_off")
         self.path, self._history = path, rollbacks.history_with(journal, model, path)
@@ -104,6 +112,8 @@ class Replica:
                     self._follow()
             except BehindError:
                 with self.tending:
+                    with self._writing:
+                        self._catch_ledger_up()
                     self._replace(self.model)
             except LostError:
                 with self.tending:
@@ -117,13 +127,31 @@ class Replica:
 
     def _follow(self) -> None:
         started = time.time()
-        count = follow(self.handler, self.journal, deleted=self._deleted if self.journal.is_shared else None)
+        deleted = self._deleted if self.journal.is_shared else None
+        count = follow([self.handler], self.journal, self.ledger, deleted=deleted)
         self._check_nothing_lost()  # After the reading, so that no loss can come between the two.
+        if self._refund_invalid_clicks():
+            count += follow([self.handler], self.journal, self.ledger, deleted=deleted)
         if count:
             self.unsaved, self._last_folded = self.unsaved + count, self.online_model.position
         if not self.journal_is_up and not self.is_full:
             logger.info("The journal is back.")
         self.journal_is_up, self.synced_at = not self.is_full, started
+
+    def _refund_invalid_clicks(self) -> bool:
+        """By way of the journal, since another replica's guard may judge otherwise. A repeat changes nothing."""
+        keys = self._to_refund + self.online_model.invalid_clicks.take()
+        self._to_refund = list(compress(keys, self.ledger.are_charged(keys)))
+        if self._to_refund:
+            with suppress(UnwritableError):
+                self.journal.append([encode_entry(Refund(self._to_refund, self.online_model.latest))])
+                self._to_refund = []
+                return True
+        return False
+
+    def _catch_ledger_up(self) -> None:
+        self.ledger.load(self.journal)
+        follow([], self.journal, self.ledger, is_live=False)
 
     def _check_nothing_lost(self) -> None:
         if self._last_folded and self.journal.has_lost(self._last_folded):
@@ -143,6 +171,7 @@ class Replica:
         if "models" not in self.journal.notes():
             self.journal.note(models=self._history)
         self._replace(self.model, after_loss=True)
+        self._store_ledger()  # What was charged stays charged.
         self.snapshot_at = -inf
         self.failures["lost_events"] += 1
         logger.error("Redis at %s lost events. This replica's state is rebuilt from what is left.", self.journal.name)
@@ -157,10 +186,13 @@ class Replica:
         # The journal lacks the rows that this server caught up on when it started.
         lacks_rows = self._catch_up is not None and model.cut_off is not None and model.cut_off < self._caught_up_to
         lacks_rows = lacks_rows and model.id not in self.journal.snapshots()
-        handler, _ = recover(model, self.journal, self._auction_settings, self._catch_up if lacks_rows else None)
+        handler, _ = recover(
+            model, self.journal, self._auction_settings, self.ledger, self._catch_up if lacks_rows else None
+        )
         describe_to(self.journal, handler)
         with self._writing:
-            follow(handler, self.journal, is_live=False)
+            follow([handler], self.journal, self.ledger, is_live=False)
+            handler.online_model.invalid_clicks.take()  # A swap changes no charge.
             if not after_loss:
                 self._check_nothing_lost()
             if model.id != self.model.id:
@@ -172,13 +204,25 @@ class Replica:
             self.handler, self._last_folded = handler, last_folded
 
     def snapshot(self, handler: RequestHandler, *, only_if_new: bool = False, frees: int = 0) -> None:
+        self._store_ledger(frees)
         only_if_new = only_if_new and not self._has_unsaved_rows
         if not only_if_new or handler.online_model.position > self.journal.snapshots().get(handler.model.id, -1):
             with self._writing:  # Scoring only reads, so it goes on while the state is copied.
                 position, state = handler.online_model.position, handler.online_model.state()
                 self._check_nothing_lost()  # Or other replicas would start from events that the journal lacks.
-            try:
-                self.journal.write_snapshot(handler.model.id, position, state, frees)
-            except OSError as error:
-                raise UserError(f"Cannot write a snapshot: {error}.") from error
+            self._write_snapshot(handler.model.id, position, state, frees)
             self._has_unsaved_rows = False
+
+    def _store_ledger(self, frees: int = 0) -> None:
+        if self.ledger.position > self.journal.snapshots(LEDGERS).get(LEDGER, 0):
+            reach = self.journal.notes().get("reach", NEVER)
+            with self._writing:
+                state = self.ledger.state(reach)
+                self._check_nothing_lost()
+            self._write_snapshot(LEDGER, state["place"]["position"], state, frees, LEDGERS)
+
+    def _write_snapshot(self, *arguments: Any) -> None:
+        try:
+            self.journal.write_snapshot(*arguments)
+        except OSError as error:
+            raise UserError(f"Cannot write a snapshot: {error}.") from error

@@ -9,6 +9,7 @@ from msgspec import Meta, Struct
 from clickwise.schema import roles
 from clickwise.schema.config import STRING_ROLES, LogConfig
 from clickwise.schema.limits import MAX_VECTOR_SIZE
+from clickwise.schema.money import MAX_MONEY
 
 MAX_BODY_BYTES = 4 << 20
 MAX_ADS = 1_000
@@ -24,7 +25,7 @@ LISTED_PRICE = "listed_price"
 Kind = Literal["text", "multi", "number", "vector"]
 Id = str | int | float
 Position = Annotated[str, Meta(max_length=32)] | int
-Money = Annotated[float, Meta(ge=0, le=1e9)]
+Money = Annotated[float, Meta(ge=0, le=MAX_MONEY)]
 VALUES: dict[Kind, Any] = {
     "text": Id | bool | None,
     "multi": Id | bool | list[Id | bool | None] | None,

@@ -81,6 +81,11 @@ def _claim_each(entries: np.ndarray, used: np.ndarray, keys: np.ndarray, places:
 
 
 @kernel
+def _place_of(entries: np.ndarray, key: Any) -> int:
+    return find(entries, key)
+
+
+@kernel
 def _move(source: np.ndarray, payload: np.ndarray, keep: np.ndarray, target: np.ndarray, moved: np.ndarray) -> None:
     for old in range(len(source)):
         if keep[old]:
@@ -163,6 +168,16 @@ class HashTable(Store):
         for start in range(0, len(changes.keys), CACHED_KEYS):
             keys, amounts = (part[start : start + CACHED_KEYS] for part in changes)
             self.sums.add(self.entries, self._claimed(keys), amounts, now)
+
+    def entry(self, key: int, now: int) -> np.void:
+        """For Python code: the key's entry, which is blank if it is new, and may have expired."""
+        self.reserve(1, now)
+        place = self._claimed(np.array([key], u64))[0]
+        return self.entries[place]
+
+    def living(self, key: int, now: int) -> np.void | None:
+        found = self.entries[(place := _place_of(self.entries, u64(key))) : place + 1]
+        return found[0] if found["key"][0] and self.alive(found, now)[0] else None
 
     def _lacks(self, room: int) -> bool:
         return self.used.item() + room > FULL * len(self.entries)

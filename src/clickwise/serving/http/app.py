@@ -55,6 +55,7 @@ class App:
             Route("/metrics", self._metrics),
             Route("/openapi.json", self._openapi),
             Route("/v1/model", self._model, methods=["GET", "PUT"]),
+            Route("/v1/spend", self._spend),
             Route("/v1/users/{id:path}", self._forget, methods=["DELETE"]),
             Route("/v1/sessions/{id:path}", self._forget_session, methods=["DELETE"]),
             *playground.routes(lambda: engine),
@@ -141,6 +142,10 @@ class App:
 
     def _openapi(self, _: Request) -> Response:
         return json_response(describe_api(self.engine.handler.parser.schemas))
+
+    def _spend(self, request: Request) -> Response:
+        asked = dict(request.query_params)
+        return json_response(self.engine.spend(asked.pop("since", None), asked.pop("until", None), **asked))
 
     async def _model(self, request: Request) -> Response:
         if request.method != "PUT":

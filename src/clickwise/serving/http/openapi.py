@@ -31,6 +31,25 @@ class ModelInUse(Struct):
     label_window: float
 
 
+class SpendRow(Struct):
+    day: str
+    advertiser: str | None
+    campaign: str | None
+    ad: str | None
+    impressions: int
+    clicks: int
+    charged_clicks: int
+    spend: float
+    conversions: int
+    conversion_value: float
+    spend_micros: int
+
+
+class Spend(Struct):
+    time_zone: str
+    rows: list[SpendRow]
+
+
 class Health(Struct):
     status: str
 
@@ -45,6 +64,7 @@ def describe_api(schemas: RequestSchemas) -> dict[str, Any]:
         ("post", "/v1/predict", "Click probabilities of ads", types["predict"], Prediction),
         ("post", "/v1/auction", "Select, rank, place and price ads", types["auction"], types["page"]),
         ("post", "/v1/events", "Journal and learn from pages, clicks and dwells", types["events"], Accepted),
+        ("get", "/v1/spend", "Spend by day, advertiser, campaign and ad", None, Spend),
         ("get", "/v1/model", "The model in use", None, ModelInUse),
         ("put", "/v1/model", "Swap the model", SwapRequest, ModelInUse),
         ("delete", "/v1/users/{id}", "Delete a user", None, Deleted),
@@ -68,6 +88,9 @@ def describe_api(schemas: RequestSchemas) -> dict[str, Any]:
             operation["requestBody"] = {"required": True, "content": content[request]}
         if "{id}" in path:
             operation["parameters"] = [{"name": "id", "in": "path", "required": True, "schema": {"type": "string"}}]
+        if reply is Spend:
+            choices = ("since", "until", "advertiser", "campaign", "ad")
+            operation["parameters"] = [{"name": name, "in": "query", "schema": {"type": "string"}} for name in choices]
         paths.setdefault(path, {})[method] = operation
     tokens = {name: {"type": "http", "scheme": "bearer"} for name in ("token", "admin")}
     return {

@@ -80,7 +80,7 @@ def routes(get_engine: Callable[[], Engine]) -> list[Route]:
     async def start(_: Request) -> Response:
         handler = get_engine().handler
         catalogue = handler.lookups.catalogue.value
-        queries = catalogue.sample_keywords if catalogue is not None and catalogue.can_select else None
+        queries = catalogue.selector.sample_keywords if catalogue is not None and catalogue.selector else None
         facts = {"model": handler.model.id, "name": handler.model.name, "queries": queries, "most_visits": MAX_VISITS}
         return JSONResponse(facts)
 

@@ -9,7 +9,9 @@ from clickwise.errors import UserError
 from clickwise.serving.journal.entries import Entry, decode_entry
 from clickwise.state.storage import Parts, split_arrays
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+# Snapshots of models, and of the ledger, are kept apart.
+MODELS, LEDGERS = "snapshots", "spend"
 # A position is the millisecond of an entry's arrival, and then so many bits that count within it.
 SEQUENCE_BITS = 20
 READ_ENTRIES = 512
@@ -77,15 +79,17 @@ class Journal(ABC):
     def note(self, **notes: Any) -> None: ...
 
     @abstractmethod
-    def snapshots(self) -> dict[str, int]:
+    def snapshots(self, shelf: str = MODELS) -> dict[str, int]:
         """The position of each model's snapshot, by the model's id, with the latest last."""
 
     @abstractmethod
-    def write_snapshot(self, model: str, position: int, parts: dict[str, Any], frees: int = 0) -> None:
+    def write_snapshot(
+        self, model: str, position: int, parts: dict[str, Any], frees: int = 0, shelf: str = MODELS
+    ) -> None:
         """Refuse one that would leave events no room, unless the bytes that it `frees` for trimming make up for it."""
 
     @abstractmethod
-    def read_snapshot(self, model: str) -> Parts: ...
+    def read_snapshot(self, model: str, shelf: str = MODELS) -> Parts: ...
 
     @abstractmethod
     def drop_snapshot(self, model: str) -> None: ...
@@ -112,8 +116,10 @@ class Journal(ABC):
         return False
 
     def check_format(self) -> None:
-        if (found := self.notes().get("format", FORMAT_VERSION)) != FORMAT_VERSION:
-            raise UserError(f"The journal in {self.name} has format {found}, and this release reads {FORMAT_VERSION}.")
+        if (found := self.notes().get("format", FORMAT_VERSION)) not in range(1, FORMAT_VERSION + 1):
+            raise UserError(
+                f"The journal in {self.name} has format {found}, and this release reads up to {FORMAT_VERSION}."
+            )
 
     def batches(self, after: int = 0) -> Iterator[tuple[list[int], list[Entry]]]:
         """The positions and entries from `after` to the end, a few at a time."""

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 import msgspec
 
+from clickwise.schema.roles import SECOND
+
 CELL_END = "\0"
 
 
@@ -19,6 +21,20 @@ class Page(msgspec.Struct, tag=0, array_like=True, gc=False):
     positions: Sequence[int | None] | None = None
     looked_up: tuple[str, ...] = ()  # The fields that side tables were asked for.
     vectors: dict[str, Sequence[bytes | None]] = {}  # One for each ad, or one for all.
+    # What the ledger needs, as the server that took the page saw it.
+    utc_offset: int = 0  # Seconds.
+    budgets: Sequence[int] | None = None  # The daily budget of each ad's payer.
+
+    @property
+    def local_time(self) -> int:
+        return self.time + self.utc_offset * SECOND
+
+    @property
+    def click_prices(self) -> Sequence[float | None]:
+        return self.numbers.get("click_price") or self.numbers.get("price") or [None] * self.count
+
+    def first(self, field: str) -> str:
+        return self.texts[field].partition(CELL_END)[0] if field in self.texts else self.shared.get(field, "")
 
     def cells(self, field: str) -> list[str]:
         return self.texts[field].split(CELL_END) if field in self.texts else [self.shared.get(field, "")] * self.count
@@ -86,6 +102,13 @@ class AdVector(msgspec.Struct, tag=4, array_like=True, gc=False):
     cell: bytes
 
 
-Entry = Page | Click | Dwell | Forget | AdVector
+class Refund(msgspec.Struct, tag=5, array_like=True, gc=False):
+    """Clicks that a model's traffic guard found invalid, each by the key of its page and ad."""
+
+    keys: list[int]
+    time: int
+
+
+Entry = Page | Click | Dwell | Forget | AdVector | Refund
 encode_entry = msgspec.msgpack.Encoder().encode
 decode_entry = msgspec.msgpack.Decoder(Entry).decode

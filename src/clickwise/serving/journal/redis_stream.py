@@ -10,7 +10,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from clickwise.serving.journal.contract import SEQUENCE_BITS, Journal, UnavailableError, UnwritableError, snapshot_bytes
+from clickwise.serving.journal.contract import (
+    MODELS,
+    SEQUENCE_BITS,
+    Journal,
+    UnavailableError,
+    UnwritableError,
+    snapshot_bytes,
+)
 from clickwise.serving.journal.redis_link import RedisLink
 from clickwise.state.storage import Parts, read_folder, write_folder
 from clickwise.system.scratch import scratch_folder
@@ -161,11 +168,13 @@ class RedisJournal(Journal):
     def note(self, **notes: Any) -> None:
         self._write(*[("HSET", self._key("notes"), name, json.dumps(value)) for name, value in notes.items()])
 
-    def snapshots(self) -> dict[str, int]:
-        by_age = sorted(self._table("snapshots").items(), key=lambda item: item[1]["written"])
+    def snapshots(self, shelf: str = MODELS) -> dict[str, int]:
+        by_age = sorted(self._table(shelf).items(), key=lambda item: item[1]["written"])
         return {model: snapshot["position"] for model, snapshot in by_age}
 
-    def write_snapshot(self, model: str, position: int, parts: dict[str, Any], frees: int = 0) -> None:
+    def write_snapshot(
+        self, model: str, position: int, parts: dict[str, Any], frees: int = 0, shelf: str = MODELS
+    ) -> None:
         """Upload a snapshot folder piece by piece, under a name that expires unless it is finished."""
         draft, key = self._key(f"draft:{self._replica}"), self._key(f"snapshot:{model}")
         self._check_room(snapshot_bytes(parts), key, frees)
@@ -175,9 +184,9 @@ class RedisJournal(Journal):
             try:
                 if self._upload(folder, draft, even_if_full=frees > 0) != client.hlen(draft):
                     raise UnavailableError(f"Redis at {self.name} lost part of a snapshot while it was written.")
-                if position >= self.snapshots().get(model, 0):  # Or else another replica has written a later one.
+                if position >= self.snapshots(shelf).get(model, 0):  # Or else another replica has written a later one.
                     record = json.dumps({"position": position, "written": client.time()})
-                    listing = ("HSET", self._key("snapshots"), model, record)
+                    listing = ("HSET", self._key(shelf), model, record)
                     self._write(("RENAME", draft, key), ("PERSIST", key), listing)
             finally:
                 with suppress(UnavailableError):
@@ -204,19 +213,19 @@ class RedisJournal(Journal):
                     count += 1
         return count
 
-    def read_snapshot(self, model: str) -> Parts:
+    def read_snapshot(self, model: str, shelf: str = MODELS) -> Parts:
         key = self._key(f"snapshot:{model}")
         with scratch_folder() as scratch, self._reaching() as client:
             while True:
-                version, folder = self._table("snapshots").get(model), Path(tempfile.mkdtemp(dir=scratch))
+                version, folder = self._table(shelf).get(model), Path(tempfile.mkdtemp(dir=scratch))
                 for name in sorted(client.hkeys(key), key=lambda name: int(name.split(b"/")[0])):
                     with (folder / Path(name.decode()).name).open("ab") as stream:
                         stream.write(client.hget(key, name) or b"")
-                if version == self._table("snapshots").get(model):  # Or else it was replaced on the way.
+                if version == self._table(shelf).get(model):  # Or else it was replaced on the way.
                     return read_folder(folder, "snapshot")
 
     def drop_snapshot(self, model: str) -> None:
-        self._write(("HDEL", self._key("snapshots"), model), ("UNLINK", self._key(f"snapshot:{model}")))
+        self._write(("HDEL", self._key(MODELS), model), ("UNLINK", self._key(f"snapshot:{model}")))
 
     def check_in(self, model: str, position: int) -> list[tuple[str, int]]:
         with self._reaching() as client:

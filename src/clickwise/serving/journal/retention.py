@@ -4,7 +4,7 @@ import threading
 from itertools import takewhile
 
 from clickwise.events.text import hash_ids
-from clickwise.serving.journal.contract import Journal
+from clickwise.serving.journal.contract import LEDGERS, Journal
 from clickwise.serving.journal.entries import Click, Dwell, Entry, Forget, Page, encode_entry
 
 # Between batches, so that requests get the interpreter.
@@ -12,9 +12,9 @@ PAUSE_SECONDS = 0.001
 
 
 def covered(journal: Journal, servers: list[tuple[str, int]]) -> int:
-    """The position that every live server has passed, and has a snapshot at or after."""
-    snapshots = journal.snapshots()
-    return min(min(position, snapshots.get(model, 0)) for model, position in servers)
+    """The position that every live server has passed, and has a snapshot at or after, as the ledger has."""
+    snapshots, ledger = journal.snapshots(), max(journal.snapshots(LEDGERS).values(), default=0)
+    return min(min(position, snapshots.get(model, 0), ledger) for model, position in servers)
 
 
 def drop_snapshots(journal: Journal, servers: list[tuple[str, int]]) -> None:
@@ -51,7 +51,7 @@ def expired_bytes(journal: Journal, horizon: int) -> int:
 
 def user_hashes(entries: list[Entry]) -> list[int]:
     """The hash of each entry's user. Only a page has one."""
-    return hash_ids([entry.cells("user")[0] if isinstance(entry, Page) else "" for entry in entries]).tolist()
+    return hash_ids([entry.first("user") if isinstance(entry, Page) else "" for entry in entries]).tolist()
 
 
 def scrub(journal: Journal, through: int, stopping: threading.Event) -> None:

@@ -13,7 +13,15 @@ from filelock import FileLock, Timeout
 
 from clickwise.errors import UserError
 from clickwise.schema.times import now
-from clickwise.serving.journal.contract import Journal, UnavailableError, UnwritableError, position_at, snapshot_bytes
+from clickwise.serving.journal.contract import (
+    LEDGERS,
+    MODELS,
+    Journal,
+    UnavailableError,
+    UnwritableError,
+    position_at,
+    snapshot_bytes,
+)
 from clickwise.state.storage import Parts, read_folder, write_folder
 from clickwise.system.files import DRAFT
 from clickwise.system.progress import logger
@@ -37,7 +45,7 @@ CREATE TABLE IF NOT EXISTS notes (name TEXT PRIMARY KEY, value TEXT NOT NULL);
 
 class SqliteJournal(Journal):
     def __init__(self, folder: Path, *, read_only: bool = False) -> None:
-        self.name, self._shelf = str(folder), folder / "snapshots"
+        self.name, self._folder = str(folder), folder
         self._lock, self._is_exclusive, self._is_rebuilt = threading.Lock(), False, False
         if read_only and not (folder / FILE).is_file():
             raise UserError(f"There is no journal in {folder}. Name the folder that `serve` was given as --data.")
@@ -56,7 +64,8 @@ class SqliteJournal(Journal):
             self.check_format()
             if not read_only:
                 self._make_shrinkable()
-            self._last = max(last or 0, self.notes().get("trimmed", 0), *self.snapshots().values())
+            stored = *self.snapshots().values(), *self.snapshots(LEDGERS).values()
+            self._last = max(last or 0, self.notes().get("trimmed", 0), *stored)
             self._opened = opened.pop_all()
 
     def _take_over(self, folder: Path, opened: ExitStack) -> None:
@@ -66,9 +75,10 @@ class SqliteJournal(Journal):
         except Timeout:
             raise UserError(f"Another server is using {folder}. Stop it, or give this one its own --data.") from None
         (folder / FILE).touch(mode=0o600)
-        self._shelf.mkdir(mode=0o700, exist_ok=True)
-        for draft in {*self._shelf.glob(f"{DRAFT}*"), *self._shelf.glob(".*-*-*.*")}:  # Left by a killed server.
-            shutil.rmtree(draft)
+        for shelf in folder / MODELS, folder / LEDGERS:
+            shelf.mkdir(mode=0o700, exist_ok=True)
+            for draft in {*shelf.glob(f"{DRAFT}*"), *shelf.glob(".*-*-*.*")}:  # Left by a killed server.
+                shutil.rmtree(draft)
 
     def _connect(self, setup: str) -> sqlite3.Connection:
         database = sqlite3.connect(self._address, timeout=BUSY_MILLISECONDS / 1000, uri=True, check_same_thread=False)
@@ -193,32 +203,40 @@ class SqliteJournal(Journal):
         with self._transaction() as database:
             database.executemany("REPLACE INTO notes VALUES (?, ?)", [(k, json.dumps(v)) for k, v in notes.items()])
 
-    def _folders(self, model: str = "*") -> list[Path]:
+    def _folders(self, shelf: str, model: str = "*") -> list[Path]:
         """Snapshots are named WHEN-POSITION-MODEL. Each has a new name, so that one is always whole."""
-        return sorted(self._shelf.glob(f"[0-9]*-[0-9]*-{model}"))
+        return sorted((self._folder / shelf).glob(f"[0-9]*-[0-9]*-{model}"))
 
-    def snapshots(self) -> dict[str, int]:
-        names = [folder.name.split("-", 2) for folder in self._folders()]
+    def snapshots(self, shelf: str = MODELS) -> dict[str, int]:
+        names = [folder.name.split("-", 2) for folder in self._folders(shelf)]
         return {model: int(position) for _, position, model in names}
 
-    def write_snapshot(self, model: str, position: int, parts: dict[str, Any], frees: int = 0) -> None:
-        size, disk = snapshot_bytes(parts), shutil.disk_usage(self._shelf)
+    def write_snapshot(
+        self, model: str, position: int, parts: dict[str, Any], frees: int = 0, shelf: str = MODELS
+    ) -> None:
+        size, disk = snapshot_bytes(parts), shutil.disk_usage(self._folder)
         if size > disk.free - (0 if frees else min(HEADROOM_BYTES, HEADROOM_SHARE * disk.total)):
             raise UnwritableError(
                 f"The disk of {self.name} has no room for a snapshot of {size / 1e6:,.1f} MB beside the events. "
                 "Free some, or lower --retention."
             )
-        older = self._folders(model)
-        when = max([now(), *(int(folder.name.split("-")[0]) + 1 for folder in self._folders())])
-        write_folder(self._shelf / f"{when}-{position}-{model}", "snapshot", parts)
+        older = self._folders(shelf, model)
+        when = max([now(), *(int(folder.name.split("-")[0]) + 1 for folder in self._folders(shelf))])
+        write_folder(self._folder / shelf / f"{when}-{position}-{model}", "snapshot", parts)
         for folder in older:  # The new one is on the disk by now, name and all.
             shutil.rmtree(folder)
 
-    def read_snapshot(self, model: str) -> Parts:
-        return read_folder(self._folders(model)[-1], "snapshot")
+    def read_snapshot(self, model: str, shelf: str = MODELS) -> Parts:
+        while True:
+            folder = self._folders(shelf, model)[-1]
+            try:
+                return read_folder(folder, "snapshot")
+            except UserError:
+                if folder == self._folders(shelf, model)[-1]:  # Or else the server has just replaced it.
+                    raise
 
     def drop_snapshot(self, model: str) -> None:
-        for folder in self._folders(model):
+        for folder in self._folders(MODELS, model):
             shutil.rmtree(folder)
 
     def close(self) -> None:

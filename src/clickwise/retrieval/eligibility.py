@@ -1,0 +1,249 @@
+"""Which rows of a catalogue may be shown for a request: by exclusions, status, dates, negative keywords and targets."""
+
+import re
+from collections.abc import Collection, Mapping
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from clickwise.events.text import caseless, hash_ids
+from clickwise.kernels.jit import inlined, kernel
+from clickwise.kernels.record import Record, i4, i8, u1, u8
+from clickwise.kernels.scalar import mix, u64
+from clickwise.retrieval.ads import MARK, OWNERS, RUNS, Ads
+from clickwise.retrieval.controls import TARGETED
+from clickwise.retrieval.index import KIND, LANGUAGE, MATCH_TYPES, KeywordIndex
+from clickwise.retrieval.terms import BLOCK, Query
+from clickwise.schema.events import NEVER
+from clickwise.schema.limits import MAX_TERMS
+from clickwise.state.table import find
+
+# Why a row is barred. Before these come the OWNERS that can exclude it, and after them the targeted fields.
+ELIGIBLE, PAUSED, NOT_STARTED, ENDED, NEGATIVE, UNTARGETED = -1, *range(len(OWNERS), len(OWNERS) + 5)
+NO_ROW = 2**31 - 1
+_AGES, _OLDEST = re.compile(r"(\d+) *(?:(?:-|\u2013|to) *(\d+)|\+|or more)"), 120
+
+
+class Key(Record):
+    key: u8
+
+
+class Rule(Record):
+    start: i8
+    end: i8
+    row: i4
+    sibling: i4  # The next row of the same ad, or -1.
+    runs: u1
+    has_negatives: u1
+
+
+class Rules(NamedTuple):
+    rules: np.ndarray  # Rule
+    owners: np.ndarray  # uint64 [row, one of OWNERS]
+    targets: np.ndarray  # int32 [row, targeted field]: the number of its cell among all distinct ones. 0 is empty.
+
+    def take(self, rows: np.ndarray) -> Rules:
+        return Rules(*(part.take(rows, axis=0) for part in self))
+
+
+class Occasion(NamedTuple):
+    """A request, as the rules read it."""
+
+    time: int
+    excluded: np.ndarray  # A table of owners' keys.
+    fits: np.ndarray  # bool [distinct target cell]
+    negatives: np.ndarray  # The numbers of the negative keywords that the query matches.
+    holders: np.ndarray  # A table with a key for each negative keyword of each owner.
+
+
+@inlined
+def _holds(table: np.ndarray, key: u8) -> bool:
+    return table[find(table, key)].key != u64(0)
+
+
+@inlined
+def _barring_negative(of: Rules, at: int, occasion: Occasion) -> int:
+    found = -1
+    for negative in occasion.negatives:
+        for column in range(len(OWNERS)):
+            found = negative if _holds(occasion.holders, mix(of.owners[at, column], u64(negative)) | u64(1)) else found
+    return found
+
+
+@inlined
+def _judge(of: Rules, at: int, occasion: Occasion) -> int:
+    rule, reason = of.rules[at], ELIGIBLE
+    for field in range(of.targets.shape[1]):
+        reason = reason if occasion.fits[of.targets[at, field]] else UNTARGETED + field
+    reason = NOT_STARTED if occasion.time < rule.start else ENDED if occasion.time >= rule.end else reason
+    reason = reason if rule.runs else PAUSED
+    for column in range(len(OWNERS) if len(occasion.excluded) > 1 else 0):
+        reason = column if reason == ELIGIBLE and _holds(occasion.excluded, of.owners[at, column]) else reason
+    if reason == ELIGIBLE and rule.has_negatives and _barring_negative(of, at, occasion) >= 0:
+        reason = NEGATIVE
+    return reason
+
+
+@kernel
+def _merge(
+    of: Rules, occasion: Occasion, ranges: np.ndarray, heads: np.ndarray, taken: np.ndarray, barred: np.ndarray
+) -> tuple[int, int]:
+    """Take the lowest eligible rows of all ranges. Note the first few that are barred, and why."""
+    bars, chosen = 0, -1
+    for count in range(len(taken)):
+        for at in range(max(chosen, 0), chosen + 1 if count else len(ranges)):  # At first all, then the one taken.
+            start, stop = ranges[at, 0], ranges[at, 1]
+            while start < stop:
+                reason = _judge(of, start, occasion)
+                if reason == ELIGIBLE:
+                    break
+                if bars < len(barred):
+                    barred[bars, 0], barred[bars, 1] = of.rules[start].row, reason
+                    bars += 1
+                start += 1
+            heads[at], ranges[at, 0] = of.rules[start].row if start < stop else NO_ROW, start + 1
+        lowest = NO_ROW
+        for at in range(len(heads)):
+            if heads[at] < lowest:
+                lowest, chosen = heads[at], at
+        if lowest == NO_ROW:
+            return count, bars
+        taken[count] = lowest
+    return len(taken), bars
+
+
+@kernel
+def _screen(of: Rules, occasion: Occasion, rows: np.ndarray, reasons: np.ndarray) -> None:
+    """Move each ad on from its first row to one that is eligible, if it has any."""
+    for at in range(len(rows)):
+        row = rows[at]
+        reasons[at] = ELIGIBLE if row < 0 else _judge(of, row, occasion)
+        while reasons[at] != ELIGIBLE and of.rules[row].sibling >= 0:
+            row = of.rules[row].sibling
+            if _judge(of, row, occasion) == ELIGIBLE:
+                rows[at], reasons[at] = row, ELIGIBLE
+
+
+@kernel
+def _name_negative(of: Rules, row: int, occasion: Occasion) -> int:
+    return _barring_negative(of, row, occasion)
+
+
+@kernel
+def _fill(table: np.ndarray, keys: np.ndarray) -> None:
+    for key in keys:
+        table[find(table, key)].key = key
+
+
+def _table_of(keys: np.ndarray) -> np.ndarray:
+    _fill(table := np.zeros(3 * len(keys) + 1, Key), keys)
+    return table
+
+
+def owner_keys(column: int, ids: list[str]) -> np.ndarray:
+    """Hashes that tell ad 7 from campaign 7."""
+    blocks = [hash_ids(ids[start : start + BLOCK]) for start in range(0, len(ids), BLOCK)]
+    return mix.py_func(np.concatenate([np.empty(0, u64), *blocks]), np.full(1, column, u64)) | u64(1)
+
+
+def best_rows(of: Rules, occasion: Occasion, ranges: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
+    """The best eligible rows of the ranges, and some (row, reason) pairs that are barred."""
+    taken, barred = np.empty(most, np.int32), np.empty((most, 2), np.int32)
+    count, bars = _merge(of, occasion, ranges.copy(), np.empty(len(ranges), np.int32), taken, barred)
+    return taken[:count], barred[:bars]
+
+
+class Eligibility:
+    """`targeted` names the fields that some ad targets. It `is_needed` unless every row may always be shown."""
+
+    def __init__(self, ads: Ads) -> None:
+        rows = ads.rows
+        owners = np.column_stack([owner_keys(at, rows[name].fill_null("").to_list()) for at, name in enumerate(OWNERS)])
+        rules = np.zeros(len(rows), Rule)
+        rules["row"], rules["runs"] = np.arange(len(rows)), rows[RUNS]
+        next_row = pl.when(pl.col("ad").is_not_null()).then(pl.col("index").shift(-1).over(pl.col("ad").hash()))
+        rules["sibling"] = rows.select("ad").with_row_index().select(next_row.cast(pl.Int32).fill_null(-1)).to_series()
+        for name, never in ("start", NEVER), ("end", -NEVER):
+            rules[name] = rows[MARK + name].fill_null(never) if MARK + name in rows.columns else never
+        rules["has_negatives"] = np.isin(owners, self._index_negatives(ads)).any(axis=1)
+        self.rules = Rules(rules, owners, self._index_targets(rows))
+        has_dates = (rules["start"] > NEVER).any() or (rules["end"] < -NEVER).any()
+        self.is_needed = bool(self.targeted or has_dates or len(self._negatives) or not rules["runs"].all())
+        self._no_keys, self._fits = _table_of(np.empty(0, u64)), lru_cache(256)(self._fitting_cells)
+
+    def _index_negatives(self, ads: Ads) -> np.ndarray:
+        """Gives the keys of those who have any."""
+        self._negatives = ads.negatives.select("keyword", KIND).unique().sort(pl.all()).with_row_index("number")
+        held = ads.negatives.join(self._negatives, on=["keyword", KIND]).sort("owner")
+        keys = np.concatenate([owner_keys(at, held.filter(owner=at)["id"].to_list()) for at in range(len(OWNERS))])
+        self._holders = _table_of(mix.py_func(keys, held["number"].to_numpy().astype(u64)) | u64(1))
+        self._index = KeywordIndex(self._negatives.join(ads.rows.select(LANGUAGE).unique(), how="cross"))
+        return keys
+
+    def _index_targets(self, rows: pl.DataFrame) -> np.ndarray:
+        self.targeted = tuple(f for f in TARGETED if MARK + f in rows.columns and rows[MARK + f].count())
+        self._cells_with: dict[tuple[str, str], list[int]] = {}
+        targets, self._cell_count = np.zeros((len(rows), len(self.targeted)), np.int32), 1
+        for at, field in enumerate(self.targeted):
+            cells = rows[MARK + field].drop_nulls().unique().to_list()
+            numbers = range(self._cell_count, self._cell_count + len(cells))
+            targets[:, at], self._cell_count = (
+                rows[MARK + field].replace_strict(cells, numbers, default=0),
+                numbers.stop,
+            )
+            for number, cell in zip(numbers, cells, strict=True):
+                for value in _values_in(cell, field):
+                    self._cells_with.setdefault((field, value), []).append(number)
+        return targets
+
+    def _fitting_cells(self, values: tuple[str, ...]) -> np.ndarray:
+        fits = np.zeros(self._cell_count, bool)
+        fits[0] = True
+        for field, value in zip(self.targeted, values, strict=True):
+            for name in (caseless(value), "all", "any", "*"):
+                fits[self._cells_with.get((field, name), [])] = True
+        return fits
+
+    def occasion(
+        self, query: Query | None, time: int, context: tuple[str, ...], excluded: Mapping[str, Collection[str]]
+    ) -> Occasion:
+        """`context` has a value for each targeted field, and `excluded` the ids of each of the OWNERS."""
+        keys = [
+            owner_keys(at, list(filter(None, excluded[name]))) for at, name in enumerate(OWNERS) if name in excluded
+        ]
+        negatives = self._index.numbers[:0]
+        if query and len(self._negatives) and len(ranges := self._index.ranges(query, {}, MAX_TERMS)):
+            negatives = np.concatenate([self._index.numbers[start:stop] for start, stop in ranges.tolist()])
+        table = _table_of(np.concatenate(keys)) if keys else self._no_keys
+        return Occasion(time, table, self._fits(context), negatives, self._holders)
+
+    def screen(self, first_rows: list[int], occasion: Occasion) -> tuple[list[int], list[int]]:
+        """Each ad's row, and its reason. An ad that is unknown has the row -1, and is eligible."""
+        rows, reasons = np.array(first_rows, np.int32), np.empty(len(first_rows), np.int32)
+        _screen(self.rules, occasion, rows, reasons)
+        return rows.tolist(), reasons.tolist()
+
+    def explain(self, row: int, reason: int, occasion: Occasion) -> str:
+        if reason < len(OWNERS):
+            return f"excluded: by its {OWNERS[reason]} id"
+        if reason == NEGATIVE:
+            _, keyword, kind = self._negatives.row(_name_negative(self.rules, row, occasion))
+            return f"negative keyword: {MATCH_TYPES[kind]} match of '{keyword}'"
+        if reason >= UNTARGETED:
+            return f"not targeted: the request's {self.targeted[reason - UNTARGETED]} is none of its own"
+        return (
+            "paused: its status is not enabled",
+            "not started: it is before its start",
+            "ended: it is past its end",
+        )[reason - PAUSED]
+
+
+def _values_in(cell: str, field: str) -> set[str]:
+    """A comma may part values, or belong to one. A range of ages also stands for each of its years."""
+    parts = re.split(r"[;|\n]", caseless(cell))
+    values = {value.strip(" \t\r\"'[]{}") for part in parts for value in (part, *part.split(","))} - {""}
+    for found in filter(None, map(_AGES.fullmatch, list(values))) if field == "age" else ():
+        values.update(map(str, range(int(found[1]), min(int(found[2] or _OLDEST), _OLDEST) + 1)))
+    return values

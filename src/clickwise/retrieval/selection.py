@@ -1,0 +1,190 @@
+"""Choosing the catalogue's ads that suit a query, or a topic."""
+
+import re
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from clickwise.events.text import caseless
+from clickwise.retrieval.ads import OWNERS, RUNS
+from clickwise.retrieval.eligibility import Eligibility, Occasion, Rules, best_rows, owner_keys
+from clickwise.retrieval.expansion import Expansions
+from clickwise.retrieval.index import BROAD, KIND, LANGUAGE, MATCH_TYPES, KeywordIndex
+from clickwise.retrieval.languages import ENGLISH
+from clickwise.retrieval.relevance import Relevance
+from clickwise.retrieval.terms import Query, Texts, ad_texts, joined_texts, terms_of, terms_of_each
+
+CANDIDATES, CUT_OFF = 50, 0.15
+# So many matches are judged for each candidate that is wanted, and so many times more if budgets hold most back.
+JUDGED_PER_CANDIDATE, DEEPER = 5, 3
+# An advertiser's ads beyond its best few wait behind those of its rivals, so that it cannot crowd them out.
+ADS_PER_TURN = 3
+
+
+class Wish(NamedTuple):
+    """At most `limit` ads, whose relevance reaches `cut_off`. `holds_back` may give a reason to pass over a row."""
+
+    limit: int = CANDIDATES
+    cut_off: float = CUT_OFF
+    explain: bool = False
+    expand: bool = True
+    holds_back: Callable[[int], str | None] | None = None
+
+
+class Selection(NamedTuple):
+    """`notes` go with the `rows`, and `dropped` pairs other ads' ids with reasons, if `explain` was asked for."""
+
+    rows: list[int]
+    notes: list[str]
+    dropped: list[tuple[str, str]]
+
+
+class Selector:
+    """Over rows that are given best first, with the `_bid` that each usually makes."""
+
+    def __init__(
+        self, rows: pl.DataFrame, eligibility: Eligibility, record: Callable[[int], dict[str, Any]], state: dict
+    ) -> None:
+        self._eligibility, self._record, self._owners = eligibility, record, eligibility.rules.owners
+        self._kinds, self._bids = rows[KIND].to_numpy(writable=True), rows["_bid"].to_numpy()
+        self._no_advertiser = int(owner_keys(OWNERS.index("advertiser"), [""])[0])
+        ads = rows.with_row_index("number").drop_nulls("ad")
+        self._index = KeywordIndex(ads.drop_nulls("keyword"))
+        self._by_keyword = eligibility.rules.take(self._index.numbers)
+        self._index_topics(ads)
+        self._languages = rows[LANGUAGE].unique().sort().to_list()
+        self._language_at = rows[LANGUAGE].cast(pl.Enum(self._languages)).to_physical().to_numpy()
+        learned = ad_texts(rows)
+        self._relevance = Relevance(self._in_own_languages(rows, learned), learned, state.get("relevance"))
+        self._expansions = Expansions(state.get("pairs"))
+        self._translations = {language: self._translate(ads, language) for language in self._index.languages}
+        running = ads.filter(RUNS)["keyword"].head(1000).drop_nulls()
+        self.sample_keywords = tuple(running.unique(maintain_order=True).head(6))
+        query = Query("compile the kernels")
+        self.by_query(query, occasion := eligibility.occasion(query, 0, ("",) * len(eligibility.targeted), {}), Wish())
+        eligibility.screen([], occasion)
+
+    def _index_topics(self, ads: pl.DataFrame) -> None:
+        """A cell may name several topics."""
+        cells = ads["topic"] if "topic" in ads.columns else pl.repeat(None, len(ads), dtype=pl.String, eager=True)
+        distinct = cells.drop_nulls().unique().to_list()
+        topics = [list({caseless(topic.strip()) for topic in (cell, *re.split("[;|\x1f]", cell))}) for cell in distinct]
+        each = pl.DataFrame({"cell": distinct, "topic": topics}, {"cell": pl.String, "topic": pl.List(pl.String)})
+        found = ads.select("number", cell=cells).join(each.explode("topic"), on="cell").sort("topic", "number")
+        spans = found.with_row_index().group_by("topic").agg(start=pl.min("index"), stop=pl.max("index") + 1)
+        self._topics = {topic: span for topic, *span in spans.iter_rows()}
+        self._by_topic = self._eligibility.rules.take(found["number"].to_numpy())
+
+    def _in_own_languages(self, rows: pl.DataFrame, english: Texts) -> Texts:
+        if self._languages == [ENGLISH]:
+            return english
+        spans, terms = joined_texts([ad_texts(rows.filter(pl.col(LANGUAGE) == each), each) for each in self._languages])
+        return Texts(spans[np.argsort(np.argsort(self._language_at, kind="stable"))], terms)
+
+    def _translate(self, ads: pl.DataFrame, language: str) -> dict[int, list[int]] | None:
+        """Expansions are learned as English stems. This gives the stems that those words have in a language."""
+        if language == ENGLISH:
+            return None
+        keywords = ads.filter(pl.col(LANGUAGE) == language, pl.col(KIND) == BROAD)["keyword"].unique()
+        learned, own = (terms_of_each(keywords, np.uint64, each).terms for each in (ENGLISH, language))
+        pairs = pl.DataFrame({"learned": learned, "own": own}).filter(np.isin(learned, self._expansions.targets))
+        return dict(pairs.unique().group_by("learned").agg("own").iter_rows())
+
+    def by_query(self, query: Query, occasion: Occasion, wish: Wish) -> Selection:
+        words = query.terms()[0].words
+        if not len(words):
+            return Selection([], [], [])
+        learned = self._expansions.of(words) if wish.expand else []
+        expansions = {
+            language: learned if own is None else [stem for term in learned for stem in own.get(term, ())]
+            for language, own in self._translations.items()
+        }
+
+        def relevance(rows: np.ndarray) -> np.ndarray:
+            scores, languages = np.empty(len(rows)), self._language_at[rows]
+            for at, language in enumerate(self._languages):
+                if (own := languages == at).any():
+                    scores[own] = self._relevance.score(query.terms(language)[0].words, words, rows[own])
+            return scores
+
+        def match(row: int) -> str:
+            keyword, language = self._record(row)["keyword"], self._languages[self._language_at[row]]
+            lacking = {*terms_of(keyword, language).tolist()}.difference(
+                *(t.held.tolist() for t in query.terms(language))
+            )
+            how = " through query expansion" * bool(lacking.intersection(expansions[language]))
+            return f"{MATCH_TYPES[self._kinds[row]]} match of '{keyword}'{how}"
+
+        return self._select(self._by_keyword, self._index.ranges(query, expansions), occasion, wish, relevance, match)
+
+    def by_topic(self, topic: str, occasion: Occasion, wish: Wish) -> Selection:
+        ranges = np.array([self._topics.get(caseless(topic), (0, 0))], np.int32)
+        return self._select(
+            self._by_topic, ranges, occasion, wish, lambda rows: np.ones(len(rows)), lambda _: "its topic is the page's"
+        )
+
+    def _select(
+        self,
+        rules: Rules,
+        ranges: np.ndarray,
+        occasion: Occasion,
+        wish: Wish,
+        relevance_of: Callable[[np.ndarray], np.ndarray],
+        match: Callable[[int], str],
+    ) -> Selection:
+        for depth in (JUDGED_PER_CANDIDATE * wish.limit * times for times in (1, DEEPER)):
+            rows, barred = best_rows(rules, occasion, ranges, depth)
+            relevance = relevance_of(rows)
+            chosen, held = self._within_budgets(rows.tolist(), self._ranked(rows, relevance, wish.cut_off), wish)
+            if len(rows) < depth or not held or 4 * len(chosen) >= wish.limit:
+                break
+        if not wish.explain:
+            return Selection(rows[chosen].tolist(), [], [])
+
+        def note(at: int) -> str:
+            return f"{match(rows[at])}, relevance {relevance[at]:.2f}"
+
+        reasons = {self._ad(row): self._eligibility.explain(row, reason, occasion) for row, reason in barred.tolist()}
+        for at in np.argsort(relevance, kind="stable").tolist():
+            if relevance[at] < wish.cut_off:
+                reason = f"not relevant: {note(at)}, under the cut-off of {wish.cut_off:g}"
+            else:
+                reason = f"too many candidates: {note(at)}, not among the best {wish.limit}"
+            reasons[self._ad(rows[at])] = reason
+        reasons |= {self._ad(row): why for row, why in held}
+        for row in rows[chosen].tolist():
+            del reasons[self._ad(row)]
+        return Selection(rows[chosen].tolist(), [note(at) for at in chosen], list(reasons.items()))
+
+    def _ad(self, row: int) -> str:
+        return self._record(row)["ad"]
+
+    @staticmethod
+    def _within_budgets(rows: list[int], ranked: list[int], wish: Wish) -> tuple[list[int], list[tuple[int, str]]]:
+        if wish.holds_back is None:
+            return ranked[: wish.limit], []
+        chosen, held = list[int](), []
+        for at in ranked:
+            if len(chosen) == wish.limit:
+                break
+            if why := wish.holds_back(rows[at]):
+                held.append((rows[at], why))
+            else:
+                chosen.append(at)
+        return chosen, held
+
+    def _ranked(self, rows: np.ndarray, relevance: np.ndarray, cut_off: float) -> list[int]:
+        """Each relevant ad with its highest bid, in order of bid x relevance, with advertisers taking turns."""
+        bids, owners = self._bids[rows], self._owners[rows]
+        order = np.lexsort((-self._kinds[rows], bids))
+        order = order[relevance[order] >= cut_off]
+        highest = np.fromiter(dict(zip(owners[order, 0].tolist(), order.tolist(), strict=True)).values(), np.int64)
+        order = highest[np.argsort(-bids[highest] * relevance[highest], kind="stable")]
+        seen: dict[int, int] = {}
+        turns = []
+        for advertiser in owners[order, 2].tolist():
+            seen[advertiser] = earlier = seen.get(advertiser, -1) + 1
+            turns.append(0 if advertiser == self._no_advertiser else earlier // ADS_PER_TURN)
+        return order[np.argsort(turns, kind="stable")].tolist()

@@ -1,0 +1,14 @@
+"""Money is counted in whole millionths of the bids' currency, so that sums are exact."""
+
+MICROS = 1_000_000
+MAX_MONEY = 1e9
+NO_BUDGET = -1
+
+
+def micros(amount: float) -> int:
+    return round(amount * MICROS)
+
+
+def payer_of(campaign: str | None, ad: str) -> str:
+    """Whose daily budget a click is charged to."""
+    return f"campaign {campaign}" if campaign else f"ad {ad}"

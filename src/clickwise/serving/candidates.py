@@ -1,0 +1,144 @@
+"""An auction's candidates: selected from the catalogue or sent by the caller, and held to the catalogue's controls."""
+
+from collections.abc import Container, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from clickwise.errors import UserError
+from clickwise.retrieval.catalogue import Catalogue, Terms
+from clickwise.retrieval.eligibility import ELIGIBLE, Occasion
+from clickwise.retrieval.languages import ENGLISH
+from clickwise.retrieval.selection import CANDIDATES, CUT_OFF, Wish
+from clickwise.retrieval.terms import Query
+from clickwise.schema.times import now
+from clickwise.schema.values import plain_text
+from clickwise.serving.journal.entries import Page
+from clickwise.serving.lookups import Lookups, fill, has_gaps
+from clickwise.serving.parser import RequestParser
+from clickwise.serving.spend.pacing import Pace, Pacer
+
+Excluded = dict[str, set[str]]
+
+
+@dataclass(frozen=True)
+class AuctionSettings:
+    """How auctions are run. `ads` is the catalogue's path, and `randomize` the share of pages to shuffle."""
+
+    ads: Any = None
+    candidates: int = CANDIDATES
+    relevance: float = CUT_OFF
+    randomize: float = 0.0
+    languages: tuple[str, ...] = (ENGLISH,)
+    expansion: bool = True
+    reserve: float = 0.0
+    threshold: float = 0.0
+    is_trial: bool = False  # Its requests' times are made up, so dates and budgets go by the clock.
+
+
+class Candidates(NamedTuple):
+    page: Page
+    sent: Container[bytes | None] = ()  # The request's own vectors, which the reply must bring back as an event.
+    notes: Sequence[str] = ()  # Why each was selected.
+    dropped: Sequence[tuple[str, str]] = ()  # Other ads, and why they were not.
+    terms: Sequence[Terms] = ()  # Of each, if the catalogue has any,
+    pace: Pace | None = None  # and how budgets stand.
+
+
+class CandidateFinder:
+    def __init__(self, parser: RequestParser, lookups: Lookups, pacer: Pacer, settings: AuctionSettings) -> None:
+        self.parser, self.lookups, self.pacer, self.settings = parser, lookups, pacer, settings
+
+    def find(self, request: Any) -> Candidates:
+        excluded: Excluded = {}
+        if request.exclude:
+            lists = request.exclude if isinstance(request.exclude, dict) else {"ads": request.exclude}
+            for name, ids in lists.items():
+                owner = name.removesuffix("s")
+                excluded.setdefault(owner, set()).update(filter(None, (self.parser.text(owner, id_) for id_ in ids)))
+        find = self._select if request.ads is None else self._screen
+        return find(request, self.lookups.catalogue.value, excluded)
+
+    def _time(self, page: Page) -> int:
+        return now() if self.settings.is_trial else page.time
+
+    def _pace(self, request: Any, catalogue: Catalogue, page: Page) -> Pace | None:
+        reserve = max(request.reserve, self.settings.reserve)
+        return self.pacer.at(self._time(page), reserve) if catalogue.has_terms else None
+
+    def _occasion(self, catalogue: Catalogue, page: Page, query: Query | None, excluded: Excluded) -> Occasion:
+        context = tuple(
+            (plain_text(page.numbers[field][0]) or "") if field in page.numbers else page.first(field)
+            for field in catalogue.eligibility.targeted
+        )
+        return catalogue.eligibility.occasion(query, self._time(page), context, excluded)
+
+    def _select(self, request: Any, catalogue: Catalogue | None, excluded: Excluded) -> Candidates:
+        if catalogue is None:
+            raise UserError("'ads' is missing, and the server has no catalogue to select from. Start it with --ads.")
+        top = self.parser.page(request, 1)
+        text, topic = top.shared.get("query"), top.shared.get("topic")
+        if not (text or topic):
+            raise UserError("'query' is missing, and ads are selected by it. Give it or a 'topic', or send 'ads'.")
+        if catalogue.selector is None or (needed := "keyword" if text else "topic") not in catalogue.fields:
+            needed = "keyword" if text else "topic"
+            raise UserError(
+                f"{catalogue.name} needs the columns `{needed}` and `bid` to select ads. Add them, or send `ads`."
+            )
+        if catalogue.eligibility.targeted:  # A table of users may know her country.
+            self.lookups.join_tables(top)
+        query, pace, settings = Query(text) if text else None, self._pace(request, catalogue, top), self.settings
+        holds_back = (lambda row: pace.objection(catalogue.terms_of(row))) if pace and catalogue.budgets else None
+        wish = Wish(settings.candidates, settings.relevance, request.explain, settings.expansion, holds_back)
+        occasion, selector = self._occasion(catalogue, top, query, excluded), catalogue.selector
+        found = selector.by_query(query, occasion, wish) if query else selector.by_topic(topic or "", occasion, wish)
+        page = self.parser.page(request, len(found.rows))
+        sent = _vectors_in(page)
+        fill(page, catalogue.fields, list(map(catalogue.record, found.rows)), self.parser.kinds)
+        self.lookups.join_tables(page)
+        terms = list(map(catalogue.terms_of, found.rows)) if pace else ()
+        return Candidates(page, sent, found.notes, found.dropped, terms, pace)
+
+    def _screen(self, request: Any, catalogue: Catalogue | None, excluded: Excluded) -> Candidates:
+        sent = _vectors_in(page := self.parser.page(request))
+        self.lookups.complete(page)
+        if not page.count:
+            return Candidates(page)
+        if has_gaps(page, "ad"):
+            raise UserError(f"ads[{page.cells('ad').index('')}] has no 'ad', and an auction needs each ad's id.")
+        barred, terms, pace = dict[int, str](), list[Terms](), None
+        if catalogue is not None and (catalogue.has_terms or catalogue.eligibility.is_needed):
+            pace = self._pace(request, catalogue, page)
+            terms = self._apply_controls(catalogue, page, pace, barred, request.explain)
+        for owner, ids in excluded.items():
+            barred |= {at: f"excluded: by its {owner} id" for at, id_ in enumerate(page.cells(owner)) if id_ in ids}
+        if has_gaps(page, "bid") or min(page.numbers["bid"]) < 0:  # type: ignore[type-var,operator]
+            for at, bid in enumerate(page.numbers.get("bid") or [None] * page.count):
+                has_target = bid is None and terms and (terms[at].target_cpa or terms[at].target_roas)
+                if (bid is None or bid < 0) and at not in barred and not has_target:
+                    raise UserError(f"ads[{at}] needs a 'bid' of 0 or more.")
+        if not barred:
+            return Candidates(page, sent, terms=terms, pace=pace)
+        ads, kept = page.cells("ad"), [at for at in range(page.count) if at not in barred]
+        dropped = [(ads[at], barred[at]) for at in sorted(barred)]
+        return Candidates(page.take(kept), sent, (), dropped, terms and [terms[at] for at in kept], pace)
+
+    def _apply_controls(
+        self, catalogue: Catalogue, page: Page, pace: Pace | None, barred: dict[int, str], explain: bool
+    ) -> list[Terms]:
+        """Adds to `barred`, and gives each ad's terms."""
+        ads, campaigns, eligibility = page.cells("ad"), page.cells("campaign"), catalogue.eligibility
+        rows = catalogue.rows_of(ads, campaigns)
+        if eligibility.is_needed:
+            occasion = self._occasion(catalogue, page, Query(text) if (text := page.first("query")) else None, {})
+            rows, reasons = eligibility.screen(rows, occasion)
+            for at in (at for at, reason in enumerate(reasons) if reason != ELIGIBLE):
+                barred[at] = eligibility.explain(rows[at], reasons[at], occasion) if explain else ""
+        if pace is None:
+            return []
+        terms = list(map(catalogue.terms_as_sent, rows, campaigns, ads))
+        barred |= {at: why for at, why in enumerate(map(pace.objection, terms)) if why and at not in barred}
+        return terms
+
+
+def _vectors_in(page: Page) -> set[bytes | None]:
+    return {cell for cells in page.vectors.values() for cell in cells}

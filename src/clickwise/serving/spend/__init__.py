@@ -1,0 +1,1 @@
+"""What clicks are charged, the budgets that bound it, and their pace."""

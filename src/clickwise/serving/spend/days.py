@@ -1,0 +1,169 @@
+"""One day's books. A click belongs to the day of its page."""
+
+from array import array
+from compression import zstd
+from typing import Any, Self
+
+import msgspec
+import numpy as np
+import polars as pl
+
+from clickwise.kernels.record import Record, i4, i8, u8
+from clickwise.serving.journal.entries import CELL_END
+from clickwise.state.stores import conform
+
+NAMES = ("advertiser", "campaign", "ad")
+PERIODS = 48  # Of a day, for its traffic curve.
+
+
+class Line(Record):
+    """Of one ad. Money is in millionths."""
+
+    impressions: i8
+    clicks: i8
+    charged_clicks: i8
+    spend: i8
+    conversions: i8
+    conversion_value: i8
+
+
+class Charge(Record):
+    key: u8  # Of the page and the ad.
+    time: i8  # The page's.
+    line: i4
+    account: i4
+    clicks: i8  # Those that were charged.
+    amount: i8
+
+
+class Account(msgspec.Struct, array_like=True, gc=False):
+    """Of one payer: a campaign, or an ad that has none."""
+
+    number: int
+    spend: int = 0
+    charged_clicks: int = 0
+    # The expected cost of its latest impressions, whose clicks may be on their way, and when that was last added to.
+    pending: float = 0.0
+    pending_at: int = 0
+    # Of its charged clicks: their bids, the sales and the value that were predicted, and those that have come.
+    bids: float = 0.0
+    predicted_sales: float = 0.0
+    predicted_value: float = 0.0
+    sales: int = 0
+    value: float = 0.0
+
+
+class _Stored(msgspec.Struct):
+    names: bytes
+    lines: bytes
+    charges: bytes
+    schemas: tuple[list[tuple[str, str]], ...]
+    accounts: dict[str, Account]
+    pages: list[int]
+
+
+class Records:
+    """An array to add to."""
+
+    def __init__(self, values: np.ndarray) -> None:
+        self.array, self.count = values, len(values)
+
+    def extend(self, count: int = 1) -> int:
+        """Gives the place of the first of so many blank records."""
+        if self.count + count > len(self.array):
+            grown = np.zeros(2 * (self.count + count), self.array.dtype)
+            grown.view(np.uint8)[: self.array.nbytes] = self.array.view(np.uint8)
+            self.array = grown
+        self.count += count
+        return self.count - count
+
+    @property
+    def values(self) -> np.ndarray:
+        return self.array[: self.count]
+
+
+class Day:
+    """`pages` counts those of each period."""
+
+    def __init__(self) -> None:
+        self.lines, self.charges = Records(np.zeros(0, Line)), Records(np.zeros(0, Charge))
+        self.accounts: dict[str, Account] = {}
+        self.numbered_accounts: list[Account] = []
+        self.pages = [0] * PERIODS
+        self._names, self._packed = bytearray(), b""
+        self._starts = array("q", [0])  # Of each line's name, while there is an index.
+        self._index: list[dict[str, int]] = []  # In pieces, since no thread runs while a dictionary grows.
+
+    def changing(self) -> Self:
+        self._packed = b""
+        return self
+
+    def rest(self) -> None:
+        """Let go of what only new pages need."""
+        self._index, self._starts = [], array("q", [0])
+
+    def _wake(self) -> None:
+        self._index, cells = [{} for _ in range(32)], self._names.decode().split(CELL_END)
+        for line in range(self.lines.count):
+            name = CELL_END.join([*cells[3 * line : 3 * line + 3], ""])
+            self._index[hash(name) & 31][name] = line
+            self._starts.append(self._starts[-1] + len(name.encode()))
+
+    def name_of(self, line: int) -> list[str]:
+        if not self._index:
+            self._wake()
+        return self._names[self._starts[line] : self._starts[line + 1] - 1].decode().split(CELL_END)
+
+    def lines_of(self, names: list[str]) -> list[int]:
+        """Each name is the three NAMES, each with a NUL after it."""
+        if not self._index:
+            self._wake()
+        lines = []
+        for name in names:
+            if (line := (piece := self._index[hash(name) & 31]).get(name)) is None:
+                line = piece[name] = self.lines.extend()
+                self._names += name.encode()
+                self._starts.append(len(self._names))
+            lines.append(line)
+        return lines
+
+    def account(self, payer: str) -> Account:
+        if payer not in self.accounts:
+            self.accounts[payer] = Account(len(self.accounts))
+            self.numbered_accounts.append(self.accounts[payer])
+        return self.accounts[payer]
+
+    def add_to_charge(self, at: int, clicks: int, amount: int) -> None:
+        charge = self.charges.array[at]
+        line, account = self.lines.array[charge["line"]], self.numbered_accounts[charge["account"]]
+        charge["clicks"], charge["amount"] = charge["clicks"] + clicks, charge["amount"] + amount
+        line["charged_clicks"], line["spend"] = line["charged_clicks"] + clicks, line["spend"] + amount
+        account.charged_clicks, account.spend = account.charged_clicks + clicks, account.spend + amount
+
+    def without_charges(self) -> bytes:
+        self.charges = Records(np.zeros(0, Charge))
+        return self.changing().packed()
+
+    def table(self) -> pl.DataFrame:
+        cells = pl.Series([self._names.decode()]).str.split(CELL_END).explode().head(-1).replace("", None)
+        names = {name: cells.gather_every(len(NAMES), at) for at, name in enumerate(NAMES)}
+        return pl.DataFrame(names | {name: self.lines.values[name] for name in Line.fields})
+
+    def packed(self) -> bytes:
+        if not self._packed:
+            lines, charges = self.lines.values, self.charges.values
+            schemas: Any = lines.dtype.descr, charges.dtype.descr
+            stored = _Stored(bytes(self._names), lines.tobytes(), charges.tobytes(), schemas, self.accounts, self.pages)
+            self._packed = zstd.compress(msgspec.msgpack.encode(stored), 1)
+        return self._packed
+
+    @classmethod
+    def unpacked(cls, packed: bytes) -> Self:
+        stored, day = msgspec.msgpack.decode(zstd.decompress(packed), type=_Stored), cls()
+        day.lines, day.charges = (
+            Records(conform(np.frombuffer(data, schema), record).copy())
+            for data, schema, record in zip((stored.lines, stored.charges), stored.schemas, (Line, Charge), strict=True)
+        )
+        day.accounts, day.numbered_accounts, day.pages = stored.accounts, list(stored.accounts.values()), stored.pages
+        day._names, day._packed = bytearray(stored.names), packed
+        return day

@@ -1,0 +1,264 @@
+"""The ledger: what each click is charged. It follows from the journal alone, so all replicas and models agree."""
+
+import threading
+from collections.abc import Iterator, Sequence
+from itertools import compress, groupby
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from clickwise.errors import UserError
+from clickwise.events.text import hash_ids
+from clickwise.io.label_join import LabelJoin
+from clickwise.kernels.record import Record, f4, i4, i8, u8
+from clickwise.kernels.scalar import u64
+from clickwise.schema.events import CLICK, NEVER, PAGE
+from clickwise.schema.money import MAX_MONEY, MICROS, NO_BUDGET, micros, payer_of
+from clickwise.schema.roles import DAY, SECOND
+from clickwise.schema.targets import CLICKS
+from clickwise.serving.arrivals import arrivals_of, numbers_of
+from clickwise.serving.journal.contract import LEDGERS, Journal, UnavailableError
+from clickwise.serving.journal.entries import CELL_END, Click, Entry, Forget, Page, Refund
+from clickwise.serving.spend.days import NAMES, PERIODS, Day, Records
+from clickwise.state.stores import Scope, State, conform
+from clickwise.state.table import OWNER, HashTable
+from clickwise.system.progress import logger
+
+LEDGER = "ledger"
+# A user's further clicks on an ad are free for so long after one that was charged.
+REPEAT_WINDOW = DAY
+PENDING_HALF_LIFE = 180 * SECOND
+OPEN_DAYS = 32
+USUAL_PCLICK = 0.05  # For a page that does not say.
+_OWNER = int(OWNER)
+_LINE_NAME = ("{}" + CELL_END) * len(NAMES)
+
+
+class Shown(Record):
+    """An impression that may yet be clicked."""
+
+    key: u8
+    user: u8
+    time: i8
+    shown_at: i8  # By the ledger's clock.
+    price: i8
+    budget: i8
+    day: i4
+    line: i4
+    bid: f4
+    pconversion: f4
+    value: f4
+
+
+class Clicked(Record):
+    """Where a click is in the books."""
+
+    key: u8
+    stamp: i8
+    day: i4
+    charge: i4
+
+
+class Stamp(Record):
+    key: u8
+    stamp: i8
+
+
+def pending_now(pending: float, since: int, time: int) -> float:
+    return pending * 0.5 ** (max(time - since, 0) / PENDING_HALF_LIFE)
+
+
+class Ledger:
+    """One thread at a time may `fold`. Auctions read `days` meanwhile, and reports take the `lock`."""
+
+    def __init__(self) -> None:
+        self.lock, self.position = threading.Lock(), 0
+        self.days: dict[int, Day] = {}  # By the local date, as days since 1970.
+        self._closed: dict[int, bytes] = {}
+        self._lean_before = NEVER  # Earlier days keep no single charges.
+        self._join, self._shown, self._base = LabelJoin(), Records(np.zeros(0, Shown)), 0
+        self._clicked = HashTable(Clicked, Scope.ENTITY, (OPEN_DAYS - 1) * DAY)
+        self._repeats = HashTable(Stamp, Scope.USER, REPEAT_WINDOW)
+
+    def load(self, journal: Journal) -> None:
+        """Take the journal's stored ledger, unless this one is further on."""
+        notes = journal.notes()
+        try:
+            if journal.snapshots(LEDGERS).get(LEDGER, -1) > self.position:
+                self._restore(journal.read_snapshot(LEDGER, LEDGERS))
+        except UnavailableError:
+            raise
+        except UserError as error:
+            if notes.get("trimmed") or notes.get("scrubbed"):
+                raise UserError(f"{error} It holds spend that the journal no longer does: restore a backup.") from error
+            logger.warning("%s Spend is counted anew from the journal.", error)
+        if self.position < notes.get("trimmed", 0):
+            logger.warning("Spend is counted from the oldest event that the journal still has.")
+        self.position = max(self.position, notes.get("trimmed", 0))
+
+    def fold(self, entries: Sequence[Entry]) -> None:
+        wanted = (entry for entry in entries if type(entry) in (Page, Click, Forget, Refund))
+        with self.lock:
+            for kind, alike in groupby(wanted, lambda entry: Page if type(entry) is Click else type(entry)):
+                run: list[Any] = list(alike)
+                if kind is Page:
+                    self._fold_traffic(run)
+                elif kind is Refund:
+                    self._refund([key for entry in run for key in entry.keys])
+                else:
+                    self._forget(np.array([entry.user for entry in run], u64))
+
+    def are_charged(self, keys: Sequence[int]) -> list[bool]:
+        with self.lock:
+            return [found is not None and found[1]["amount"] > 0 for found in map(self._find, keys)]
+
+    def all_days(self, first: int = NEVER, last: int = -NEVER) -> Iterator[tuple[int, Day]]:
+        for number in sorted(number for number in (*self.days, *self._closed) if first <= number <= last):
+            yield number, self.days.get(number) or Day.unpacked(self._closed[number])
+
+    @property
+    def _now(self) -> int:
+        return self._join.read("now")
+
+    def _day(self, number: int) -> Day:
+        """To change."""
+        if number not in self.days:
+            self.days[number] = Day.unpacked(self._closed.pop(number)) if number in self._closed else Day()
+        return self.days[number].changing()
+
+    def _fold_traffic(self, entries: list[Any]) -> None:
+        arrivals, before = arrivals_of(entries), self._now
+        events, taken = self._join.join(arrivals)
+        is_page = arrivals.records["kind"] == PAGE
+        pages = list(compress(entries, taken & is_page))
+        clock = np.maximum.accumulate(np.maximum(events["time"], before))
+        keys = arrivals.keys[taken[is_page].repeat(arrivals.records["value"][is_page].astype(int))]
+        if pages:
+            self._show(pages, keys, clock[events["kind"] == PAGE], before)
+        is_click = events["kind"] == CLICK
+        for (_, row, count, _), now in zip(events[is_click].tolist(), clock[is_click].tolist(), strict=True):
+            self._charge(self._shown.array[row - self._base], int(count), now)
+
+    def _show(self, pages: list[Page], keys: np.ndarray, times: np.ndarray, before: int) -> None:
+        shown, counts = self._room_for(len(keys), before), [page.count for page in pages]
+        shown["key"], shown["shown_at"] = keys, times.repeat(counts)
+        shown["user"] = hash_ids([page.first("user") for page in pages]).repeat(counts)
+        shown["time"] = np.repeat([page.time for page in pages], counts)
+        shown["day"] = np.repeat([page.local_time // DAY for page in pages], counts)
+        prices = [price or 0 for page in pages for price in page.click_prices]
+        shown["price"] = np.rint(np.clip(prices, 0, MAX_MONEY) * MICROS)
+        shown["budget"] = [budget for page in pages for budget in page.budgets or [NO_BUDGET] * page.count]
+        for field, name in ("bid", "bid"), ("pconversion", "pconversion"), ("value", "pconversion_value"):
+            shown[field] = numbers_of(pages, name, 0)
+        impressions, first = np.full(len(keys), numbers_of(pages, "impressions", 1), np.int64), 0
+        for number, alike in groupby(pages, lambda page: page.local_time // DAY):
+            day, names = self._day(number), list[str]()
+            for page in alike:
+                day.pages[page.local_time % DAY * PERIODS // DAY] += 1
+                names += map(_LINE_NAME.format, *map(page.cells, NAMES))
+                if page.budgets:
+                    self._expect(day, page)
+            rows, first = slice(first, first + len(names)), first + len(names)
+            shown["line"][rows] = day.lines_of(names)
+            np.add.at(day.lines.array["impressions"], shown["line"][rows], impressions[rows])
+
+    def _room_for(self, count: int, now: int) -> np.ndarray:
+        if self._shown.count + count > len(self._shown.array):
+            self._drop_unclickable(now)
+        first = self._shown.extend(count)
+        return self._shown.array[first : first + count]
+
+    def _drop_unclickable(self, now: int) -> None:
+        gone = int(self._shown.values["shown_at"].searchsorted(now - CLICKS.window))
+        self._shown, self._base = Records(self._shown.values[gone:]), self._base + gone
+
+    @staticmethod
+    def _expect(day: Day, page: Page) -> None:
+        pclicks = page.numbers.get("pclick") or [None] * page.count
+        ads = zip(page.cells("campaign"), page.cells("ad"), page.budgets or (), page.click_prices, pclicks, strict=True)
+        for campaign, ad, budget, price, pclick in ads:
+            if budget != NO_BUDGET and price:
+                account = day.account(payer_of(campaign, ad))
+                cost = micros(price) * (USUAL_PCLICK if pclick is None else pclick)
+                account.pending = cost + pending_now(account.pending, account.pending_at, page.time)
+                account.pending_at = max(account.pending_at, page.time)
+
+    def _charge(self, shown: np.void, clicks: int, now: int) -> None:
+        """A click that its budget cannot pay in full is free."""
+        key, user, time, _, price, budget, number, line, bid, pconversion, value = shown.item()
+        day = self._day(number)
+        _, campaign, ad = day.name_of(line)
+        account, charged = day.account(payer_of(campaign, ad)), clicks if price else 0
+        if user and charged:
+            last = self._repeats.entry(
+                xxhash.xxh3_64_intdigest(ad.encode(), user) & ~_OWNER | user & _OWNER | 1 << 32, now
+            )
+            charged = int(not last["stamp"] or now - last["stamp"] > REPEAT_WINDOW)
+        if budget != NO_BUDGET and charged:
+            charged = min(charged, max(budget - account.spend, 0) // price)
+        if user and charged:
+            last["stamp"] = now
+        at = day.charges.extend()
+        day.charges.array[at] = key, time, line, account.number, 0, 0
+        day.lines.array[line]["clicks"] += clicks
+        day.add_to_charge(at, charged, charged * price)
+        account.bids += charged * bid
+        account.predicted_sales += charged * pconversion
+        account.predicted_value += charged * pconversion * value
+        entry = self._clicked.entry(key, now)
+        entry["stamp"], entry["day"], entry["charge"] = now, number, at
+
+    def _find(self, key: int) -> tuple[Day, np.void, int] | None:
+        if (entry := self._clicked.living(key, self._now)) is None:
+            return None
+        day = self._day(int(entry["day"]))
+        return day, day.charges.array[entry["charge"]], int(entry["charge"])
+
+    def _refund(self, keys: list[int]) -> None:
+        for day, charge, at in filter(None, map(self._find, keys)):
+            day.add_to_charge(at, -int(charge["clicks"]), -int(charge["amount"]))
+
+    def _forget(self, users: np.ndarray) -> None:
+        """What they were charged for stays, with nothing that leads back to them."""
+        self._repeats.forget(users)
+        ids = self._shown.values["user"]
+        ids[np.isin(ids, users)] = 0
+
+    def state(self, reach: int) -> State:
+        """Single charges are kept while `export` can ask for them: for the pages after `reach`."""
+        with self.lock:
+            now = self._now
+            self._drop_unclickable(now)
+            for number, day in list(self.days.items()):
+                if number < now // DAY - OPEN_DAYS:
+                    self._closed[number] = day.packed()
+                    del self.days[number]
+                elif number < now // DAY - 2:
+                    day.rest()
+            for number in sorted(number for number in self._closed if self._lean_before <= number < reach // DAY - 1):
+                self._closed[number], self._lean_before = (
+                    Day.unpacked(self._closed[number]).without_charges(),
+                    number + 1,
+                )
+            days = {"open": {n: day.packed() for n, day in self.days.items()}, "closed": self._closed}
+            return {
+                "place": {"position": self.position, "base": self._base, "lean_before": self._lean_before},
+                "days": {
+                    kind: {str(n): np.frombuffer(day, np.uint8) for n, day in each.items()}
+                    for kind, each in days.items()
+                },
+                "rows": {"shown": self._shown.values.copy(), "join": self._join.state()},
+                "clicks": {"clicked": self._clicked.state(now), "repeats": self._repeats.state(now)},
+            }
+
+    def _restore(self, state: State) -> None:
+        place, days = state["place"], state["days"]
+        with self.lock:
+            self.position, self._base, self._lean_before = place["position"], place["base"], place["lean_before"]
+            self.days = {int(number): Day.unpacked(day.tobytes()) for number, day in days["open"].items()}
+            self._closed = {int(number): day.tobytes() for number, day in days["closed"].items()}
+            self._shown = Records(conform(state["rows"]["shown"], Shown).copy())
+            self._join.restore(state["rows"]["join"])
+            self._clicked.restore(state["clicks"]["clicked"])
+            self._repeats.restore(state["clicks"]["repeats"])
