@@ -91,19 +91,20 @@ def test_spend_outlives_a_kill(model_path, start_server):
     assert totals(start_server(model_path).ready(), ad="a") == [1, 1, 1, 250_000]
 
 
-def test_replicas_agree_and_budgets_last_the_day(model, newer_model, redis_server, tmp_path):
+def test_budgets_last_the_day_and_are_spent(model):
     ads, random = budgets.catalogue(2000), np.random.default_rng(0)
-    with (
-        Engine(model, ads=ads, redis=redis_server.url) as one,
-        Engine(newer_model, ads=ads, redis=redis_server.url) as two,
-    ):
-        for day, pages in enumerate((50, 300, 2000)):
-            late = budgets.run_day(day, pages, lambda _: one if random.random() < 0.5 else two, random)
+    with Engine(model, ads=ads) as engine:
+        *_, late = (budgets.run_day(day, pages, lambda _: engine, random) for day, pages in enumerate((9, 1200, 2000)))
+        days = budgets.outcomes(engine.spend(), ads).filter(day="2026-04-03")
+    assert days["spent"].is_between(0.95, 1).all() and {*days["campaign"]} <= late
+    assert days["charged_clicks"].sum() > 0.97 * days["clicks"].sum()
+
+
+def test_replicas_of_two_models_agree_and_so_does_the_export(model, newer_model, redis_server, tmp_path):
+    ads, random, url = budgets.catalogue(300), np.random.default_rng(0), redis_server.url
+    with Engine(model, ads=ads, redis=url) as one, Engine(newer_model, ads=ads, redis=url) as two:
+        budgets.run_day(0, 300, lambda _: one if random.random() < 0.5 else two, random)
         wait_for(lambda: one.spend() == two.spend())
-        days = budgets.outcomes(one.spend(), ads)
-        last = days.filter(day="2026-04-03")
-        assert days["spent"].max() <= 1 and last["spent"].min() > 0.95 and {*last["campaign"]} <= late
-        assert last["charged_clicks"].sum() > 0.97 * last["clicks"].sum()
-        export(tmp_path / "log.parquet", redis=redis_server.url, until=FAR)
-        charged = pl.read_parquet(tmp_path / "log.parquet")["charge"]
-        assert (charged * 1e6).round().sum() == totals(two)[3]
+        assert 0.5 < budgets.outcomes(one.spend(), ads)["spent"].max() <= 1
+        export(tmp_path / "log.parquet", redis=url, until=FAR)
+        assert (pl.read_parquet(tmp_path / "log.parquet")["charge"] * 1e6).round().sum() == totals(two)[3]

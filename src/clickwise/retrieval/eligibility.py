@@ -22,7 +22,6 @@ from clickwise.state.table import find
 
 # Why a row is barred. Before these come the OWNERS that can exclude it, and after them the targeted fields.
 ELIGIBLE, PAUSED, NOT_STARTED, ENDED, NEGATIVE, UNTARGETED = -1, *range(len(OWNERS), len(OWNERS) + 5)
-NO_ROW = 2**31 - 1
 _AGES, _OLDEST = re.compile(r"(\d+) *(?:(?:-|\u2013|to) *(\d+)|\+|or more)"), 120
 
 
@@ -35,8 +34,8 @@ class Rule(Record):
     end: i8
     row: i4
     sibling: i4  # The next row of the same ad, or -1.
+    negatives: u8  # A bit for each negative keyword of its owners, by its number.
     runs: u1
-    has_negatives: u1
 
 
 class Rules(NamedTuple):
@@ -65,11 +64,11 @@ def _holds(table: np.ndarray, key: u8) -> bool:
 
 @inlined
 def _barring_negative(of: Rules, at: int, occasion: Occasion) -> int:
-    found = -1
     for negative in occasion.negatives:
-        for column in range(len(OWNERS)):
-            found = negative if _holds(occasion.holders, mix(of.owners[at, column], u64(negative)) | u64(1)) else found
-    return found
+        for column in range(len(OWNERS) if of.rules[at].negatives >> u64(negative % 64) & u64(1) else 0):
+            if _holds(occasion.holders, mix(of.owners[at, column], u64(negative)) | u64(1)):
+                return negative
+    return -1
 
 
 @inlined
@@ -81,37 +80,43 @@ def _judge(of: Rules, at: int, occasion: Occasion) -> int:
     reason = reason if rule.runs else PAUSED
     for column in range(len(OWNERS) if len(occasion.excluded) > 1 else 0):
         reason = column if reason == ELIGIBLE and _holds(occasion.excluded, of.owners[at, column]) else reason
-    if reason == ELIGIBLE and rule.has_negatives and _barring_negative(of, at, occasion) >= 0:
+    if reason == ELIGIBLE and rule.negatives != u64(0) and _barring_negative(of, at, occasion) >= 0:
         reason = NEGATIVE
     return reason
 
 
+@inlined
+def _sink(heap: np.ndarray, size: int, at: int) -> None:
+    while 2 * at + 1 < size:
+        child = 2 * at + 1 + (2 * at + 2 < size and heap[2 * at + 2] < heap[2 * at + 1])
+        if heap[at] <= heap[child]:
+            break
+        heap[at], heap[child], at = heap[child], heap[at], child
+
+
 @kernel
 def _merge(
-    of: Rules, occasion: Occasion, ranges: np.ndarray, heads: np.ndarray, taken: np.ndarray, barred: np.ndarray
+    of: Rules, occasion: Occasion, ranges: np.ndarray, heap: np.ndarray, taken: np.ndarray, barred: np.ndarray
 ) -> tuple[int, int]:
-    """Take the lowest eligible rows of all ranges. Note the first few that are barred, and why."""
-    bars, chosen = 0, -1
-    for count in range(len(taken)):
-        for at in range(max(chosen, 0), chosen + 1 if count else len(ranges)):  # At first all, then the one taken.
-            start, stop = ranges[at, 0], ranges[at, 1]
-            while start < stop:
-                reason = _judge(of, start, occasion)
-                if reason == ELIGIBLE:
-                    break
-                if bars < len(barred):
-                    barred[bars, 0], barred[bars, 1] = of.rules[start].row, reason
-                    bars += 1
-                start += 1
-            heads[at], ranges[at, 0] = of.rules[start].row if start < stop else NO_ROW, start + 1
-        lowest = NO_ROW
-        for at in range(len(heads)):
-            if heads[at] < lowest:
-                lowest, chosen = heads[at], at
-        if lowest == NO_ROW:
-            return count, bars
-        taken[count] = lowest
-    return len(taken), bars
+    """Take the lowest eligible rows of all ranges, which it uses up. Note the first few that are barred, and why."""
+    size, count, bars = len(ranges), 0, 0
+    for at in range(size - 1, -1, -1):  # The heap has each range's next row, and in its low half the range.
+        heap[at] = np.int64(of.rules[ranges[at, 0]].row) << 32 | at
+        _sink(heap, size, at)
+    while size and count < len(taken):
+        row, at = heap[0] >> 32, heap[0] & 0xFFFFFFFF
+        reason = _judge(of, ranges[at, 0], occasion)
+        if reason == ELIGIBLE:
+            taken[count], count = row, count + 1
+        elif bars < len(barred):
+            barred[bars, 0], barred[bars, 1], bars = row, reason, bars + 1
+        ranges[at, 0] += 1
+        if ranges[at, 0] < ranges[at, 1]:
+            heap[0] = np.int64(of.rules[ranges[at, 0]].row) << 32 | at
+        else:
+            heap[0], size = heap[size - 1], size - 1
+        _sink(heap, size, 0)
+    return count, bars
 
 
 @kernel
@@ -151,7 +156,7 @@ def owner_keys(column: int, ids: list[str]) -> np.ndarray:
 def best_rows(of: Rules, occasion: Occasion, ranges: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
     """The best eligible rows of the ranges, and some (row, reason) pairs that are barred."""
     taken, barred = np.empty(most, np.int32), np.empty((most, 2), np.int32)
-    count, bars = _merge(of, occasion, ranges.copy(), np.empty(len(ranges), np.int32), taken, barred)
+    count, bars = _merge(of, occasion, ranges.copy(), np.empty(len(ranges), np.int64), taken, barred)
     return taken[:count], barred[:bars]
 
 
@@ -167,20 +172,24 @@ class Eligibility:
         rules["sibling"] = rows.select("ad").with_row_index().select(next_row.cast(pl.Int32).fill_null(-1)).to_series()
         for name, never in ("start", NEVER), ("end", -NEVER):
             rules[name] = rows[MARK + name].fill_null(never) if MARK + name in rows.columns else never
-        rules["has_negatives"] = np.isin(owners, self._index_negatives(ads)).any(axis=1)
+        bits = self._index_negatives(ads)
+        for keys in owners.T:
+            found = pl.DataFrame({"key": keys}).join(bits, on="key", how="left", maintain_order="left")
+            rules["negatives"] |= found["bits"].fill_null(0).to_numpy()
         self.rules = Rules(rules, owners, self._index_targets(rows))
         has_dates = (rules["start"] > NEVER).any() or (rules["end"] < -NEVER).any()
         self.is_needed = bool(self.targeted or has_dates or len(self._negatives) or not rules["runs"].all())
         self._no_keys, self._fits = _table_of(np.empty(0, u64)), lru_cache(256)(self._fitting_cells)
 
-    def _index_negatives(self, ads: Ads) -> np.ndarray:
-        """Gives the keys of those who have any."""
+    def _index_negatives(self, ads: Ads) -> pl.DataFrame:
+        """Gives the `key` of each owner that has any, and their `bits`."""
         self._negatives = ads.negatives.select("keyword", KIND).unique().sort(pl.all()).with_row_index("number")
         held = ads.negatives.join(self._negatives, on=["keyword", KIND]).sort("owner")
         keys = np.concatenate([owner_keys(at, held.filter(owner=at)["id"].to_list()) for at in range(len(OWNERS))])
         self._holders = _table_of(mix.py_func(keys, held["number"].to_numpy().astype(u64)) | u64(1))
         self._index = KeywordIndex(self._negatives.join(ads.rows.select(LANGUAGE).unique(), how="cross"))
-        return keys
+        bits = u64(1) << held["number"].to_numpy().astype(u64) % u64(64)
+        return pl.DataFrame({"key": keys, "bits": bits}).group_by("key").agg(pl.col("bits").bitwise_or())
 
     def _index_targets(self, rows: pl.DataFrame) -> np.ndarray:
         self.targeted = tuple(f for f in TARGETED if MARK + f in rows.columns and rows[MARK + f].count())
@@ -215,7 +224,10 @@ class Eligibility:
         ]
         negatives = self._index.numbers[:0]
         if query and len(self._negatives) and len(ranges := self._index.ranges(query, {}, MAX_TERMS)):
-            negatives = np.concatenate([self._index.numbers[start:stop] for start, stop in ranges.tolist()])
+            starts, lengths = ranges[:, 0], ranges[:, 1] - ranges[:, 0]
+            negatives = self._index.numbers[
+                np.repeat(starts - lengths.cumsum() + lengths, lengths) + np.arange(lengths.sum())
+            ]
         table = _table_of(np.concatenate(keys)) if keys else self._no_keys
         return Occasion(time, table, self._fits(context), negatives, self._holders)
 

@@ -17,6 +17,7 @@ from clickwise.features.ftrl import Settings, Weight, update, weight_of
 from clickwise.features.hashed import CROSSED_TERMS
 from clickwise.kernels.jit import inlined, kernel
 from clickwise.kernels.scalar import f32, logit, mix, sigmoid, u64
+from clickwise.kernels.simd import prefetch
 from clickwise.retrieval.terms import Texts, span_at
 
 WEIGHTS = 2**20
@@ -31,8 +32,7 @@ class Outcomes(NamedTuple):
 
 
 class Scoring(NamedTuple):
-    weights: np.ndarray  # Weight
-    settings: np.ndarray  # one Settings
+    weights: np.ndarray  # float32
     rarity: np.ndarray
     usual_length: float
     ads: Texts  # In their own languages,
@@ -81,6 +81,12 @@ def _weights(state: dict | None) -> np.ndarray:
 
 
 @kernel
+def _settle(weights: np.ndarray, settings: np.ndarray, values: np.ndarray) -> None:
+    for place in range(len(weights)):
+        values[place] = weight_of(weights[place], settings[0])
+
+
+@kernel
 def _count_holders(ads: Texts, last_holder: np.ndarray, holders: np.ndarray) -> None:
     for row in range(len(ads.spans)):
         for term in ads.terms[span_at(ads, row)]:
@@ -90,6 +96,9 @@ def _count_holders(ads: Texts, last_holder: np.ndarray, holders: np.ndarray) -> 
 
 @kernel
 def _score(own: Scoring, query: np.ndarray, crossed: np.ndarray, rows: np.ndarray, scores: np.ndarray) -> None:
+    for row in rows:  # The texts lie far apart, and can be fetched together.
+        prefetch(own.ads.terms, u64(own.ads.spans[row, 0]))
+        prefetch(own.learned.terms, u64(own.learned.spans[row, 0]))
     ideal = f32(0)
     for term in query:
         ideal += own.rarity[term % RARITIES]
@@ -99,7 +108,7 @@ def _score(own: Scoring, query: np.ndarray, crossed: np.ndarray, rows: np.ndarra
         text, total = own.learned.terms[span_at(own.learned, rows[at])][:CROSSED_TERMS], f32(0)
         for term in crossed:
             for other in text:
-                total += weight_of(own.weights[_place(term, other)], own.settings[0])
+                total += own.weights[_place(term, other)]
         scores[at] = (1 + 3 * similarity) / 4 * math.exp(min(total * _value(crossed, text), 20))
 
 
@@ -111,7 +120,8 @@ class Relevance:
         _count_holders(ads, np.full(RARITIES, -1, np.int32), holders)
         rarity = term_rarity(len(ads.spans), holders).astype(f32)
         usual_length = f32(max(np.diff(ads.spans).sum() / max(len(ads.spans), 1), 1))
-        self._scoring = Scoring(_weights(state), FTRL, rarity, usual_length, ads, learned)
+        _settle(_weights(state), FTRL, weights := np.empty(WEIGHTS, f32))
+        self._scoring = Scoring(weights, rarity, usual_length, ads, learned)
 
     def score(self, query: np.ndarray, learned: np.ndarray, rows: np.ndarray) -> np.ndarray:
         scores = np.empty(len(rows))

@@ -8,6 +8,9 @@ import numpy as np
 import polars as pl
 
 from clickwise.events.text import caseless
+from clickwise.kernels.jit import kernel
+from clickwise.kernels.record import Record, i8, u8
+from clickwise.kernels.scalar import u64
 from clickwise.retrieval.ads import OWNERS, RUNS
 from clickwise.retrieval.eligibility import Eligibility, Occasion, Rules, best_rows, owner_keys
 from clickwise.retrieval.expansion import Expansions
@@ -15,6 +18,7 @@ from clickwise.retrieval.index import BROAD, KIND, LANGUAGE, MATCH_TYPES, Keywor
 from clickwise.retrieval.languages import ENGLISH
 from clickwise.retrieval.relevance import Relevance
 from clickwise.retrieval.terms import Query, Texts, ad_texts, joined_texts, terms_of, terms_of_each
+from clickwise.state.table import find
 
 CANDIDATES, CUT_OFF = 50, 0.15
 # So many matches are judged for each candidate that is wanted, and so many times more if budgets hold most back.
@@ -41,6 +45,24 @@ class Selection(NamedTuple):
     dropped: list[tuple[str, str]]
 
 
+class Tally(Record):
+    key: u8
+    count: i8
+
+
+@kernel
+def _take_turns(owners: np.ndarray, no_advertiser: np.ndarray, seen: np.ndarray, turns: np.ndarray) -> None:
+    """For rows in order, how many turns each waits behind its advertiser's others, or -1 if its ad came before."""
+    for at in range(len(turns)):
+        ad = seen[find(seen, owners[at, 0])]
+        turns[at] = -1
+        if ad.key == u64(0):
+            ad.key = owners[at, 0]
+            advertiser = seen[find(seen, owners[at, 2])]
+            turns[at] = 0 if owners[at, 2] == no_advertiser[0] else advertiser.count // ADS_PER_TURN
+            advertiser.key, advertiser.count = owners[at, 2], advertiser.count + 1
+
+
 class Selector:
     """Over rows that are given best first, with the `_bid` that each usually makes."""
 
@@ -49,7 +71,7 @@ class Selector:
     ) -> None:
         self._eligibility, self._record, self._owners = eligibility, record, eligibility.rules.owners
         self._kinds, self._bids = rows[KIND].to_numpy(writable=True), rows["_bid"].to_numpy()
-        self._no_advertiser = int(owner_keys(OWNERS.index("advertiser"), [""])[0])
+        self._no_advertiser = owner_keys(OWNERS.index("advertiser"), [""])
         ads = rows.with_row_index("number").drop_nulls("ad")
         self._index = KeywordIndex(ads.drop_nulls("keyword"))
         self._by_keyword = eligibility.rules.take(self._index.numbers)
@@ -120,7 +142,7 @@ class Selector:
         return self._select(self._by_keyword, self._index.ranges(query, expansions), occasion, wish, relevance, match)
 
     def by_topic(self, topic: str, occasion: Occasion, wish: Wish) -> Selection:
-        ranges = np.array([self._topics.get(caseless(topic), (0, 0))], np.int32)
+        ranges = np.array(self._topics.get(caseless(topic), ()), np.int32).reshape(-1, 2)
         return self._select(
             self._by_topic, ranges, occasion, wish, lambda rows: np.ones(len(rows)), lambda _: "its topic is the page's"
         )
@@ -177,14 +199,16 @@ class Selector:
 
     def _ranked(self, rows: np.ndarray, relevance: np.ndarray, cut_off: float) -> list[int]:
         """Each relevant ad with its highest bid, in order of bid x relevance, with advertisers taking turns."""
-        bids, owners = self._bids[rows], self._owners[rows]
-        order = np.lexsort((-self._kinds[rows], bids))
+        bids, owners = self._bids[rows], self._owners.take(rows, axis=0)
+
+        def turns(order: np.ndarray) -> np.ndarray:
+            _take_turns(
+                owners[order], self._no_advertiser, np.zeros(4 * len(order) + 1, Tally.dtype), found := order.copy()
+            )
+            return found
+
+        order = np.lexsort((self._kinds[rows], -bids))
         order = order[relevance[order] >= cut_off]
-        highest = np.fromiter(dict(zip(owners[order, 0].tolist(), order.tolist(), strict=True)).values(), np.int64)
-        order = highest[np.argsort(-bids[highest] * relevance[highest], kind="stable")]
-        seen: dict[int, int] = {}
-        turns = []
-        for advertiser in owners[order, 2].tolist():
-            seen[advertiser] = earlier = seen.get(advertiser, -1) + 1
-            turns.append(0 if advertiser == self._no_advertiser else earlier // ADS_PER_TURN)
-        return order[np.argsort(turns, kind="stable")].tolist()
+        order = order[turns(order) >= 0]
+        order = order[np.argsort(-(bids * relevance)[order], kind="stable")]
+        return order[np.argsort(turns(order), kind="stable")].tolist()

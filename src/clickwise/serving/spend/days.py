@@ -45,6 +45,7 @@ class Account(msgspec.Struct, array_like=True, gc=False):
     # The expected cost of its latest impressions, whose clicks may be on their way, and when that was last added to.
     pending: float = 0.0
     pending_at: int = 0
+    expected: float = 0.0  # The same of all its impressions.
     # Of its charged clicks: their bids, the sales and the value that were predicted, and those that have come.
     bids: float = 0.0
     predicted_sales: float = 0.0

@@ -182,7 +182,7 @@ class Ledger:
                 account = day.account(payer_of(campaign, ad))
                 cost = micros(price) * (USUAL_PCLICK if pclick is None else pclick)
                 account.pending = cost + pending_now(account.pending, account.pending_at, page.time)
-                account.pending_at = max(account.pending_at, page.time)
+                account.pending_at, account.expected = max(account.pending_at, page.time), account.expected + cost
 
     def _charge(self, shown: np.void, clicks: int, now: int) -> None:
         """A click that its budget cannot pay in full is free."""

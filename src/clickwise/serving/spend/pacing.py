@@ -18,6 +18,8 @@ from clickwise.serving.spend.ledger import Ledger, pending_now
 FIRST_LEAD, LAST_LEAD, PENDING_LEAD = 0.04, 0.01, 0.1
 # The curve is the mean of the last days'. The same day of last week counts so many times.
 CURVE_DAYS, SAME_WEEKDAY = 7, 4
+# With so many clicks' worth left, half of it may be pending. The last click's money is hardly shared.
+CAUTION = 12
 EVEN_SHARE = 0.01
 QUARTER = 900 * SECOND  # Clocks change only at such times.
 
@@ -81,8 +83,11 @@ class Pace:
         if (account := self._accounts.get(terms.payer)) is None:
             return None
         spend, due = account.spend, self._share * budget
-        is_ahead = spend and spend + spend / max(account.charged_clicks, 1) / 2 > due and due < budget
-        expected = spend + pending_now(account.pending, account.pending_at, self._time)
-        if is_ahead or expected > min(due + PENDING_LEAD * budget, budget):
+        price = spend / account.charged_clicks if spend else 0
+        is_ahead = spend and spend + price / 2 > due and due < budget
+        pending = pending_now(account.pending, account.pending_at, self._time)
+        pending *= max((spend + price) / (account.expected + price + 1), 1)  # Its clicks may be likelier than was said.
+        room = (budget - spend) ** 2 / (budget - spend + CAUTION * price)
+        if is_ahead or pending > room or spend + pending > due + PENDING_LEAD * budget:
             return "budget paced: with the clicks that may be on their way, its spend is ahead of the day's traffic"
         return None
