@@ -6,7 +6,7 @@ import sys
 
 from benchmarks.cases import add_log_options
 
-TAKE_LOGS = ("accuracy", "pipeline", "updates", "cluster")
+TAKE_LOGS = ("accuracy", "pipeline", "updates", "cluster", "conversions")
 BENCHMARKS = (
     *TAKE_LOGS,
     "cores",

@@ -1,12 +1,14 @@
 """The suite that `test_bounds.py` runs, in a process where an index out of range raises."""
 
 import numpy as np
+import polars as pl
 import pytest
 
 import clickwise
 from clickwise.kernels.jit import inlined, kernel
 from clickwise.serving import Engine
 from tests.serving.traffic import events_of, whole_pages
+from tests.training.shop import Shop
 
 
 @inlined
@@ -41,3 +43,13 @@ def test_serving(trained, later_log):
         before = engine.predict(request)["pclick"]
         engine.events(events_of(whole_pages(later_log, 2000)))
         assert engine.predict(request)["pclick"] != before
+
+
+def test_conversions_and_controls():
+    log = Shop(0, ads=20, users=200).log(3000, 40)
+    model = clickwise.train(log[:2000], model="lr")
+    assert (model.predict(log[2000:], output="pconversion") > 0).all()
+    ads = pl.DataFrame({"ad": ["a1", "a2"], "keyword": "boots", "bid": 1, "country": "DE", "negatives": [None, "red"]})
+    with Engine(model, ads=ads) as engine:
+        for own in None, [{"ad": "a1"}, {"ad": "a2"}, {"ad": "new", "bid": 0.1}]:
+            assert engine.auction({"query": "red boots", "country": "de", "ads": own})["ads"][0]["ad"] == "a1"

@@ -51,6 +51,23 @@ def test_the_curl_examples_get_replies_like_those_shown(folder, start_server):
     assert json.loads(run_shell(blocks("operations.md", "sh")[-1], server, folder)) == {"deleted": "u1"}
 
 
+@needs_curl
+def test_the_recipe_from_shadow_to_promotion(folder, start_server, newer_model, events):
+    newer_model.save(folder / "new")
+    recipe = (DOCS / "operations.md").read_text().partition("## From shadow to A/B")[2]
+    shadow, test, promotion = re.findall(r"^```sh\n(.*?)^```", recipe, re.DOTALL | re.MULTILINE)[:3]
+    start, shadow = shadow.split("\n", 1)
+    server = start_server(*start.partition("#")[0].split()[2:]).ready()
+    priced = [event | {"pclick": 0.05} if event["type"] == "page" else event for event in events]
+    server.events(priced[: len(events) // 2])
+    assert "better than pclick" in run_shell(shadow, server, folder)
+    begin, judge = test.split("# Some days later:")
+    run_shell(begin, server, folder)
+    server.events(priced[len(events) // 2 :])
+    assert "The split is as asked" in run_shell(judge, server, folder)
+    assert json.loads(run_shell(promotion, server, folder).splitlines()[0])["model"] == newer_model.id
+
+
 def test_the_python_example_runs(folder, monkeypatch, capsys):
     monkeypatch.chdir(folder)
     exec(*blocks("serving.md", "python"), {})

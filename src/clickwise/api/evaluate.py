@@ -8,12 +8,17 @@ import polars as pl
 
 from clickwise.api.scoring import Part
 from clickwise.evaluation.columns import EvaluationColumns, credited, discount_notes, free_name, scored, top_position
+from clickwise.evaluation.conversions import Conversions, measure_conversions
 from clickwise.evaluation.release import check
-from clickwise.evaluation.report import Report, build_report
+from clickwise.evaluation.report import Report, build_report, conversion_report
 from clickwise.events.discounts import Discounts
 from clickwise.features.layout import Layout
+from clickwise.io.columns import sale_time
 from clickwise.kernels.scalar import uniforms
+from clickwise.models.conversions.delay import share_by
+from clickwise.schema.events import NEVER
 from clickwise.schema.roles import OPENS_PAGE, ROW
+from clickwise.state.stores import State
 
 # What a measured row costs while the report is made, and how many are measured however small the budget.
 ROW_BYTES, MIN_ROWS = 250, 100_000
@@ -57,6 +62,7 @@ class Unseen(NamedTuple):
     discounts: Discounts
     log_name: str
     log_rows: int
+    conversions: State | None
 
 
 def sample_unseen(parts: Iterable[Part], layout: Layout, discounts: Discounts, memory: int) -> Sample:
@@ -64,8 +70,31 @@ def sample_unseen(parts: Iterable[Part], layout: Layout, discounts: Discounts, m
     for part in parts:
         if not part.in_sample:
             added = part.frame.select(credit=discounts.credit, pclick=part.prediction.pclick)
+            if part.prediction.pconversion is not None and "conversion" in part.frame.columns:
+                added = added.hstack(_sales(part, layout.timed))
             sample.add(part.frame, columns.facts(part.frame, part.batch).hstack(added))
     return sample
+
+
+def _sales(part: Part, timed: bool) -> pl.DataFrame:
+    frame, prediction = part.frame, part.prediction
+    times = [name for name in ("click_time", "time") if name in frame.columns and timed]
+    return frame.select(
+        pconversion=prediction.pconversion,
+        pvalue=pl.lit(None, pl.Float64) if prediction.conversion_value is None else prediction.conversion_value,
+        clicked_at=pl.coalesce(times) if times else pl.lit(NEVER, pl.Int64),
+        sale_time=sale_time(frame.columns) if times else pl.lit(NEVER, pl.Int64),
+    )
+
+
+def _conversions(facts: pl.DataFrame, state: State | None) -> Conversions | None:
+    if state is None or "pconversion" not in facts.columns:
+        return None
+    end, checkpoints = facts["time"][-1] if "time" in facts.columns else 0, state["table"]["values"]
+    absent = {name: pl.lit(None, pl.Float64) for name in ("price", "conversion_value") if name not in facts.columns}
+    clicks = facts.filter(pl.col("click") > 0).with_columns(**absent, clicks="click", weight="credit")
+    due = share_by(checkpoints, end - clicks["clicked_at"].to_numpy())
+    return measure_conversions(clicks.with_columns(due=due), end, checkpoints) if len(clicks) else None
 
 
 def assess(own: Unseen, against: Unseen | None, baseline_column: str | None, frozen: bool) -> Assessment:
@@ -88,5 +117,12 @@ def assess(own: Unseen, against: Unseen | None, baseline_column: str | None, fro
         notes.append(f"Random pages are measured: {len(facts):,} of {measurable:,} rows. More --memory takes more.")
     notes += discount_notes(own.discounts)
     title, top = f"{own.model_name} on {own.log_name}", top_position(own.layout)
-    report = build_report(both, title=title, baseline=names.get("other", production), top_position=top, notes=notes)
+    conversions = _conversions(facts, own.conversions)
+    if conversions and (facts["click"] == facts["impressions"]).all():
+        report = conversion_report(conversions, title, notes)
+    else:
+        baseline = names.get("other", production)
+        report = build_report(
+            both, title=title, baseline=baseline, top_position=top, notes=notes, conversions=conversions
+        )
     return Assessment(report, check(both, own.model_name, names["other"]) if against else [])

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -25,6 +26,8 @@ from clickwise.io.deletions import NO_DELETIONS, not_among
 from clickwise.io.outputs import Location, refuse_overwriting
 from clickwise.io.reader import Log, Source, open_log
 from clickwise.kernels.threads import capped
+from clickwise.models.conversions.learner import CONVERSIONS, usual_sale
+from clickwise.models.prediction import Prediction
 from clickwise.models.stage import Stage, unpack
 from clickwise.models.stream import Stream
 from clickwise.schema.config import LogConfig
@@ -78,9 +81,20 @@ class Model:
     def _digest(self) -> str:
         text, arrays = split_arrays([self.stage.pack(), self.state["scorer"]["beliefs"], self._clock])
         digest = xxhash.xxh3_64(text.encode())
-        for array in (*arrays.values(), self.deletions["user"], self.deletions["number"]):
+        sales = self.state.get(CONVERSIONS)
+        learned = [sales["table"]["values"]["share"], np.sort(sales["sales"]["entries"]["key"])] if sales else []
+        for array in (*arrays.values(), self.deletions["user"], self.deletions["number"], *learned):
             digest.update(array.ravel().data)
         return digest.hexdigest()[:12]
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        """What it predicts."""
+        if (sales := self.state.get(CONVERSIONS)) is None:
+            return (CLICKS.output,)
+        return tuple(
+            compress(Prediction._fields, (not sales["status"]["values"]["clicks_only"][0], *usual_sale(sales)))
+        )
 
     @property
     def cut_off(self) -> int | None:
@@ -98,6 +112,7 @@ class Model:
         self,
         log: Any,
         *,
+        output: str = CLICKS.output,
         position: str | int | None = None,
         frozen: bool = False,
         columns: Mapping[str, str] | None = None,
@@ -108,11 +123,16 @@ class Model:
         """Each row's click probability, in input order: at its own position, or else as if first at `position`.
 
         Unless `frozen`, a log with clicks is learned from as it is scored, as production would have. `ray` is the
-        address of a Ray cluster to share the work out on. At most so many `threads` work at once.
+        address of a Ray cluster to share the work out on. At most so many `threads` work at once. `output` may name
+        another of its `outputs`: "pconversion" or "conversion_value".
         """
+        if output not in self.outputs:
+            raise UserError(
+                f"This model predicts {' and '.join(self.outputs)}, and not {output}. Choose with `output`."
+            )
 
         def work(shards: Shards) -> np.ndarray:
-            return predictions.pclicks(shards, self._scoring(shards.sources, frozen, position))
+            return predictions.as_array(shards, self._scoring(shards.sources, frozen, position), output)
 
         return self._on_shards(work, log, ray, threads, columns=columns, memory=memory)
 
@@ -130,11 +150,11 @@ class Model:
         threads: int | None = None,
         parts: bool = False,
     ) -> int:
-        """Write the columns to `keep` and `pclick` as Parquet or CSV, and give the number of rows.
+        """Write the columns to `keep` and its `outputs` as Parquet or CSV, and give the number of rows.
 
         With `parts`, the output is a new folder, where each shard writes a Parquet file with its rows' numbers.
         """
-        for name in {CLICKS.output, *[predictions.ROW_NUMBER] * parts}.intersection(keep):
+        for name in {*self.outputs, *[predictions.ROW_NUMBER] * parts}.intersection(keep):
             raise UserError(f"A column named {name} cannot be kept: that is the name of an output.")
         if parts and os.path.lexists(output):
             raise UserError(f"{output} exists. Parts go to a new folder, so that none of an earlier run is among them.")
@@ -167,7 +187,9 @@ class Model:
         from clickwise.api.evaluate import Unseen, assess, sample_unseen  # Prediction does without reports.
 
         def measure(model: Model, baseline: str | None = None) -> Unseen:
-            opened = model.open(log, frozen=frozen, columns=columns, memory=memory, need=["click"], baseline=baseline)
+            opened = model.open(
+                log, frozen=frozen, columns=columns, memory=memory, need=["click"], baseline=baseline, with_sales=True
+            )
             with opened:
                 unseen = model.seen(model.start(), opened).frames(opened, seen=False)
                 discounts = find_discounts(model.layout, unseen, model.state["features"]["timeline"])
@@ -176,7 +198,9 @@ class Model:
                     raise UserError(
                         f"Every row of {opened.name} comes before the cut-off of {model.id}. Give a later log."
                     )
-                return Unseen(model.name, model.layout, sample, discounts, opened.name, opened.rows)
+                return Unseen(
+                    model.name, model.layout, sample, discounts, opened.name, opened.rows, model.state.get(CONVERSIONS)
+                )
 
         return assess(measure(self, baseline_column), measure(against) if against else None, baseline_column, frozen)
 
@@ -243,7 +267,9 @@ class Model:
 
     def _scoring(self, sources: list[Source], frozen: bool, position: str | int | None) -> Scoring:
         known = self._known_rows(sources)
-        return Scoring(self.layout, self.stage.pack(), self.state, known, self.deletions, frozen, position)
+        return Scoring(
+            self.layout, self.stage.pack(), self.state, known, self.deletions, frozen, position, self.outputs
+        )
 
     def _on_shards(
         self, work: Callable[[Shards], T], log: Any, ray: str | None, threads: int | None, **options: Any
@@ -264,6 +290,7 @@ class Model:
         memory: str | int = DEFAULT_MEMORY,
         need: Sequence[str] = (),
         every_row: bool = True,
+        with_sales: bool = False,
         **options: Any,
     ) -> tuple[LogConfig, dict[str, Any]]:
         """The settings and the options for `open_log`."""
@@ -272,7 +299,8 @@ class Model:
         need = (*need, *self.layout.fields, *(field for field, each in self.layout.vectors.items() if not each.of_ad))
         options |= {"every_row": every_row, "cut_off": self.cut_off, "deleted": self.deletions, "need": need}
         options |= {"vector_sizes": self.layout.vector_sizes, "memory": memory_bytes(memory) // 2}
-        return convert_settings(settings, LogConfig, "The settings"), options
+        config = convert_settings(settings, LogConfig, "The settings")
+        return config if with_sales or CONVERSIONS in self.state else config.without_conversions(), options
 
 
 def load(path: Location) -> Model:

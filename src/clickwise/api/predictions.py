@@ -13,7 +13,6 @@ from clickwise.errors import UserError
 from clickwise.io.store import Store
 from clickwise.io.writer import write_table
 from clickwise.schema.roles import KEPT_PREFIX, ROW
-from clickwise.schema.targets import CLICKS
 from clickwise.system.files import staged
 from clickwise.system.scratch import Scratch, scratch_errors
 from clickwise.training.backend import Shard, Shards
@@ -32,10 +31,10 @@ class Results(Store):
         return register_io_source(lambda *_: frames, schema=schema)
 
 
-def pclicks(shards: Shards, scoring: Scoring) -> np.ndarray:
-    pclick = np.empty(shards.rows)
-    _run(shards, scoring, _tell, lambda frame: pclick.put(frame[ROW].to_numpy(), frame[CLICKS.output].to_numpy()))
-    return pclick
+def as_array(shards: Shards, scoring: Scoring, output: str) -> np.ndarray:
+    scores = np.empty(shards.rows)
+    _run(shards, scoring, _tell, lambda frame: scores.put(frame[ROW].to_numpy(), frame[output].to_numpy()))
+    return scores
 
 
 def write_file(shards: Shards, scoring: Scoring, output: Path, keep: Sequence[str], memory: int) -> None:
@@ -58,7 +57,8 @@ def _run(shards: Shards, scoring: Scoring, job: Callable[[Scoring, Shard], None]
 def _scores(scoring: Scoring, shard: Shard) -> Iterator[pl.DataFrame]:
     for part in scoring.parts(shard.log, shard.communicator):
         if len(part.frame):
-            yield part.frame.select(ROW, pl.selectors.starts_with(KEPT_PREFIX), **part.prediction._asdict())
+            outputs = {name: getattr(part.prediction, name) for name in scoring.outputs}
+            yield part.frame.select(ROW, pl.selectors.starts_with(KEPT_PREFIX), **outputs)
 
 
 def _tell(scoring: Scoring, shard: Shard) -> None:

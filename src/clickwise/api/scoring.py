@@ -16,6 +16,7 @@ from clickwise.features.layout import Layout
 from clickwise.features.pipeline import peek_frames, replay_shard
 from clickwise.io.deletions import not_among
 from clickwise.io.reader import Log
+from clickwise.models.conversions.sales import sales_in
 from clickwise.models.prediction import Prediction
 from clickwise.models.shard_states import state_of_shard
 from clickwise.models.stage import Packed, unpack
@@ -83,7 +84,9 @@ def score_log(
 
     Unless `frozen`, the rest are folded as production would have folded them.
     """
-    fold, scorer = stream.fold, stream.scorer
+    fold = stream.fold
+    if stream.conversions and not frozen:
+        stream.conversions.hear(sales_in(log, stream.conversions))
 
     def slots(frame: pl.DataFrame) -> np.ndarray | None:
         if position is None:
@@ -97,7 +100,11 @@ def score_log(
             for frame, folded in (
                 peek_frames(fold, frames()) if still else replay_shard(fold, frames, log.blank(), communicator)
             ):
-                prediction = scorer.peek(folded.batch, slots(frame)) if still else scorer.fold(folded, slots(frame))
+                prediction = (
+                    stream.look(folded.batch, folded.rows, slots(frame))
+                    if still
+                    else stream.follow(folded, slots(frame))
+                )
                 yield Part(frame, folded.batch, prediction, in_sample)
                 advance(len(frame))
 
@@ -112,6 +119,7 @@ class Scoring(NamedTuple):
     deletions: np.ndarray  # Those that the model has carried out.
     frozen: bool
     position: str | int | None
+    outputs: Sequence[str]
 
     def of_shard(self, rank: int, shards: int) -> Self:
         return self._replace(state=state_of_shard(self.state, self.layout, rank, shards)) if shards > 1 else self

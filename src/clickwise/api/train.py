@@ -12,11 +12,14 @@ import numpy as np
 from clickwise.api.backend import backend_at
 from clickwise.api.model import Location, Model
 from clickwise.config import DEFAULT_MEMORY, Config, ConfigSource, make_config, memory_bytes
+from clickwise.errors import UserError
 from clickwise.evaluation.columns import discount_notes, free_name, scored, top_position
-from clickwise.evaluation.report import Report, build_report
+from clickwise.evaluation.conversions import Conversions
+from clickwise.evaluation.report import Report, build_report, conversion_report
 from clickwise.features.layout import Layout
 from clickwise.io.outputs import refuse_model_overwriting
 from clickwise.kernels.threads import capped
+from clickwise.models.conversions.learner import CONVERSIONS
 from clickwise.models.influence import importance
 from clickwise.models.shard_states import join_states
 from clickwise.models.stage import Packed, Stage, unpack
@@ -29,6 +32,7 @@ from clickwise.system.scratch import scratch_folder
 from clickwise.training.auto import choose
 from clickwise.training.backend import Shard, Shards
 from clickwise.training.backtest import backtest, final_state, first_scorer
+from clickwise.training.conversions import fit_conversions, has_clicks_only
 from clickwise.training.examples import Examples
 from clickwise.training.feature_cache import FeatureCache
 from clickwise.training.grid_search import choice_notes, chosen_for
@@ -84,8 +88,10 @@ def train(
     with capped(threads), backend_at(ray) as backend, ExitStack() as stack:
 
         def attempt() -> Model:
-            nonlocal checkpoints
+            nonlocal checkpoints, settings
             with backend.open(log, settings.log, settings.shards, **reading) as shards:
+                if all(shards.run([_has_clicks_only] * shards.count)):  # There is nothing for a network to learn.
+                    settings = msgspec.structs.replace(settings, model="lr")
                 key, share = None, budget * shards.machines // shards.count
                 if output is not None:
                     key = run_key(shards.run([_digest] * shards.count), settings, str(test_from), share)
@@ -134,14 +140,27 @@ class Job(NamedTuple):
                 columns = sequence.replace("_", " or ")
                 logger.info("The log has no %s column, so the network has no recurrent cell.", columns)
             stages = fit_stages(plan, ResumingTrainer(settings, self.finished, tell), data)
-            report = _report(training_set, cache, plan, stages, self.baseline_column)
+            sales, conversions = fit_conversions(
+                log, cache.layout, cache.discounts, training_set.spans.test, communicator
+            ) or (None, None)
+            if all(communicator.gather(has_clicks_only(log))):
+                if not communicator.gather(conversions)[0]:
+                    raise UserError(f"{log.name} has neither non-clicks nor enough sales to learn from.")
+                report = conversions and conversion_report(conversions, f"Conversions on {log.name}")
+            else:
+                report = _report(training_set, cache, plan, stages, self.baseline_column, conversions)
             recipe, stage = msgspec.to_builtins(stages.recipe), stages.final
             scorer, kept = first_scorer(stage, stages.fitted, cache, plan.calibrated), keep(data)
             del data, stages  # The examples make room for the state.
             with progress("Putting the model together"):
                 matching = learn_matching(log, cache.discounts, None, communicator)
                 state, users = join_states(final_state(cache, scorer, plan.calibrated), communicator)
+                state = state | {CONVERSIONS: sales} if state and sales else state
         return Learned(users, cache.layout, recipe, stage.pack(), state, matching, kept, report)
+
+
+def _has_clicks_only(shard: Shard) -> bool:
+    return has_clicks_only(shard.log)
 
 
 def _digest(shard: Shard) -> str:
@@ -166,7 +185,12 @@ def fit_stages(plan: Plan, trainer: Trainer, data: Examples) -> Stages:
 
 
 def _report(
-    training_set: TrainingSet, cache: FeatureCache, plan: Plan, stages: Stages, baseline_column: str | None
+    training_set: TrainingSet,
+    cache: FeatureCache,
+    plan: Plan,
+    stages: Stages,
+    baseline_column: str | None,
+    conversions: Conversions | None,
 ) -> Report | None:
     """Only the first shard makes it."""
     name, lr_name = training_set.config.model, "zhang-lr" if plan.features == "zhang" else "lr"
@@ -196,4 +220,5 @@ def _report(
             top_position=top_position(cache.layout),
             importance=importance(scorers[0].stage, cache.layout, stages.fitted.data.batch),
             notes=notes,
+            conversions=conversions,
         )

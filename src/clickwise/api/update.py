@@ -15,6 +15,8 @@ from clickwise.events.discounts import discounts_of
 from clickwise.events.records import KEY_FIELDS
 from clickwise.io.reader import Log
 from clickwise.models.calibrator import SLOPE
+from clickwise.models.conversions.learner import CONVERSIONS
+from clickwise.models.conversions.sales import sales_in
 from clickwise.models.stream import Scorer
 from clickwise.retrieval.learn import learn_matching
 from clickwise.system.progress import logger
@@ -43,11 +45,19 @@ def update(
         model = _without_deleted(replace(model, report=None), opened)
         stream = model.start()
         unseen = partial(model.seen(stream, opened).frames, opened, seen=False)
+        if conversions := stream.conversions:
+            conversions.hear(sales_in(opened, conversions))
         if next(unseen(), None) is None:
             logger.warning("Skipped all %s rows, which the model already holds.", f"{opened.rows:,}")
-            return model
+            return (
+                replace(model, id="", state=model.state | {CONVERSIONS: conversions.bequeath()})
+                if conversions
+                else model
+            )
         refuse_bad_labels(opened)
-        cache = FeatureCache(stream.fold, opened, unseen, budget // 4, scratch)
+        cache = FeatureCache(
+            stream.fold, opened, unseen, budget // 4, scratch, follow=conversions.fold if conversions else id
+        )
         cache.discounts.announce()
         skipped = f"{opened.rows - cache.rows:,}"
         logger.info("Learning %s new rows. Skipped %s that the model already holds.", f"{cache.rows:,}", skipped)
@@ -64,6 +74,9 @@ def update(
         scorer.calibrator.beliefs["value"][SLOPE] = slope
         scorer.calibrator.let_learn(SLOPE, False)
         state = final_state(cache, scorer, plan_of(model.name).calibrated)
+        if conversions:
+            conversions.refit_delay()
+            state[CONVERSIONS] = conversions.bequeath()
         digests = [] if model.layout.timed else [source.digest for source in opened.sources()]
         # It reads the skipped rows too, which the cache's discounts do not cover.
         discounts = cache.discounts if cache.rows == opened.rows else discounts_of(opened, model.layout.label_window)

@@ -17,6 +17,8 @@ NewModel = Annotated[Path, Option("--output", "-o", metavar="MODEL", help="The m
 
 def show(report: Report, folder: Path | None) -> None:
     print(f"\n{report.table()}\n\n{report.verdict}")
+    if report.figures.get("split"):
+        print(*next(section.findings for section in report.sections if section.title == "Experiments"), sep="\n")
     if folder:
         print(f"Report: {folder / 'report.html'}")
 
@@ -58,6 +60,8 @@ def predict(
     **shared: Any,
 ) -> None:
     """Write each row's click probability, as the column `pclick`, in input order.
+
+    A model that has learned sales adds `pconversion` and `conversion_value`.
 
     \b
     Examples:

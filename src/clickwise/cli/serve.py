@@ -40,6 +40,10 @@ def serve(
         bool, Option(help="Whether broad keywords also match the words that a query expands to.")
     ] = True,
     reserve: Annotated[float, Option(metavar="X", min=0, help="The least price of any click.")] = 0.0,
+    challenger: Annotated[Path | None, Option(metavar="MODEL", help="Another model, to test on some users.")] = None,
+    share: Annotated[float, Option(metavar="X", min=0, max=1, help="The challenger's share of the users.")] = 0.1,
+    challenger_reserve: Annotated[float | None, Option(metavar="X", min=0, help="In place of --reserve.")] = None,
+    challenger_threshold: Annotated[float | None, Option(metavar="X", min=0, help="Its least bid x pClick.")] = None,
     retention: Annotated[float, Option(metavar="DAYS", min=1, help="How long the journal keeps events.")] = 14.0,
     snapshot_every: Annotated[float, Option(metavar="SECONDS", min=0.01, help="The time between snapshots.")] = 300.0,
     allow_event_loss: Annotated[
@@ -75,6 +79,10 @@ def serve(
             language=language,
             expansion=expansion,
             reserve=reserve,
+            challenger=challenger,
+            share=share,
+            challenger_reserve=challenger_reserve,
+            challenger_threshold=challenger_threshold,
             retention_days=retention,
             snapshot_seconds=snapshot_every,
             allow_event_loss=allow_event_loss,

@@ -7,12 +7,12 @@ import polars as pl
 
 from clickwise.evaluation.scored import Scored
 from clickwise.events.discounts import Discounts
-from clickwise.events.layout import NO_POSITION
+from clickwise.events.layout import NO_POSITION, RowLayout
 from clickwise.events.records import Batch
 from clickwise.features.layout import Layout
 from clickwise.schema.roles import BASELINE, position_name
 
-CARRIED = ("position", "placement", "experiment", BASELINE)
+CARRIED = ("position", "placement", "experiment", "experiment_split", BASELINE)
 # A report measures discounted rows in full, unless that would change its clicks or impressions by more than this.
 NEGLIGIBLE_DISCOUNT = 0.01
 
@@ -28,14 +28,23 @@ class EvaluationColumns:
         columns = {"click": frame["click"] * weight, "impressions": shown * weight}
         columns |= {"user": pl.Series(batch.keys[:, 0].copy()), "page": pl.Series(batch.context["page"].copy())}
         columns |= {name: frame[name] for name in (*CARRIED, *["time"] * layout.timed) if name in frame.columns}
-        # A `price` that the model has as a feature is the product's.
-        for name in ("click_price",) if "price" in layout.fields else ("price", "click_price"):
-            columns |= {"price": frame[name]} if name in frame.columns else {}
+        if {"price", "click_price"} & {*frame.columns}:
+            columns["price"] = frame.select(click_cost(layout, frame.columns)).to_series().alias("price")
+        sales = [
+            name for name in ("conversion", "conversion_value") if name in frame.columns and name not in layout.fields
+        ]
+        columns |= {name: frame[name] * weight for name in sales}
         if layout.has_positions and "position" in frame.columns:
             columns["top"] = frame["position"].is_not_null() & pl.Series(self.is_top[batch.context["slot"]])
         for field, (column, when_new) in layout.novelty.items():
             columns[f"new_{field}"] = pl.Series((batch.x[:, column] > 0) == when_new)
         return pl.DataFrame(columns)
+
+
+def click_cost(layout: RowLayout, columns: Collection[str]) -> pl.Expr:
+    """A `price` that the model has as a feature is the product's."""
+    names = [name for name in ("click_price", "price") if name in columns and name not in layout.fields]
+    return pl.coalesce(*names, pl.repeat(None, pl.len(), dtype=pl.Float64))
 
 
 def credited(facts: pl.DataFrame) -> pl.DataFrame:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import msgspec
 import numpy as np
 
-from clickwise.evaluation.experiments import Arm, compare_experiments
+from clickwise.evaluation.experiments import Arm, Split, compare_experiments
 from clickwise.evaluation.intervals import Gain, Judge
 from clickwise.evaluation.metrics import Metrics, Ranked
 from clickwise.evaluation.resampling import Estimate
@@ -46,6 +46,7 @@ class Figures:
     best: str | None  # by RIG, among models that scored every row
     close_to_best: list[str]  # not behind it beyond noise
     experiments: dict[str, Arm]
+    split: Split | None  # of the latest live test
 
     @property
     def main(self) -> str:
@@ -86,8 +87,8 @@ def compute(scored: Scored, baseline: str | None, costs: dict[str, dict[str, flo
     close = [name for name in rigs if best not in (None, name) and judge.gain(name, str(best)).rig.side_of(0) == 0]
     clicks, impressions = (float(scored.column(name).sum(dtype=np.float64)) for name in ("click", "impressions"))
     rate = clicks / impressions if impressions else None
-    experiments = compare_experiments(scored, judge.resampler)
-    return Figures(scored.rows.height, clicks, rate, baseline, models, slices, best, close, experiments)
+    experiments, split = compare_experiments(scored, judge.resampler)
+    return Figures(scored.rows.height, clicks, rate, baseline, models, slices, best, close, experiments, split)
 
 
 def _curve(judge: Judge, rows: Ranked) -> list[CurvePoint]:

@@ -3,7 +3,9 @@
 from collections.abc import Mapping, Sequence
 
 from clickwise.evaluation import conclusion
+from clickwise.evaluation.conversions import Conversions, conversion_section, conversion_verdict
 from clickwise.evaluation.document import Report
+from clickwise.evaluation.experiments import experiment_findings, experiment_section
 from clickwise.evaluation.figures import Figures, Measured, compute
 from clickwise.evaluation.scored import Scored
 from clickwise.evaluation.sections import Cell, Chart, Section, Series, Table
@@ -24,6 +26,7 @@ def build_report(
     costs: dict[str, dict[str, float]] | None = None,
     notes: Sequence[str] = (),
     studies: Sequence[Section] = (),
+    conversions: Conversions | None = None,
 ) -> Report:
     """The conclusion is about the first model of `scored`. `costs` gives models' "seconds" and "bytes"."""
     figures = compute(scored, baseline, costs or {})
@@ -35,19 +38,33 @@ def build_report(
         _other_slices(figures),
         _importance(importance or {}),
         _costs(figures),
-        _experiments(figures),
+        conversions and conversion_section(conversions),
+        experiment_section(figures.experiments, figures.split),
         *studies,
     ]
     return Report(
         title=title,
         verdict=conclusion.verdict(figures),
-        findings=conclusion.findings(figures, top),
+        findings=[
+            *conclusion.findings(figures, top),
+            *([conversion_verdict(conversions)] if conversions else []),
+            *(experiment_findings(figures.experiments, figures.split) if figures.split else []),
+        ],
         notes=list(notes),
         summary=_summary(figures),
         sections=[section for section in sections if section is not None],
         figures=vars(figures)
-        | {"top_position": top_position, "importance": importance or {}, "studies": list(studies)},
+        | {"top_position": top_position, "importance": importance or {}, "studies": list(studies)}
+        | {"conversions": conversions},
     )
+
+
+def conversion_report(conversions: Conversions, title: str, notes: Sequence[str] = ()) -> Report:
+    """For a log of clicks alone."""
+    section = conversion_section(conversions)
+    findings = ["Every row is a click, so there is nothing to say of click rates."]
+    verdict, figures = conversion_verdict(conversions), {"conversions": conversions}
+    return Report(title, verdict, findings, notes, section.tables[0], [section], figures)
 
 
 def _cells(name: str, model: Measured) -> list[Cell]:
@@ -196,26 +213,3 @@ def _costs(figures: Figures) -> Section | None:
     table = Table("", ["Model", "RIG", "Seconds", "Megabytes"], rows, ["", ".4f", ",.1f", ",.2f"])
     text = "Features and stages that models share count in full for each. Size is weights and state."
     return Section("Time and size", text, [table]) if rows else None
-
-
-def _experiments(figures: Figures) -> Section | None:
-    arms = figures.experiments
-    if not arms:
-        return None
-    control, *others = arms
-    measures = {"Clicks per page": ("click_yield", "click_yield_lift")}
-    text = f"What the logged traffic earned, whichever model is scored here. Lifts are against {control}."
-    if any(arm.revenue_per_page.value is not None for arm in arms.values()):
-        measures["Revenue per page"] = ("revenue_per_page", "revenue_lift")
-        if unpriced := sum(arm.unpriced_clicks for arm in arms.values()):
-            text += f" {unpriced:,.0f} clicks have no price, and add nothing to revenue."
-    tables, lifts = [], []
-    for title, (level, lift) in measures.items():
-        rows = [
-            [name, arm.pages, getattr(arm, level), "control" if arm.control else getattr(arm, lift)]
-            for name, arm in arms.items()
-        ]
-        tables.append(Table(title, ["Experiment", "Pages", title, "Lift"], rows, ["", ",.0f", ".4f", "+.1%"]))
-        lifts.append(Series(title, others, [getattr(arms[name], lift) for name in others]))
-    chart = Chart("dot", f"Lift over {control}", "Experiment", "Lift, with 95% interval", lifts, 0, percent=True)
-    return Section("Experiments", text, tables, [chart] if others else [])

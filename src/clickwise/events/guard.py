@@ -158,11 +158,10 @@ def admit(guard: GuardArrays, fact: Facts, row: int, now: int) -> tuple[float, f
 
 
 @inlined
-def count_click(guard: GuardArrays, fact: Facts, row: int, now: int) -> float:
-    """Gives the row's clicks, cut down to size."""
+def count_click(guard: GuardArrays, fact: Facts, row: int, now: int) -> tuple[float, float]:
+    """Gives the row's clicks, cut down to size, and its credit so far."""
     clicks = fact.clicks * (fact.weight * _size_credit(guard, fact))
-    _count(guard, row, now, f32(0), clicks)
-    return clicks
+    return clicks, _count(guard, row, now, f32(0), clicks)[1]
 
 
 @inlined

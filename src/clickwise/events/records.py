@@ -34,6 +34,7 @@ class Step(Record):
     impressions: f4  # 0 in a LEARN that corrects an earlier one, and negative in one that undoes it.
     clicks: f4
     dwell: f4
+    credit: f4  # Of a CLICKED row, so far.
 
 
 class Context(Record):
@@ -95,3 +96,4 @@ class Folded(NamedTuple):
     batch: Batch
     steps: np.ndarray  # Step; rows count from `base`
     base: int  # No earlier row of the stream will be heard of again.
+    rows: Rows | None = None  # Those that the steps speak of.

@@ -52,7 +52,7 @@ def _add_step(plan: Plan, kind: int, row: int, elapsed: int, slot: int, prior: f
     step = plan.steps[progress.steps]
     step.kind, step.row, step.scored, step.slot, step.prior = kind, row, progress.scored, slot, prior
     step.now, step.overall, step.impressions, step.clicks, step.dwell = elapsed // SECOND, 0, 0, 0, 0
-    step.examination = 1
+    step.examination = step.credit = 1
     progress.steps += 1
     return step
 
@@ -101,7 +101,7 @@ def _hear_outcome(plan: Plan, line: TimelineArrays, event: Event, row: int) -> N
         hear_click(line.outage[0], clock, line.span[0], line.facts)
         fact.clicks = event.value
         step = _add_step(plan, records.CLICKED, row, clock.elapsed, fact.slot, fact.prior)
-        step.clicks = count_click(line.guard, fact, row, step.now)
+        step.clicks, step.credit = count_click(line.guard, fact, row, step.now)
         if fact.status == records.LEARNED:
             settle(line.guard, fact, row, step.now, f32(0))
             _learn(plan, line, row, f32(0), fact.credit)

@@ -91,9 +91,11 @@ def likelihood(score: float, step: Step, examination: float) -> tuple[float, flo
 
 
 @inlined
-def _apply(own: Learner, weights: np.ndarray, active: np.ndarray, step: Step, opinion: Opinion, x: np.ndarray) -> None:
-    priors, variances, examination = own.priors, own.variances, step.examination if own.multiplied else f32(1)
-    score, total_variance = f32(logit(min(step.prior / examination, f32(0.999)))), f32(0)
+def weigh(
+    weights: np.ndarray, priors: np.ndarray, active: np.ndarray, variances: np.ndarray, score: float
+) -> tuple[float, float]:
+    """Note each input's weight and variance. Gives `score` with the weights added, and its variance."""
+    total_variance = f32(0)
     for index in range(len(active)):
         feature = active[index]
         entry = weights[feature.place]
@@ -101,12 +103,21 @@ def _apply(own: Learner, weights: np.ndarray, active: np.ndarray, step: Step, op
         feature.weight = entry.evidence * variances[index]
         score += feature.weight * feature.value
         total_variance += variances[index] * feature.value * feature.value
-        opinion.user_weight = feature.weight if feature.group == own.user_group else opinion.user_weight
-    opinion.logit, opinion.variance = score, total_variance
-    if step.kind == SCORE:
-        write_score(own.inputs, active, score, x, step.scored)
-        return
-    residual, curvature = likelihood(score, step, examination)
+    return score, total_variance
+
+
+@inlined
+def learn(
+    weights: np.ndarray,
+    priors: np.ndarray,
+    active: np.ndarray,
+    variances: np.ndarray,
+    total_variance: float,
+    residual: float,
+    curvature: float,
+    most: float,
+) -> None:
+    """From the row that was just weighed. No weight keeps more information than the `most`."""
     for index in range(len(active)):
         feature, variance = active[index], variances[index]
         entry, prior, value = weights[feature.place], priors[feature.group], feature.value
@@ -114,12 +125,27 @@ def _apply(own: Learner, weights: np.ndarray, active: np.ndarray, step: Step, op
         share = value / (f32(1) + curvature * (total_variance - variance * value * value))
         entry.evidence += share * (residual + curvature * value * feature.weight)
         entry.information += share * curvature * value
-        if entry.information > f32(MAX_INFORMATION):
-            entry.evidence *= f32(MAX_INFORMATION) / entry.information
-            entry.information = f32(MAX_INFORMATION)
+        if entry.information > most:
+            entry.evidence *= most / entry.information
+            entry.information = most
     priors[0].rows += 1
     if priors[0].rows == PRIOR_ROWS:
         _move_priors(priors)
+
+
+@inlined
+def _apply(own: Learner, weights: np.ndarray, active: np.ndarray, step: Step, opinion: Opinion, x: np.ndarray) -> None:
+    examination = step.examination if own.multiplied else f32(1)
+    start = f32(logit(min(step.prior / examination, f32(0.999))))
+    score, total_variance = weigh(weights, own.priors, active, own.variances, start)
+    for index in range(len(active)):
+        opinion.user_weight = active[index].weight if active[index].group == own.user_group else opinion.user_weight
+    opinion.logit, opinion.variance = score, total_variance
+    if step.kind == SCORE:
+        write_score(own.inputs, active, score, x, step.scored)
+    else:
+        residual, curvature = likelihood(score, step, examination)
+        learn(weights, own.priors, active, own.variances, total_variance, residual, curvature, f32(MAX_INFORMATION))
 
 
 @fixed_kernel

@@ -168,7 +168,7 @@ class Fold:
         keys = np.empty((count, len(KEY_FIELDS)), u64)
         tokens = np.empty((count, len(self._identifiers.tokens)), np.uint32)
         _identify(self._identifiers, chunk, keys, tokens)
-        return Folded(Batch(chunk.x, work.context, keys, tokens), chunk.steps, work.base or 0)
+        return Folded(Batch(chunk.x, work.context, keys, tokens), chunk.steps, work.base or 0, chunk.rows)
 
 
 def make_room(stores: Stores, steps: np.ndarray) -> None:

@@ -2,11 +2,14 @@
 
 from collections.abc import Collection, Sequence
 
+import polars as pl
+
 from clickwise.errors import UserError
 from clickwise.io.faults import NOT_TEXT, UNDECODED
 from clickwise.schema import roles
 from clickwise.schema.config import STRING_ROLES, LogConfig
 from clickwise.schema.spellings import plain, usual_role
+from clickwise.schema.targets import ASSUMED_DELAY
 from clickwise.system.settings import suggestion
 
 # A join key that is neither a role nor a feature.
@@ -40,6 +43,8 @@ def find_layout(names: Sequence[str], config: LogConfig, where: str) -> dict[str
     for _, role, name in usual:
         if role in layout or config.columns.get(role) == "" or (name in listed and role not in _ALSO_FEATURES):
             continue
+        if role in roles.CONVERSION_ROLES and {*roles.CONVERSION_ROLES} & {*config.listed}:
+            continue
         if role == "session" and not config.has_sessions:
             continue
         layout[role] = find_column(role if role in names and plain(role) == plain(name) else name, names, where) or name
@@ -67,6 +72,12 @@ def no_column(wanted: str, names: Sequence[str], where: str, advice: str) -> Use
     if UNDECODED in some:
         advice = f"Its header {NOT_TEXT}"
     return UserError(f"{where} has no column '{wanted}'.{suggestion(wanted, names)} {advice} Its columns are: {some}.")
+
+
+def sale_time(columns: Collection[str]) -> pl.Expr:
+    """Of each canonical row, if it has a sale."""
+    clicked_at = pl.coalesce(name for name in ("click_time", "time") if name in columns)
+    return pl.coalesce(*["conversion_time"] * ("conversion_time" in columns), clicked_at + ASSUMED_DELAY)
 
 
 def key_column(key: str, config: LogConfig) -> str:

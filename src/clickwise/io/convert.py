@@ -19,7 +19,18 @@ from clickwise.schema.config import LogConfig
 from clickwise.schema.spellings import plain, unit_of
 from clickwise.schema.values import unknown_values
 
-_NUMBER_ROLES = ("click", "impressions", "weight", "randomized", "bid", "price", "click_price", roles.BASELINE)
+_NUMBER_ROLES = (
+    "click",
+    "impressions",
+    "weight",
+    "randomized",
+    "bid",
+    "price",
+    "click_price",
+    "conversion",
+    "conversion_value",
+    roles.BASELINE,
+)
 _SECONDS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "min": 60.0}
 # Two machines log the page and the click, and their clocks differ.
 CLOCK_SKEW = 60 * roles.SECOND
@@ -53,8 +64,8 @@ class Converter:
         self._numbers = Numbers(config.decimal)
         self._times = {
             role: Times(config, partial(self._whole_column, layout[role]), stated=self._is_as_stated(role))
-            for role in ("time", "click_time")
-            if role in layout
+            for role in ("time", "click_time", "conversion_time")
+            if role in layout and role not in config.listed
         }
         self._negative_labels: set[float] = set()
         self._totals = np.zeros(3)  # of rows, clicks and impressions
@@ -89,7 +100,9 @@ class Converter:
             given["click"].not_a_number = _NOT_A_LABEL
         for name in {"click", "impressions"} & given.keys() if "impressions" in given else ():
             given[name].values = without_thousands_marks(given[name].values)
-        numeric = [name for name in given if name in _NUMBER_ROLES or name in config.numeric]
+        numeric = [
+            name for name in given if name in config.numeric or (name in _NUMBER_ROLES and name not in config.listed)
+        ]
         done = dict(zip(numeric, self._numbers.read(given[name] for name in numeric), strict=True))
         self._check_numbers(given, done)
         if "click" in done:
@@ -101,6 +114,11 @@ class Converter:
         if "time" in done and "click_time" in done:
             early_click = done["click_time"] < done["time"] - CLOCK_SKEW
             given["click_time"].reject(early_click, "is before the ad was shown. Check `time_zone` under [log].")
+        if "time" in done and "conversion_time" in self._times:
+            early_sale = done["conversion_time"] < done["time"] - roles.DAY  # A date alone is the day's start.
+            given["conversion_time"].reject(
+                early_sale & (done.get("conversion", done["time"]) > 0), "is before the ad was shown."
+            )
         return pl.DataFrame({name: done[name] for name in given})
 
     def _read(self, name: str, column: Column) -> pl.Series:
@@ -144,6 +162,8 @@ class Converter:
             given["impressions"].reject((count < 0) | (count != count.floor()), "is not a count.")
             if self._source.is_report and "click" in done:  # Platforms count a second click on one impression.
                 done["impressions"] = count.zip_with(~(done["click"] > count).fill_null(False), done["click"])
+        for name in {"conversion", "conversion_value"} & done.keys() - {*self._config.listed}:
+            given[name].reject(done[name] < 0, "is negative. If it means none, list it in `unknown`.")
         if "randomized" in done:
             given["randomized"].reject(~done["randomized"].is_in([0.0, 1.0]), "is neither true nor false.")
             done["randomized"] = done["randomized"] == 1
@@ -206,3 +226,25 @@ def settle_outcomes(frame: pl.DataFrame) -> pl.DataFrame:
     }
     columns = frame.select(**{name: value for name, value in settled.items() if name in frame.columns})
     return frame.with_columns(columns.get_columns())
+
+
+def settle_sales(frame: pl.DataFrame, window: int) -> pl.DataFrame:
+    """A click has one sale at most, within the window. Without `conversion`, a time or a value says that it has one."""
+    have, count = frame.columns, pl.lit(None, pl.Float32)
+    if "conversion" in have:
+        count = pl.col("conversion")
+    elif "conversion_time" in have:
+        count = pl.col("conversion_time").is_not_null()
+    elif "conversion_value" in have:
+        count = pl.col("conversion_value") > 0
+    settled = {"conversion": pl.min_horizontal(count.cast(pl.Float32).fill_null(0), "click")}
+    if "time" not in have:
+        return frame.with_columns(**settled).drop("conversion_time", strict=False)
+    if "conversion_time" in have:
+        clicked_at = pl.coalesce(name for name in ("click_time", "time") if name in have)
+        settled["conversion"] *= (pl.col("conversion_time") - clicked_at <= window).fill_null(True)
+        settled["conversion_time"] = (
+            pl.when(pl.col("conversion_time") < clicked_at).then(clicked_at).otherwise("conversion_time")
+        )
+    details = pl.selectors.by_name(roles.CONVERSION_ROLES[1:], require_all=False)
+    return frame.with_columns(**settled).with_columns(pl.when(pl.col("conversion") > 0).then(details))

@@ -1,6 +1,6 @@
 """Deleted users, as an export carries them: in one column, spread over its rows, by the hash of the id."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 import polars as pl
@@ -15,25 +15,37 @@ DELETION = np.dtype([("user", "u8"), ("number", "i8"), ("time", "i8")])
 NO_DELETIONS = np.empty(0, DELETION)
 
 
-def deletion_column(deletions: np.ndarray, rows: int) -> pl.Expr:
-    """The column for a table of so many rows. Its first cells hold `USER:NUMBER:TIME`, several if need be."""
-    words = [f"{user:016x}:{number}:{time}" for user, number, time in deletions.tolist()]
+def spread_words(words: list[str], rows: int) -> pl.Expr:
+    """A column for a table of so many rows, whose first cells hold the words, several if need be."""
     cells = pl.Series([*(" ".join(words[row::rows]) for row in range(min(rows, len(words)))), None], dtype=pl.String)
-    return pl.lit(cells).gather(pl.int_range(pl.len()).clip(upper_bound=len(cells) - 1)).alias(COLUMN)
+    return pl.lit(cells).gather(pl.int_range(pl.len()).clip(upper_bound=len(cells) - 1))
+
+
+def carried_words[T](source: Input, column: str, memory: int, parse: Callable[..., T]) -> list[T]:
+    """Each word's parts between colons, parsed. They are read apart from the rows, so none is lost with a bad row."""
+    found = []
+    for raw in source.batches([column], memory) if column in source.names else ():
+        for word in " ".join(raw[column].drop_nulls().cast(pl.String)).split():
+            try:
+                found.append(parse(*word.split(":")))
+            except ValueError, OverflowError, TypeError:
+                what = column.removeprefix("clickwise_").removesuffix("s")
+                problem = f"{quoted(word)} is not a {what} as `export` writes it. Export the log again."
+                raise UserError(f"{source.name}, column '{column}': {problem}") from None
+    return found
+
+
+def deletion_column(deletions: np.ndarray, rows: int) -> pl.Expr:
+    return spread_words([f"{user:016x}:{number}:{time}" for user, number, time in deletions.tolist()], rows).alias(
+        COLUMN
+    )
 
 
 def read_deletions(source: Input, memory: int) -> np.ndarray:
-    """They are read apart from the rows, so that none is lost with a bad row."""
-    found = []
-    for raw in source.batches([COLUMN], memory) if COLUMN in source.names else ():
-        for word in " ".join(raw[COLUMN].drop_nulls().cast(pl.String)).split():
-            try:
-                user, number, time = word.split(":")
-                found.append(np.array((int(user, 16), int(number), int(time)), DELETION))
-            except ValueError, OverflowError:
-                problem = f"{quoted(word)} is not a deletion as `export` writes it. Export the log again."
-                raise UserError(f"{source.name}, column '{COLUMN}': {problem}") from None
-    return np.array(found, DELETION)
+    def deletion(user: str, number: str, time: str) -> np.ndarray:
+        return np.array((int(user, 16), int(number), int(time)), DELETION)
+
+    return np.array(carried_words(source, COLUMN, memory, deletion), DELETION)
 
 
 def merged(lists: Iterable[np.ndarray]) -> np.ndarray:

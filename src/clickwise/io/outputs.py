@@ -48,7 +48,7 @@ def refuse_model_overwriting(folder: Location, *inputs: Any, config: LogConfig |
 
 
 def _refuse_inputs(outputs: list[Path], inputs: Iterable[Any], config: LogConfig | None) -> None:
-    sides = [side.path for side in (*config.tables, config.clicks) if side] if config else []
+    sides = [side.path for side in (*config.tables, config.clicks, config.conversions) if side] if config else []
     for output in outputs:
         target = os.path.realpath(output)  # Where it is written, even by way of a folder that is not there.
         for file in _local_files([*inputs, *sides]) if os.path.exists(target) else ():

@@ -7,7 +7,7 @@ from pathlib import Path
 import polars as pl
 
 from clickwise.errors import UserError
-from clickwise.io import deletions, sides
+from clickwise.io import deletions, orders, sides
 from clickwise.io.columns import find_column, find_layout, key_column, no_column, require
 from clickwise.io.convert import Converter
 from clickwise.io.files import BAD_ROWS_SUFFIX
@@ -49,7 +49,10 @@ class ReadingPlan:
         # A log that has its own clicks and their times, as an exported journal does, needs no click log.
         has_clicks = all({"click", "click_time"} <= layout.keys() for layout in layouts)
         click_keys = [key_column(key, config) for key in config.clicks.keys] if config.clicks and not has_clicks else []
-        keys = [*(key for key, _ in tables), *click_keys]
+        # Nor does one with its own sales need an order table.
+        has_sales = all("conversion" in layout for layout in layouts)
+        self.order_keys = orders.order_keys(config.conversions, config) if config.conversions and not has_sales else []
+        keys = [*(key for key, _ in tables), *click_keys, *self.order_keys]
         # For each input, its own name for each canonical column.
         self.layouts = [
             _with_extras(sides.with_keys(layouts[i], keys, found), extras, found) for i, found in enumerate(inputs)
@@ -57,13 +60,28 @@ class ReadingPlan:
         present = {column for layout in self.layouts for column in layout}
         self.tables = [(key, facts) for key, facts in tables if key in present or {*facts.columns} - {key} - present]
         self.click_keys = [] if "click" in present and not set(click_keys) <= present else click_keys
+        has_sales = bool(self.order_keys or {*roles.CONVERSION_ROLES} - {*config.listed} & present)
+        self.is_of_clicks = has_sales and self.needs_clicks and "click" not in present and not self.click_keys
+        if self.is_of_clicks:
+            logger.warning("%s has sales and no click column, so each row is taken for a click.", self.name)
+        is_labelled = "click" in present or self.click_keys or self.is_of_clicks
+        self.has_sales, self.order_keys = has_sales and bool(is_labelled), self.order_keys if is_labelled else []
         joined = {column for key, facts in self.tables for column in facts.columns if column != key}
         listed = [name for name in config.listed if name not in self.vector_sizes]  # A model knows its ads' vectors.
-        needed = [*need, *listed, *(key for key, _ in self.tables), *self.click_keys, *({"time", "click"} & present)]
+        needed = [
+            *need,
+            *listed,
+            *(key for key, _ in self.tables),
+            *self.click_keys,
+            *self.order_keys,
+            *({"time", "click"} & present),
+        ]
         self.layout: dict[str, str] = {}
         self.unused: tuple[str, ...] = ()
         for found, layout in zip(inputs, self.layouts, strict=True):
-            made = ["click"] * bool(self.click_keys) + ["user"] * (config.has_sessions and "session" in layout)
+            made = ["click"] * bool(self.click_keys or self.is_of_clicks) + ["user"] * (
+                config.has_sessions and "session" in layout
+            )
             if "click" in need and "click" not in (*layout, *made) and (advice := event_stream_advice(found)):
                 raise UserError(advice)
             require(needed, {*layout, *joined, *made}, found.names, config, found.name)
@@ -72,6 +90,11 @@ class ReadingPlan:
                 layout.pop("click_time", None)
             self._note_columns(found, layout, keep_unused)
         self.clicks = sides.read_click_log(config.clicks, config) if config.clicks and self.click_keys else None
+        self.orders = (
+            orders.read_orders(config.conversions, self.order_keys, config)
+            if config.conversions and self.order_keys
+            else None
+        )
 
     def converted(
         self, index: int, found: Input, memory: int, bad_rows: Store, rows: range | None = None
@@ -89,7 +112,7 @@ class ReadingPlan:
 
     def _note_columns(self, found: Input, layout: dict[str, str], keep_unused: bool) -> None:
         used = {name: own for name, own in layout.items() if not name.startswith(roles.KEPT_PREFIX)}
-        unused = [name for name in found.names if name not in (*used.values(), deletions.COLUMN)]
+        unused = [name for name in found.names if name not in (*used.values(), deletions.COLUMN, orders.COLUMN)]
         self.layout, self.unused = used | self.layout, tuple(dict.fromkeys((*self.unused, *unused)))
         if keep_unused:
             layout.update({roles.UNUSED_PREFIX + name: name for name in unused if _is_readable(found, name)})
@@ -101,7 +124,12 @@ class ReadingPlan:
         for name in (name for name in self.config.vectors if name not in (*layout, *joined)):
             logger.warning("%s has no column '%s', so only ads that the model knows have a vector.", found.name, name)
         for role, name in self.config.columns.items():
-            if name and role not in (*layout, *joined, *(() if "click" in layout else roles.OUTCOME_ROLES)):
+            if name and role not in (
+                *layout,
+                *joined,
+                *(() if "click" in layout else roles.OUTCOME_ROLES),
+                *roles.CONVERSION_ROLES * (not self.needs_clicks),
+            ):
                 logger.warning("%s has no column '%s', so it is read without `%s`.", found.name, name, role)
 
 

@@ -156,7 +156,7 @@ def _unfit(name: str, kind: str, values: pl.Series, raw: pl.Series) -> str:
         return "named like the place where the ad was shown, which is not known before the auction"
     if re.search(r"\b(session|visit|request)( id| uuid| key)?$", words_of(name)):
         return "the id of one visit, which later rows will not share"
-    if role and role[0] in (*roles.OUTCOME_ROLES, "impressions"):
+    if role and role[0] in (*roles.OUTCOME_ROLES, *roles.CONVERSION_ROLES, "impressions"):
         return f"looks like an outcome: named like `{role[0]}`"
     is_date = values.dtype == pl.String and len(present) and present.str.contains(r"^\d{4}-\d\d-\d\d").all()
     if raw.dtype.is_temporal() or is_date or (role and role[0] == "time" and plain(name) not in DATE_NAMES):
@@ -190,7 +190,7 @@ def _settings(log: Log, proposals: list[_Proposal], doubts: dict[str, str]) -> s
     columns = stated.pop("columns", {}) | {name: own for name, own in log.layout.items() if name in roles.ROLES}
     if any(proposal.name == "price" and not proposal.objection for proposal in proposals):
         columns.pop("price", None)  # Listing it says that it is no cost.
-    nested = {name: stated.pop(name) for name in ("unknown", "tables", "clicks") if name in stated}
+    nested = {name: stated.pop(name) for name in ("unknown", "tables", "clicks", "conversions") if name in stated}
     lines = [
         "# Proposed by `clickwise init`. A column is used only if it has a role or is listed as a feature.",
         "[log]",

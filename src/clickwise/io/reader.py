@@ -13,9 +13,9 @@ import polars as pl
 import xxhash
 
 from clickwise.errors import UserError
-from clickwise.io import deletions, sides
+from clickwise.io import deletions, orders, sides
 from clickwise.io.columns import KEY_PREFIX
-from clickwise.io.convert import BadRowError, settle_outcomes, with_session_users
+from clickwise.io.convert import BadRowError, settle_outcomes, settle_sales, with_session_users
 from clickwise.io.deletions import NO_DELETIONS
 from clickwise.io.inputs import find_inputs
 from clickwise.io.pages import OrderCheck
@@ -53,6 +53,7 @@ class Log:
     rows: int
     columns: tuple[str, ...]
     skipped: int = 0
+    other_sales = pl.DataFrame(schema=orders.OTHER_SALES)  # Of clicks that it does not have.
     deletions: np.ndarray  # DELETION: those that it carries, and those that were known before
 
     def __init__(self, plan: ReadingPlan, memory: int, scratch: Scratch, communicator: Communicator = ALONE) -> None:
@@ -102,7 +103,7 @@ class Log:
     def digest(self) -> str:
         """Names the rows as they were read and joined. Where files alone made them, their bytes are quicker to hash."""
         digest = xxhash.xxh3_128(str(self.scan().collect_schema()).encode())
-        if self._is_of_files and not (self.config.tables or self.config.clicks):
+        if self._is_of_files and not (self.config.tables or self.config.clicks or self.config.conversions):
             digest.update(f"{self.rows}{[(source.name, source.digest) for source in self._sources]}".encode())
         else:
             for frame in self.chunks(2**18):
@@ -120,6 +121,7 @@ class Log:
         for index, frame in frames:
             note_sizes(frame, self.vectors, plan.vector_sizes, plan.name)
             frame = with_facts(self._with_codes(frame), tables, self.config)
+            frame = frame.with_columns(click=pl.lit(1, pl.Float32)) if plan.is_of_clicks else frame
             if not self.config.clicks or "click" in plan.layouts[index]:
                 frame = settle_outcomes(frame)
             store.add(frame := order.marked(frame))
@@ -133,6 +135,8 @@ class Log:
             store.change(lambda frame: pl.concat([shape, frame], how="diagonal_relaxed").with_columns(defaults))
         if plan.clicks is not None:
             self._join_clicks(plan.clicks, plan.click_keys, is_needed=plan.needs_clicks)
+        if plan.has_sales and "click" in self.scan().collect_schema():
+            self._join_sales(plan)
         names = self.scan().collect_schema().names()
         if any(name.startswith(KEY_PREFIX) for name in names):
             store.change(lambda frame: frame.drop(pl.selectors.starts_with(KEY_PREFIX)))
@@ -192,6 +196,13 @@ class Log:
         refusal = f"Every row is dated far past the model's cut-off, from {where}. Check the log's times."
         count = self._drop(lambda rows: rows["time"] >= start, refusal)
         logger.warning("Left out %s rows that are dated far past the rest. The first is %s.", f"{count:,}", where)
+
+    def _join_sales(self, plan: ReadingPlan) -> None:
+        if plan.orders is not None:
+            found = orders.attribute_orders(self.scan(), plan.orders, plan.order_keys, self.config, self._communicator)
+            sales, self.other_sales = found
+            self._store.change(lambda frame: sides.join_facts(frame, roles.ROW, sales))
+        self._store.change(partial(settle_sales, window=self.config.conversion_window))
 
     def _join_clicks(self, clicks: pl.DataFrame, keys: list[str], *, is_needed: bool) -> None:
         assert self.config.clicks
@@ -272,6 +283,8 @@ def open_log(
 
         log = Log(plan, memory, scratch)
         log.fill(plan, frames())
+        carried = (orders.read_carried_sales(found, memory) for found in inputs)
+        log.other_sales = pl.concat([log.other_sales, *carried], how="diagonal")
         log.finish(sources, every_row, cut_off, deleted)
         log.skipped, log._is_of_files = bad_rows.rows, all(found.file for found in inputs)
         scratch.keep()

@@ -21,7 +21,7 @@ from clickwise.state.communicator import ALONE, Communicator
 from clickwise.system.progress import logger
 
 _BATCH_MEMORY, _JOIN_ROWS = 1 << 30, 1 << 16
-_NUMBER = "_click_number"
+NUMBER = "_click_number"
 # An ad table's `clicks` or `timestamp` is about the ad, not about an impression.
 FACT_ROLES = (*STRING_ROLES, "bid")
 
@@ -60,7 +60,7 @@ def read_side_table(table: SideTable, config: LogConfig) -> tuple[str, pl.DataFr
             layout[key] = name
         return {column: name for column, name in layout.items() if column in (key, *FACT_ROLES, *config.listed)}
 
-    frame = read_whole(table.path, _config_for(table, config), need=[key], choose=choose)
+    frame = read_whole(table.path, config_for(table, config), need=[key], choose=choose)
     frame = frame.drop_nulls(key).unique(maintain_order=True)
     repeated = frame[key].filter(frame[key].is_duplicated())
     if len(repeated):
@@ -85,7 +85,7 @@ def read_click_log(clicks: ClickLog, config: LogConfig) -> pl.DataFrame:
             layout.setdefault("click_time", layout["time"])
         return {column: name for column, name in layout.items() if column in (*keys, "click", "click_time", "dwell")}
 
-    frame = read_whole(clicks.path, _config_for(clicks, config), need=keys, choose=choose)
+    frame = read_whole(clicks.path, config_for(clicks, config), need=keys, choose=choose)
     return frame.filter(pl.col("click") > 0).drop("click") if "click" in frame.columns else frame
 
 
@@ -93,14 +93,14 @@ def attribute_clicks(
     log: pl.LazyFrame, clicks: pl.DataFrame, keys: Sequence[str], name: str, communicator: Communicator = ALONE
 ) -> pl.DataFrame:
     """The ROW of each clicked impression, with its first click: a click goes to the last showing before it."""
-    has_time, clicks = "time" in log.collect_schema(), clicks.with_row_index(_NUMBER)
+    has_time, clicks = "time" in log.collect_schema(), clicks.with_row_index(NUMBER)
     shown_columns = dict.fromkeys((*keys, roles.ROW, *(["time"] if has_time else [])))
     showings = collect_sample(log.select(*shown_columns).join(clicks.lazy(), on=keys, how="semi"))
     untimed, joined = clicks, []
     if has_time and "click_time" in clicks.columns and "time" not in keys:
         showings = showings.sort("time", roles.ROW).unique([*keys, "time"], keep="first", maintain_order=True)
         timed = clicks.drop_nulls("click_time").sort("click_time", maintain_order=True)
-        joined.append(_join(showings, timed, keys, pl.col("time"), pl.col("click_time")))
+        joined.append(join_outcomes(showings, timed, keys, pl.col("time"), pl.col("click_time")))
         untimed = clicks.filter(pl.col("click_time").is_null())
     showings = showings.join(untimed, on=keys, how="semi").sort(roles.ROW)
     if not {"page", "ad"} <= set(keys) and showings.select(keys).is_duplicated().any():
@@ -108,7 +108,7 @@ def attribute_clicks(
             f"{name}: a click fits several impressions, and has no time to choose by. "
             'Give a `key` under [log.clicks] that names one impression, such as ["page", "ad"].'
         )
-    joined.append(_join(showings, untimed, keys, pl.lit(0, pl.Int64), pl.lit(0, pl.Int64)))
+    joined.append(join_outcomes(showings, untimed, keys, pl.lit(0, pl.Int64), pl.lit(0, pl.Int64)))
     found = communicator.pooled(pl.concat(heard for _, heard in joined))
     if found.is_duplicated().any():
         raise UserError(
@@ -116,10 +116,10 @@ def attribute_clicks(
         )
     if 0 < (lost := clicks.height - found.height) < clicks.height:
         logger.warning("%s: %d of %d clicks match no impression shown before them.", name, lost, clicks.height)
-    return pl.concat(matched for matched, _ in joined).unique(roles.ROW, keep="first").drop(*keys, _NUMBER)
+    return pl.concat(matched for matched, _ in joined).unique(roles.ROW, keep="first").drop(*keys, NUMBER)
 
 
-def _join(
+def join_outcomes(
     showings: pl.DataFrame, clicks: pl.DataFrame, keys: Sequence[str], shown_at: pl.Expr, clicked_at: pl.Expr
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     """The clicks that count, with their ROW, and the numbers of all that found a showing. Both are in time order."""
@@ -141,7 +141,7 @@ def _join(
         events, taken = LabelJoin(window=-NEVER).join(Arrivals(records, row_keys, np.ones(len(row_keys), np.float32)))
         rows = part[roles.ROW].filter(is_page).gather(events["row"][events["kind"] == CLICK])
         matched.append(clicks[part["click"].filter(taken & ~is_page)].with_columns(rows))
-    return pl.concat(matched), clicks.select(_NUMBER)[heard["click"]]
+    return pl.concat(matched), clicks.select(NUMBER)[heard["click"]]
 
 
 def join_clicks(frame: pl.DataFrame, matched: pl.DataFrame) -> pl.DataFrame:
@@ -149,7 +149,7 @@ def join_clicks(frame: pl.DataFrame, matched: pl.DataFrame) -> pl.DataFrame:
     return frame.with_columns(pl.col("click").fill_null(0))
 
 
-def _config_for(file: FileConfig, config: LogConfig) -> LogConfig:
+def config_for(file: FileConfig, config: LogConfig) -> LogConfig:
     """The log's settings, but for how this file is written."""
     columns = config.columns | file.columns
     return replace(

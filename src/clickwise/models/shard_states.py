@@ -70,7 +70,7 @@ class HeldRows(NamedTuple):
         buffer = timeline["buffer"] | self.rows._asdict() | {"span": timeline["buffer"]["span"] | {"values": span}}
         timeline = timeline | {"buffer": buffer, "outage": timeline["outage"] | {"values": outage}, "owed": owed}
         scorer = state["scorer"] | {"held": self.logits, "base": base}
-        return {"features": state["features"] | {"timeline": timeline}, "scorer": scorer}
+        return state | {"features": state["features"] | {"timeline": timeline}, "scorer": scorer}
 
 
 def join_states(state: State, communicator: Communicator) -> tuple[State | None, list[Tables]]:

@@ -10,6 +10,7 @@ from clickwise.events.timeline import saved_clock
 from clickwise.features.layout import Layout
 from clickwise.features.pipeline import Fold
 from clickwise.models.calibrator import Calibrator
+from clickwise.models.conversions.learner import CONVERSIONS, ConversionModel
 from clickwise.models.network.stage import Network
 from clickwise.models.prediction import Prediction
 from clickwise.models.stage import Stage
@@ -65,15 +66,26 @@ class Stream:
 
     def __init__(self, layout: Layout, stage: Stage, state: State) -> None:
         self.fold, self.scorer = Fold(layout), Scorer(stage.fresh(), Calibrator(len(layout.slots)))
+        self.conversions: ConversionModel | None = None
         self.restore(state)
 
     def peek(self, rows: Rows, events: np.ndarray) -> Prediction:
         """Predict for the pages that PEEK events give. Nothing changes."""
-        return self.scorer.peek(self.fold.peek(rows, events))
+        return self.look(self.fold.peek(rows, events), rows)
 
     def advance(self, rows: Rows, events: np.ndarray) -> Prediction:
         """Fold events, and predict for their pages' rows."""
-        return self.scorer.fold(self.fold.fold(rows, events))
+        return self.follow(self.fold.fold(rows, events))
+
+    def look(self, batch: Batch, rows: Any, slots: np.ndarray | None = None) -> Prediction:
+        """What `peek` does after the features."""
+        clicks = self.scorer.peek(batch, slots)
+        return Prediction(clicks.pclick, *self.conversions.peek(rows)) if self.conversions else clicks
+
+    def follow(self, folded: Folded, slots: np.ndarray | None = None) -> Prediction:
+        """What `advance` does after the features."""
+        clicks = self.scorer.fold(folded, slots)
+        return Prediction(clicks.pclick, *self.conversions.fold(folded)) if self.conversions else clicks
 
     def reserve(self, rows: Rows, events: np.ndarray, peeking: AbstractContextManager) -> None:
         """Grow now as `advance` would. Other threads may `peek` meanwhile, under this lock."""
@@ -81,16 +93,23 @@ class Stream:
         self.scorer.calibrator.reserve(len(rows.facts), self.fold.timeline.buffer.span["base"])
         for network in self.scorer.networks:
             network.states.reserve_aside(len(rows.facts), self.fold.timeline.now, peeking)
+        if self.conversions:
+            self.conversions.open.reserve(len(events) + len(self.fold.timeline.owed))
 
     def forget(self, users: np.ndarray) -> None:
         self.fold.forget(users)
+        if self.conversions:
+            self.conversions.forget(users)
         for network in self.scorer.networks:
             network.states.forget(users)
 
     def state(self) -> dict[str, Any]:
         features = self.fold.state()
-        return {"features": features, "scorer": self.scorer.state(features)}
+        state = {"features": features, "scorer": self.scorer.state(features)}
+        return state | ({CONVERSIONS: self.conversions.state(0)} if self.conversions else {})
 
     def restore(self, state: State) -> None:
         self.fold.restore(state["features"])
         self.scorer.restore(state["scorer"])
+        if CONVERSIONS in state:
+            self.conversions = ConversionModel.of(self.fold.layout, state[CONVERSIONS])

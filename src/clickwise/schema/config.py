@@ -5,7 +5,7 @@ A model keeps it and reads later logs with it, so a setting that a file plainly 
 
 import zoneinfo
 from pathlib import Path
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 import msgspec
 from msgspec.structs import replace
@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from clickwise.errors import UserError
 from clickwise.schema import roles
 from clickwise.schema.spellings import plain, usual_role
+from clickwise.schema.targets import CONVERSIONS, MAX_WINDOW_DAYS
 from clickwise.system.settings import suggestion
 
 TIME_UNITS = {"s": 1_000_000, "ms": 1_000, "us": 1, "ns": 0.001, "excel": roles.DAY}  # in microseconds
@@ -54,6 +55,14 @@ class ClickLog(FileConfig, frozen=True, kw_only=True):
         return (self.key,) if isinstance(self.key, str) else self.key
 
 
+class OrderLog(FileConfig, frozen=True, kw_only=True):
+    """Sales kept apart from clicks: one row for each order."""
+
+    path: str
+    key: str | tuple[str, ...] | None = None
+    window: Annotated[float, msgspec.Meta(ge=1, le=MAX_WINDOW_DAYS)] | None = None  # Days.
+
+
 class LogConfig(FileConfig, frozen=True, kw_only=True):
     """Every setting is described in docs/logs.md."""
 
@@ -70,6 +79,7 @@ class LogConfig(FileConfig, frozen=True, kw_only=True):
     multi_separator: str | None = None
     tables: tuple[SideTable, ...] = ()
     clicks: ClickLog | None = None
+    conversions: OrderLog | None = None
     skip_bad_rows: bool = False
     bad_rows_folder: str = "."
 
@@ -91,13 +101,15 @@ class LogConfig(FileConfig, frozen=True, kw_only=True):
         if self.time_zone != "UTC" and self.time_zone not in (zones := zoneinfo.available_timezones()):
             advice = suggestion(self.time_zone, zones) or " Give a name such as Europe/Berlin."
             raise UserError(f"`time_zone` '{self.time_zone}' is not known.{advice}")
+        for name in {*self.listed} & {*roles.CONVERSION_ROLES} if self.conversions else ():
+            raise UserError(f"'{name}' comes from [log.conversions], so it cannot be a feature.")
         if self.multi_separator == "":
             raise UserError("`multi_separator` is empty.")
 
     def _check_features(self) -> None:
         allowed = {
             "features": (*STRING_ROLES, "experiment"),
-            "numeric": (*roles.CONTEXT_ROLES, "bid", "price", "click_price"),
+            "numeric": (*roles.CONTEXT_ROLES, "bid", "price"),
             "multi": STRING_ROLES,
             "vectors": (),
         }
@@ -109,7 +121,7 @@ class LogConfig(FileConfig, frozen=True, kw_only=True):
                     )
                 if not name or name in (roles.ROW, roles.OPENS_PAGE, roles.BASELINE):
                     raise UserError(f"'{name}' cannot be the name of a feature.")
-                if name in roles.ROLES and name not in (*permitted, "session"):
+                if name in roles.ROLES and name not in (*permitted, "session", "click_price", *roles.CONVERSION_ROLES):
                     raise UserError(
                         f"'{name}' is a role, so it cannot be in `{setting}`: take it out. If your column means "
                         f'something else, list "my_{name}", and put my_{name} = "{name}" under [log.columns].'
@@ -124,6 +136,15 @@ class LogConfig(FileConfig, frozen=True, kw_only=True):
     def has_sessions(self) -> bool:
         """Whether `session` is the role, which stands in for a missing user, and not a feature or switched off."""
         return "session" not in self.listed and self.columns.get("session", self.columns.get("user")) != ""
+
+    @property
+    def conversion_window(self) -> int:
+        stated = self.conversions and self.conversions.window
+        return int(stated * roles.DAY) if stated else CONVERSIONS.window
+
+    def without_conversions(self) -> Self:
+        off = dict.fromkeys((role for role in roles.CONVERSION_ROLES if role not in self.listed), "")
+        return replace(self, columns=self.columns | off, conversions=None)
 
     def canonical(self, name: str) -> str | None:
         """The role or listed feature that a setting means by `name`, which may be the file's name for it."""
@@ -145,5 +166,6 @@ class LogConfig(FileConfig, frozen=True, kw_only=True):
             self,
             tables=tuple(replace(table, path=resolved(table.path)) for table in self.tables),
             clicks=self.clicks and replace(self.clicks, path=resolved(self.clicks.path)),
+            conversions=self.conversions and replace(self.conversions, path=resolved(self.conversions.path)),
             bad_rows_folder="." if self.bad_rows_folder == "." else resolved(self.bad_rows_folder),
         )

@@ -11,6 +11,7 @@ A column is there only if the log has it. Missing values are null, and no text h
 | `time` (never null), `click_time` (null unless clicked, never before `time`) | Int64, microseconds since 1970 UTC |
 | `position` | Int32 that sorts in display order: n for ML-n and for rank n, `SIDEBAR` + n for SB-n |
 | `click`, `impressions`, `weight` (never null), `dwell` (seconds, null unless clicked) | Float32 |
+| `conversion`; `conversion_time`, `conversion_value` (null unless sold) | as `click`; as `time` and `price` |
 | `randomized`, `OPENS_PAGE` | Boolean, never null |
 | `ROW` | Int64: the row's place in the input, from 0 |
 """
@@ -18,15 +19,17 @@ A column is there only if the log has it. Missing values are null, and no text h
 ID_ROLES = ("user", "ad", "campaign", "advertiser", "topic", "placement")
 CONTEXT_ROLES = ("device", "country", "region", "age", "gender")
 TEXT_ROLES = ("query", "keyword", "title", "body", "domain")
+CONVERSION_ROLES = ("conversion", "conversion_time", "conversion_value")
 OUTCOME_ROLES = ("click", "click_time", "dwell")
 # Carried for the auction and for reports, and never features.
-REPORTED_ROLES = ("bid", "price", "click_price", "experiment")
+REPORTED_ROLES = ("bid", "price", "click_price", "experiment", "experiment_split")
 ROLES = (
     *("time", "page", "position", "randomized", "impressions", "weight", "session"),
     *ID_ROLES,
     *CONTEXT_ROLES,
     *TEXT_ROLES,
     *OUTCOME_ROLES,
+    *CONVERSION_ROLES,
     *REPORTED_ROLES,
 )
 # Where a log or a request gives none.

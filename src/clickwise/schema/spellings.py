@@ -37,6 +37,9 @@ _USUAL = {
     "click": "clicked is_click is_clicked was_clicked has_click clicks click_count clk label",
     "click_time": "click_timestamp click_ts clicked_at",
     "dwell": "dwell_time play_time watch_time time_on_page time_on_site",
+    "conversion": "conversions converted is_conversion is_converted purchase purchased",
+    "conversion_time": "conversion_timestamp conversion_ts converted_at purchase_time order_time ordered_at",
+    "conversion_value": "conv_value order_value purchase_value sale_value sales_amount",
     "bid": "max_cpc bid_price cpc_bid keyword_bid current_max_cpc",
     "click_price": "cost_per_click",
     "experiment": "experiment_id",
@@ -74,4 +77,4 @@ def usual_role(name: str) -> tuple[str, int] | None:
     if plain(name) in _SPELLINGS:
         return _SPELLINGS[plain(name)]
     found = _SPELLINGS.get(plain(_UNIT.sub("", name)))
-    return found if found and found[0] in ("time", "click_time", "dwell") else None
+    return found if found and found[0] in ("time", "click_time", "conversion_time", "dwell") else None

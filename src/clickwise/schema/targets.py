@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clickwise.schema.roles import DAY
+from clickwise.schema.roles import DAY, SECOND
 
 
 class Target(NamedTuple):
@@ -25,3 +25,6 @@ def log_loss(events: np.ndarray, trials: np.ndarray, logits: np.ndarray) -> np.n
 
 
 CLICKS = Target("click", "click_time", DAY, log_loss, "pclick")
+CONVERSIONS = Target("conversion", "conversion_time", 30 * DAY, log_loss, "pconversion")
+MAX_WINDOW_DAYS = 90
+ASSUMED_DELAY = 3_600 * SECOND  # Of a sale without a time.

@@ -10,7 +10,7 @@ from clickwise.events.encoder import Encoder
 from clickwise.events.records import CLICK, DWELL, PAGE, Rows
 from clickwise.events.text import hash_ids, hash_joined
 from clickwise.io.label_join import Arrival, Arrivals, keys_of
-from clickwise.serving.journal.entries import CELL_END, Click, Dwell, Page
+from clickwise.serving.journal.entries import CELL_END, Click, Conversion, Dwell, Page
 
 KINDS: dict[type, int] = {Page: PAGE, Click: CLICK, Dwell: DWELL}
 
@@ -29,6 +29,10 @@ def arrivals_of(entries: Sequence[Any]) -> Arrivals:
     shown = hash_joined(CELL_END.join([page.joined("ad") for page in pages]), sum(counts))
     impressions = np.full(len(shown), numbers_of(pages, "impressions", 1), np.float32)
     return Arrivals(records, keys_of(ids[is_page].repeat(counts), shown), impressions)
+
+
+def sale_keys(sales: Sequence[Conversion]) -> np.ndarray:
+    return keys_of(hash_ids([sale.page for sale in sales]), hash_ids([sale.ad for sale in sales]))
 
 
 def encode_pages(encoder: Encoder, pages: Sequence[Page], *, shown: bool = False) -> Rows:

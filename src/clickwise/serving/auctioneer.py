@@ -2,7 +2,7 @@
 
 import random
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from typing import Any
 
@@ -13,6 +13,8 @@ from clickwise.auction.gsp import run_auction
 from clickwise.errors import UserError
 from clickwise.events.encoder import Encoder
 from clickwise.events.layout import NO_POSITION
+from clickwise.retrieval.catalogue import Terms
+from clickwise.schema.money import MAX_MONEY
 from clickwise.schema.roles import SESSION_MARK, VALUE_SEPARATOR, position_name
 from clickwise.schema.times import iso_time
 from clickwise.schema.values import VECTOR_TYPE
@@ -21,8 +23,9 @@ from clickwise.serving.journal.entries import CELL_END, Page
 from clickwise.serving.schemas import LISTED_PRICE
 
 Reply = dict[str, Any]
-# A page to score, and what turns its ads' probabilities into the reply.
-Job = tuple[Page, Callable[[list[float]], Reply]]
+# A page to score, and what turns its ads' predictions into the reply.
+Scores = dict[str, list[float]]
+Job = tuple[Page, Callable[[Scores], Reply]]
 SLOTS_WITHOUT_POSITIONS = (1, 2, 3)
 
 
@@ -30,11 +33,14 @@ class Auctioneer:
     def __init__(self, model: Model, finder: CandidateFinder) -> None:
         self.model, self.finder, self.parser, self.settings = model, finder, finder.parser, finder.settings
         self._lists_price = "price" in model.config.log.numeric
+        self._knows_clicks = "pclick" in model.outputs
         self._random, self._slots = random.Random(), lru_cache(256)(self._name_slots)
 
     def job(self, request: Any) -> Job:
         if clash := {"click_price", "pclick"}.intersection(self.model.layout.fields):
             raise UserError(f"An auction sets '{min(clash)}', which is a feature of this model. Give it another name.")
+        if not self._knows_clicks:
+            raise UserError("This model was trained on clicks alone, so it cannot rank ads. Train it on impressions.")
         candidates = self.finder.find(request)
         page = candidates.page
         page.positions = None
@@ -53,13 +59,25 @@ class Auctioneer:
             raise UserError("'slots' has an empty position, or one twice.")
         return named
 
-    def _run(self, request: Any, candidates: Candidates, slots: dict[int, str | int], pclicks: list[float]) -> Reply:
+    def _bids(self, page: Page, terms: Sequence[Terms], scores: Scores) -> Sequence[Any]:
+        """A target's bid takes the place of the page's, which caps it."""
+        bids: Any = page.numbers.get("bid") or [None] * page.count
+        for at, each in enumerate(terms if "pconversion" in scores else ()):
+            if each.target_cpa or each.target_roas:
+                value = scores["conversion_value"][at] if each.target_roas else 0
+                bid = min(self.finder.pacer.bid(each, page.time, scores["pconversion"][at], value), MAX_MONEY)
+                bids = page.numbers["bid"] = list(bids)
+                bids[at] = bid if bids[at] is None else min(bid, bids[at])
+        return bids
+
+    def _run(self, request: Any, candidates: Candidates, slots: dict[int, str | int], scores: Scores) -> Reply:
+        pclicks = scores["pclick"]
         page, sent, notes, dropped, terms, pace = candidates
         texts = {field: joined.split(CELL_END) for field, joined in page.texts.items()} if page.count else {}
         ads, advertisers = texts.get("ad") or page.cells("ad"), texts.get("advertiser") or page.cells("advertiser")
         bids: Any = page.numbers.get("bid", ())
         if pace:  # So that no price is more than its budget can pay.
-            bids = list(map(min, bids, map(pace.left, terms)))
+            bids = list(map(min, self._bids(page, terms, scores), map(pace.left, terms)))
         is_shuffled = self._random.random() < self.settings.randomize
         outcome = run_auction(
             ads[: page.count],
@@ -87,7 +105,10 @@ class Auctioneer:
             if self._lists_price:
                 ad |= {LISTED_PRICE: ad["price"]} if "price" in ad else {}
                 ad["click_price"] = price
-            ad["position"], ad["pclick"], ad["price"] = slots[position], pclicks[at], price
+            ad["position"] = slots[position]
+            for name, values in scores.items():
+                ad[name] = values[at]
+            ad["price"] = price
             shown.append(ad)
         reply: Reply = {"type": "page", "page": page.page or secrets.token_hex(12), "time": iso_time(page.time)}
         reply |= page.shared

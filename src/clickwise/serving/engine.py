@@ -7,6 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
+import msgspec
+
 from clickwise.api.model import Location, Model, load
 from clickwise.errors import UserError
 from clickwise.events.text import hash_ids
@@ -19,7 +21,9 @@ from clickwise.schema.values import quoted
 from clickwise.serving import rollbacks
 from clickwise.serving.auctioneer import Reply
 from clickwise.serving.candidates import AuctionSettings
-from clickwise.serving.handler import Request, RequestHandler, as_body
+from clickwise.serving.challengers import Challengers
+from clickwise.serving.experiments import SHARE
+from clickwise.serving.handler import Request, RequestHandler, as_body, only
 from clickwise.serving.journal.backends import open_journal
 from clickwise.serving.journal.entries import Forget
 from clickwise.serving.maintenance import Maintenance
@@ -57,6 +61,10 @@ class Engine:
         language: str | Sequence[str] = ENGLISH,
         expansion: bool = True,
         reserve: float = 0.0,
+        challenger: Model | Location | None = None,
+        share: float = SHARE,
+        challenger_reserve: float | None = None,
+        challenger_threshold: float | None = None,
         retention_days: float = RETENTION_DAYS,
         snapshot_seconds: float = SNAPSHOT_SECONDS,
         allow_event_loss: bool = False,
@@ -76,8 +84,16 @@ class Engine:
             opened.callback(self.journal.close)
             path, model = rollbacks.stand_in(self.journal, model, _loaded) or (path, model)
             self.replica = Replica(model, path, self.journal, settings, catch_up)
+            self._challengers = Challengers(self.replica, _loaded)
+            try:
+                self._challengers.follow_note()
+            except UserError as error:
+                logger.warning("%s Serving without the challenger.", error)
+            asked = {"share": share, "reserve": challenger_reserve, "threshold": challenger_threshold}
+            if (challenger, challenger_reserve, challenger_threshold) != (None, None, None):
+                self._challengers.start(challenger, asked, is_option=True)
             self._opened = opened.pop_all()
-        self._maintenance = Maintenance(self.replica, retention_days * DAY, snapshot_seconds)
+        self._maintenance = Maintenance(self.replica, self._challengers, retention_days * DAY, snapshot_seconds)
 
     def __enter__(self) -> Self:
         return self
@@ -94,14 +110,17 @@ class Engine:
         return self.replica.handler
 
     def predict(self, request: Request) -> Reply:
-        return self.handler.ask("predict", request)
+        return self.ask("predict", request)
 
     def auction(self, request: Request) -> Reply:
-        return self.handler.ask("auction", request)
+        return self.ask("auction", request)
+
+    def ask(self, kind: str, request: Request) -> Reply:
+        return only(self.replica.arms.answer([(kind, as_body(request))]))
 
     def events(self, events: Sequence[Mapping[str, Any]] | Request) -> Reply:
         """Journal and fold a batch, whole or not at all. After an `UnavailableError`, send it again."""
-        entries, count = self.handler.entries(
+        entries, count = self.replica.arms.entries(
             as_body(events if isinstance(events, bytes | Mapping) else {"events": events})
         )
         if entries:
@@ -134,15 +153,31 @@ class Engine:
         """Serve another model, once it has caught up with the journal. If it is refused, nothing changes."""
         self.journal.notes()  # If it is away, say so before the model is read.
         path, model = _loaded(model)
-        self.replica.swap(model, path)
+        with self.replica.tending:
+            experiment = self.replica.arms.experiment
+            self.replica.swap(model, path)
+            if experiment and not self.replica.arms.experiment:  # It was promoted.
+                self._challengers.end(experiment)
         logger.info("Serving model %s.", model.id)
+        return self.describe()
+
+    def challenge(self, model: Model | Location | None = None, **settings: Any) -> Reply:
+        """Start an A/B test, with a `share`, and perhaps the challenger's own `reserve`, `threshold` or `salt`."""
+        self._challengers.start(model, settings)
+        return self.describe()
+
+    def end_challenge(self) -> Reply:
+        self._challengers.end(self.replica.arms.experiment)
         return self.describe()
 
     def describe(self) -> Reply:
         model, path = self.model, self.replica.path
         cut_off = None if model.cut_off is None else iso_time(model.cut_off)
         facts = {"model": model.id, "name": model.name, "path": path and str(path), "cut_off": cut_off}
+        _, challenger, experiment = self.replica.arms
+        asked = challenger and experiment and {"model": challenger.model.id} | msgspec.structs.asdict(experiment.asked)
         return facts | {
+            "challenger": asked,
             "fields": (*model.layout.fields, *model.layout.vectors),
             "label_window": model.layout.label_window,
         }
@@ -158,8 +193,8 @@ class Engine:
         self._maintenance.stop()
         with self.replica.tending, self._opened:
             try:
-                if not self._is_temporary:
-                    self.replica.snapshot(self.handler, only_if_new=True)
+                for handler in () if self._is_temporary else self.replica.arms.handlers:
+                    self.replica.snapshot(handler, only_if_new=True)
             except UserError as error:
                 logger.warning("No last snapshot was taken, and no event is lost. %s", error)
 

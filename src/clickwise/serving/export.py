@@ -15,19 +15,21 @@ from clickwise.errors import UserError
 from clickwise.events.text import hash_ids
 from clickwise.io.deletions import DELETION, deletion_column
 from clickwise.io.label_join import LabelJoin, keys_of
+from clickwise.io.orders import sales_column
 from clickwise.io.outputs import refuse_overwriting
 from clickwise.io.times import parse_time
 from clickwise.io.vectors import DistinctVectors
 from clickwise.io.writer import write_table
+from clickwise.models.conversions.learner import CONVERSIONS
 from clickwise.schema import roles
 from clickwise.schema.config import LogConfig
 from clickwise.schema.events import CLICK, DWELL, NEVER, PAGE, Event
 from clickwise.schema.money import MICROS
 from clickwise.schema.times import iso_time, now
-from clickwise.serving.arrivals import arrivals_of
+from clickwise.serving.arrivals import arrivals_of, sale_keys
 from clickwise.serving.journal.backends import open_journal
 from clickwise.serving.journal.contract import Journal, arrival_of
-from clickwise.serving.journal.entries import CELL_END, AdVector, Click, Dwell, Entry, Forget, Page
+from clickwise.serving.journal.entries import CELL_END, AdVector, Click, Conversion, Dwell, Entry, Forget, Page
 from clickwise.serving.journal.retention import user_hashes
 from clickwise.serving.spend.report import charges_in
 from clickwise.system.progress import logger
@@ -85,11 +87,19 @@ def export(
             raise UserError("No page is left to export. To include those whose clicks may yet come, give --until.")
         if first is not None and (reach := journal.notes().get("reach", first - 1)) >= first:
             logger.warning("Pages up to %s have been trimmed from the journal.", iso_time(reach))
-        rows = exported.rows(pages, charges_in(journal, pages["time"])).rename(
+        has_sales = bool(exported.sales or journal.notes().get(CONVERSIONS))
+        sales = _first_sales(exported.sales) if has_sales else None
+        rows = exported.rows(pages, charges_in(journal, pages["time"]), sales).rename(
             {"dwell": journal.notes().get("dwell_column", "dwell")}, strict=False
         )
         count = int(pages["count"].sum())
-        write_table(rows.with_columns(deletion_column(deletions, count)), Path(output))
+        carried = [deletion_column(deletions, count)]
+        if sales is not None:
+            is_other = ~pl.col("page").is_in(pages["page"].implode()) & (
+                pl.col("conversion_time") >= exported.period.start
+            )
+            carried.append(sales_column(sales.filter(is_other), count))
+        write_table(rows.with_columns(carried), Path(output))
         return count
 
 
@@ -102,6 +112,7 @@ class _Export:
         self.parts: list[Path] = []
         self.heads: list[pl.DataFrame] = []
         self.label_join, self.outcomes = LabelJoin(), [np.empty(0, Event)]
+        self.sales: list[Conversion] = []
         self.forgets: dict[int, tuple[int, int]] = {}
         # Until the end, a row holds only its vector's code.
         self.vectors: dict[str, DistinctVectors] = defaultdict(
@@ -121,6 +132,7 @@ class _Export:
             self.forgets |= {entry.user: (at, entry.time) for at, entry in found if isinstance(entry, Forget)}
             pages = self._join([(at, entry) for at, entry in found if isinstance(entry, Page | Click | Dwell)])
             self._note_vectors(found)
+            self.sales += [entry for entry in entries if isinstance(entry, Conversion)]
             users = user_hashes([page for *_, page in pages])
             heads = [
                 (at, page.page, page.time, user, page.count) for (at, _, page), user in zip(pages, users, strict=True)
@@ -203,7 +215,7 @@ class _Export:
             at, latest = before, NEVER
         return user, before, at, latest, arrival_of(at) or LATEST
 
-    def rows(self, pages: pl.DataFrame, charges: pl.DataFrame) -> pl.LazyFrame:
+    def rows(self, pages: pl.DataFrame, charges: pl.DataFrame, sales: pl.DataFrame | None) -> pl.LazyFrame:
         """The rows of these pages with their outcomes, in the order of the journal."""
         events = pl.DataFrame(np.concatenate(self.outcomes))
         clicks = events.filter(kind=CLICK).select(pl.col("row").alias(ROW), click="value", click_time="time")
@@ -218,7 +230,9 @@ class _Export:
             span = pl.col(AT).is_between(rows[AT][0], rows[AT][-1])
             rows = rows.join(pages.filter(span).drop("count"), on=AT, maintain_order="left")
             rows = rows.join(theirs, on=ROW, how="left", maintain_order="left")
-            rows = _with_charges(rows, charges)
+            if {"price", "click_price"} & {*rows.columns}:
+                rows = _with_charges(rows, charges)
+            rows = rows if sales is None else _with_sales(rows, sales)
             has_dwell |= rows["dwell"].is_not_null().any()
             if "user" in rows.columns:  # Reading the log lets the session stand in again.
                 rows = rows.with_columns(user=pl.when(~pl.col("user").str.starts_with(roles.SESSION_MARK)).then("user"))
@@ -234,6 +248,8 @@ class _Export:
         log = log.with_columns(pl.col("randomized") > 0) if "randomized" in have else log
         # Without a single dwell, the column would switch on features that nothing feeds.
         have = [name for name in have if {"dwell": has_dwell, "user": has_user}.get(name, True)]
+        if sales is not None and sales["conversion_value"].count() == 0:
+            have.remove("conversion_value")
         return log.select(*dict.fromkeys((*(role for role in roles.ROLES if role in have), *have)))
 
     def _with_vectors(self, rows: pl.DataFrame) -> pl.DataFrame:
@@ -247,13 +263,33 @@ class _Export:
         return rows
 
 
-def _with_charges(rows: pl.DataFrame, charges: pl.DataFrame) -> pl.DataFrame:
-    if not {"price", "click_price"} & {*rows.columns}:
-        return rows
+def _keys(rows: pl.DataFrame) -> np.ndarray:
     ads = rows["ad"].fill_null("").to_list() if "ad" in rows.columns else [""] * len(rows)
-    keys = rows.select("time", key=keys_of(hash_ids(rows["page"].to_list()), hash_ids(ads)))
-    amounts = keys.join(charges, on=["key", "time"], how="left", maintain_order="left")["amount"]
-    return rows.with_columns(charge=pl.when(pl.col("click") > 0).then(amounts / MICROS).fill_null(0))
+    return keys_of(hash_ids(rows["page"].to_list()), hash_ids(ads))
+
+
+def _with_charges(rows: pl.DataFrame, charges: pl.DataFrame) -> pl.DataFrame:
+    found = rows.select("time", key=_keys(rows)).join(charges, on=["key", "time"], how="left", maintain_order="left")
+    return rows.with_columns(charge=pl.when(pl.col("click") > 0).then(found["amount"] / MICROS).fill_null(0))
+
+
+def _first_sales(sales: list[Conversion]) -> pl.DataFrame:
+    schema = {"page": pl.String, "conversion_time": pl.Int64, "conversion_value": pl.Float64, "window": pl.Int64}
+    frame = pl.DataFrame([(sale.page, sale.time, sale.value, sale.window) for sale in sales], schema, orient="row")
+    return frame.with_columns(key=sale_keys(sales)).unique("key", keep="first", maintain_order=True)
+
+
+def _with_sales(rows: pl.DataFrame, sales: pl.DataFrame) -> pl.DataFrame:
+    found = pl.DataFrame({"key": _keys(rows)}).join(sales, on="key", how="left", maintain_order="left")
+    clicked_at = pl.max_horizontal("click_time", "time")
+    is_sold = ((pl.col("click") > 0) & (pl.lit(found["conversion_time"]) - clicked_at <= found["window"])).fill_null(
+        False
+    )
+    return rows.with_columns(
+        conversion=is_sold.cast(pl.Int32),
+        conversion_time=_datetime(pl.when(is_sold).then(pl.max_horizontal(found["conversion_time"], clicked_at))),
+        conversion_value=pl.when(is_sold).then(found["conversion_value"]),
+    )
 
 
 def _datetime(microseconds: pl.Expr) -> pl.Expr:

@@ -10,7 +10,7 @@ import numpy as np
 
 from clickwise.api.model import Model
 from clickwise.errors import UserError
-from clickwise.serving.auctioneer import Auctioneer, Job, Reply
+from clickwise.serving.auctioneer import Auctioneer, Job, Reply, Scores
 from clickwise.serving.candidates import AuctionSettings, CandidateFinder
 from clickwise.serving.journal.entries import Entry, Page
 from clickwise.serving.lookups import Lookups
@@ -33,6 +33,12 @@ def as_body(request: Request) -> bytes:
     return request if isinstance(request, bytes) else msgspec.json.encode(request, enc_hook=_plain)
 
 
+def only(replies: Sequence[Reply | UserError]) -> Reply:
+    if isinstance(replies[0], UserError):
+        raise replies[0]
+    return replies[0]
+
+
 class RequestHandler:
     def __init__(
         self,
@@ -44,6 +50,7 @@ class RequestHandler:
         vector_sizes: Mapping[str, int] | None = None,
     ) -> None:
         self.model, self.online_model, self.pacer = model, online_model, Pacer(ledger, model)
+        self._outputs = model.outputs
         self.vector_sizes = vector_sizes or model.layout.vector_sizes
         self.parser = RequestParser(model.config.log, kinds, self.vector_sizes)
         self.lookups = Lookups(model, kinds, auction_settings.ads, auction_settings.languages)
@@ -55,6 +62,15 @@ class RequestHandler:
         handler.auctioneer = Auctioneer(self.model, CandidateFinder(self.parser, self.lookups, self.pacer, settings))
         return handler
 
+    def accepting(self, other: Self) -> Self:
+        """A handler that also takes the fields of a model that has just joined."""
+        handler = copy.copy(self)
+        handler.vector_sizes = {**other.vector_sizes, **self.vector_sizes}
+        handler.parser = RequestParser(
+            self.model.config.log, {**other.parser.kinds, **self.parser.kinds}, handler.vector_sizes
+        )
+        return handler.with_settings()
+
     def scratch(self) -> Self:
         """A handler with a copy of the model's saved state, which `play` moves. Its auctions are never shuffled."""
         handler = self.with_settings(randomize=0, is_trial=True)
@@ -65,11 +81,13 @@ class RequestHandler:
         """Fold events without a journal. Only for a `scratch` handler, and from one thread at a time."""
         self.online_model.fold(self.entries(as_body({"events": events}))[0])
 
-    def entries(self, body: bytes) -> tuple[list[Entry], int]:
+    def entries(self, body: bytes, others: Sequence[Lookups] = ()) -> tuple[list[Entry], int]:
+        """`others` are those of other models that will fold the entries."""
         entries, count = self.parser.events(body, needs_ad="ad" in self.model.layout.fields)
         for entry in entries:
             if isinstance(entry, Page):
-                self.lookups.complete(entry, to_journal=True)
+                for lookups in (*others, self.lookups):
+                    lookups.complete(entry, to_journal=True)
                 entry.utc_offset, entry.budgets = (
                     utc_offset(self.pacer.zone, entry.time),
                     self.lookups.budgets_of(entry),
@@ -84,10 +102,7 @@ class RequestHandler:
 
     def ask(self, kind: str, request: Request) -> Reply:
         """The reply to one "predict" or "auction" request."""
-        (reply,) = self.answer([(kind, as_body(request))])
-        if isinstance(reply, UserError):
-            raise reply
-        return reply
+        return only(self.answer([(kind, as_body(request))]))
 
     def answer(self, requests: Sequence[tuple[str, bytes]]) -> list[Reply | UserError]:
         """Requests are scored in one pass, which saves time and changes no score."""
@@ -99,12 +114,13 @@ class RequestHandler:
             except UserError as error:
                 jobs.append(error)
         pages = [job[0] for job in jobs if isinstance(job, tuple) and job[0].count]
-        pclicks, stop = self.online_model.score(pages).pclick.tolist() if pages else [], 0
+        prediction, stop = self.online_model.score(pages) if pages else None, 0
+        scores = {name: getattr(prediction, name).tolist() if pages else [] for name in self._outputs}
         replies: list[Reply | UserError] = []
         for job in jobs:
             if isinstance(job, tuple):
                 start, stop = stop, stop + job[0].count
-                replies.append(job[1](pclicks[start:stop]))
+                replies.append(job[1]({name: each[start:stop] for name, each in scores.items()}))
             else:
                 replies.append(job)
         return replies
@@ -113,9 +129,11 @@ class RequestHandler:
         page = self.lookups.complete(self.parser.page(request))
         order = page.display_order()
 
-        def reply(pclicks: list[float]) -> Reply:
+        def reply(scores: Scores) -> Reply:
             if order:
-                pclicks = [pclick for _, pclick in sorted(zip(order, pclicks, strict=True))]
-            return {"pclick": pclicks, "model": self.model.id}
+                scores = {
+                    name: [score for _, score in sorted(zip(order, each, strict=True))] for name, each in scores.items()
+                }
+            return scores | {"model": self.model.id}
 
         return page.take(order) if order else page, reply

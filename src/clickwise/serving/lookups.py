@@ -12,6 +12,7 @@ from clickwise.api.model import Model
 from clickwise.errors import UserError
 from clickwise.io.reader import side_lookups
 from clickwise.io.vectors import check_sizes
+from clickwise.models.conversions.learner import CONVERSIONS, usual_sale
 from clickwise.retrieval.catalogue import Catalogue
 from clickwise.schema.money import NO_BUDGET
 from clickwise.schema.roles import SESSION_MARK
@@ -116,9 +117,10 @@ class Lookups:
             return [SideTable(*table) for table in tables]
 
         self._tables = Watched([table.path for table in config.tables], read_tables)
+        sale = usual_sale(model.state.get(CONVERSIONS))
         paths = [ads] if isinstance(ads, str) else []
         self.catalogue = Watched(
-            paths, lambda: None if ads is None else Catalogue(ads, config, model.matching, sizes, languages)
+            paths, lambda: None if ads is None else Catalogue(ads, config, model.matching, sizes, languages, sale)
         )
         self._needed = {*model.layout.fields, *sizes, *AUCTION_ROLES, *(table.key for table in self._tables.value)}
 

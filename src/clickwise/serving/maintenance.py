@@ -7,8 +7,9 @@ from contextlib import suppress
 
 from clickwise.errors import UserError
 from clickwise.schema.events import NEVER
+from clickwise.serving.challengers import Challengers
 from clickwise.serving.journal import retention
-from clickwise.serving.journal.contract import UnwritableError
+from clickwise.serving.journal.contract import UnavailableError, UnwritableError
 from clickwise.serving.recovery import describe_to
 from clickwise.serving.replica import Replica
 from clickwise.system.progress import logger
@@ -25,12 +26,12 @@ SCRUB_REST = 20
 class Maintenance:
     """Its threads run until `stop`. `retention` is in microseconds."""
 
-    def __init__(self, replica: Replica, retention: float, snapshot_seconds: float) -> None:
-        self.replica, self.journal = replica, replica.journal
+    def __init__(self, replica: Replica, challengers: Challengers, retention: float, snapshot_seconds: float) -> None:
+        self.replica, self.journal, self._challengers = replica, replica.journal, challengers
         self._retention, self._snapshot_seconds = retention, snapshot_seconds
         self.stopping, self._scrub_at, self._must_purge = threading.Event(), 0.0, False
         chores = [(self._tend, TICK_SECONDS), (self._refresh, TICK_SECONDS)]
-        chores += [(replica.follow_others, 0)] * self.journal.is_shared
+        chores += [(replica.follow_others, 0), (self._follow_challenger, TICK_SECONDS)] * self.journal.is_shared
         self._threads = [threading.Thread(target=self._repeat, args=chore, daemon=True) for chore in chores]
         for thread in self._threads:
             thread.start()
@@ -45,11 +46,13 @@ class Maintenance:
         with replica.tending:
             try:
                 try:
-                    replica.snapshot(replica.handler, only_if_new=True)
+                    for handler in replica.arms.handlers:
+                        replica.snapshot(handler, only_if_new=True)
                 except UnwritableError:  # Trimming waits for a snapshot, which must not wait for trimming in turn.
                     if not (frees := replica.is_full and retention.expired_bytes(self.journal, self._horizon)):
                         raise
-                    replica.snapshot(replica.handler, frees=frees)
+                    for handler in replica.arms.handlers:
+                        replica.snapshot(handler, frees=frees)
                 replica.snapshot_at, replica.unsaved = time.monotonic(), 0
             finally:  # On a full disk, this may make room for the next try.
                 self._tidy()
@@ -63,7 +66,8 @@ class Maintenance:
         journal, handler = self.journal, self.replica.handler
         with suppress(UnwritableError):
             describe_to(journal, handler)
-        servers = journal.check_in(handler.model.id, handler.online_model.position)
+        checked_in = journal.check_in(self.replica.model_ids, handler.online_model.position)
+        servers = [(model, position) for models, position in checked_in for model in models.split("+")]
         through = retention.covered(journal, servers)
         retention.trim(journal, through, self._horizon, self.stopping)
         retention.drop_snapshots(journal, servers)
@@ -83,7 +87,13 @@ class Maintenance:
                 logger.warning("%s", error, exc_info=not isinstance(error, UserError))
 
     def _refresh(self) -> float:
-        self.replica.handler.lookups.refresh()
+        for handler in self.replica.arms.handlers:
+            handler.lookups.refresh()
+        return TICK_SECONDS
+
+    def _follow_challenger(self) -> float:
+        with suppress(UnavailableError):  # That is reported already.
+            self._challengers.follow_note()
         return TICK_SECONDS
 
     def _tend(self) -> float:
@@ -97,7 +107,7 @@ class Maintenance:
             chore, seconds = "room", min(seconds, FULL_SECONDS)
         is_due = time.monotonic() - replica.snapshot_at >= seconds or replica.unsaved >= SNAPSHOT_EVENTS
         if is_due and (replica.journal_is_up or replica.is_full or not self.journal.is_shared):
-            if self.journal.claim(f"{chore}:{replica.model.id}", 0.9 * seconds):
+            if self.journal.claim(f"{chore}:{replica.model_ids}", 0.9 * seconds):
                 self.run()
             else:  # It is another replica's turn.
                 replica.snapshot_at, replica.unsaved = time.monotonic(), 0

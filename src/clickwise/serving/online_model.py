@@ -10,14 +10,17 @@ import numpy as np
 from clickwise.api.model import Model
 from clickwise.events.cut_off import hand_over
 from clickwise.events.records import CLICK, PAGE, PEEK, Event
-from clickwise.io.label_join import LabelJoin
+from clickwise.events.text import hash_ids
+from clickwise.io.label_join import LabelJoin, keys_of
 from clickwise.kernels.threads import capped
+from clickwise.models.conversions.learner import Sale
 from clickwise.models.prediction import Prediction
 from clickwise.models.stream import Stream
+from clickwise.schema.events import NEVER
 from clickwise.schema.roles import SECOND
 from clickwise.schema.times import is_in_future
 from clickwise.serving.arrivals import arrivals_of, encode_pages
-from clickwise.serving.journal.entries import AdVector, Entry, Forget, Page, Refund
+from clickwise.serving.journal.entries import AdVector, Conversion, Entry, Forget, Page, Refund
 from clickwise.serving.spend.invalid import InvalidClicks
 from clickwise.serving.vectors import JournalledVectors
 from clickwise.state.stores import State
@@ -63,6 +66,8 @@ class OnlineModel:
         self.score([Page("", max(self.label_join.read("now"), 0), 1, {}, {}, {})])
         events, _ = self.label_join.join(arrivals_of([]))
         self.stream.advance(self.stream.fold.encoder.no_rows(), events)
+        if self.stream.conversions:
+            self.stream.conversions.hear(np.empty(0, Sale))
 
     def score(self, pages: Sequence[Page]) -> Prediction:
         """The prediction for all the pages' ads. Each page is scored from the state as it is."""
@@ -88,7 +93,25 @@ class OnlineModel:
                 elif kind is AdVector:
                     self.vectors.fold(run)
                 else:
+                    self._fold_with_sales(run)
+
+    def _fold_with_sales(self, entries: list[Any]) -> None:
+        """A sale is learned at its own time, however early it is heard. One that comes late waits for its turn."""
+        run: list[Any] = []
+        conversions, latest = self.stream.conversions, NEVER
+        for entry in entries:
+            if type(entry) is not Conversion:
+                run.append(entry)
+                latest = max(latest, entry.time)
+            elif conversions:
+                if entry.time < latest:
                     self._fold_run(run)
+                    run, latest = [], NEVER
+                key = keys_of(*hash_ids([entry.page, entry.ad * ("ad" in self.layout.fields)])[:, None])[0]
+                value = np.nan if entry.value is None else entry.value
+                conversions.hear(np.array([(key, entry.time, 1, 0, value)], Sale))
+        if run:
+            self._fold_run(run)
 
     def forget(self, users: Sequence[int]) -> None:
         """It reads whole tables, but moves no entry and blanks only these users' own, so scoring goes on meanwhile."""
@@ -120,7 +143,7 @@ class OnlineModel:
         self.stream.reserve(rows, events, self._lock)
         with self._lock:
             folded = self.stream.fold.fold(rows, events)
-            self.predicted += float(self.stream.scorer.fold(folded).pclick @ shown)
+            self.predicted += float(self.stream.follow(folded).pclick @ shown)
         clicks = events[(events["kind"] == CLICK) & (events["row"] >= folded.base)]
         weights = self.stream.fold.timeline.buffer.held.facts["weight"][clicks["row"] - folded.base]
         self.invalid_clicks.watch(clicks["row"])

@@ -10,15 +10,16 @@ import numpy as np
 from msgspec.structs import astuple
 
 from clickwise.errors import UserError
-from clickwise.schema import roles, values
+from clickwise.schema import values
 from clickwise.schema.config import LogConfig
 from clickwise.schema.times import MAX_FUTURE, from_iso, iso_time, now, zone_named
-from clickwise.serving.journal.entries import CELL_END, Click, Dwell, Entry, Page
+from clickwise.serving.journal.entries import CELL_END, Click, Conversion, Dwell, Entry, Page
 from clickwise.serving.schemas import (
     LISTED_PRICE,
     MAX_OBJECTS,
     MAX_SHARED_CHARACTERS,
     ClickEvent,
+    ConversionEvent,
     DwellEvent,
     Kind,
     RequestSchemas,
@@ -133,12 +134,14 @@ class RequestParser:
         _check_shared([entry for entry in entries if isinstance(entry, Page)])
         return entries, len(events)
 
-    def _entry(self, event: Any, needs_ad: bool) -> Page | Click | Dwell | None:
+    def _entry(self, event: Any, needs_ad: bool) -> Entry | None:
         """None for an event that says nothing: a page without ads, or an unknown dwell."""
         if not (page_id := self.text("page", event.page)):
             raise UserError("'page' is empty. Give each page an id of its own.")
-        if not isinstance(event, ClickEvent | DwellEvent):
+        if not isinstance(event, ClickEvent | DwellEvent | ConversionEvent):
             page = self.page(event, is_event=True)
+            if "conversion_value" in page.numbers and "conversion_value" not in self._config.listed:
+                page.numbers["pconversion_value"] = page.numbers.pop("conversion_value")  # The name is the outcome's.
             if "price" in self._config.numeric:
                 _restore_listed_prices(page)
             if event.model is not None and "model" not in self.kinds:
@@ -149,6 +152,8 @@ class RequestParser:
             raise UserError("'ad' is missing.")
         if isinstance(event, ClickEvent):
             return Click(page_id, self.time(event.time), ad, event.click)
+        if isinstance(event, ConversionEvent):
+            return Conversion(page_id, self.time(event.time), ad, event.value, self._config.conversion_window)
         if event.dwell is None or event.dwell in self._unknown_numbers["dwell"]:
             return None
         return Dwell(page_id, self.time(event.time), ad, event.dwell)
@@ -175,9 +180,11 @@ class RequestParser:
             distinct = {id(numbers): numbers for numbers in column}  # One from the top level is there for each ad.
             cells = {key: self._vector(field, numbers) for key, numbers in distinct.items()}
             page.fill_vectors(field, [cells[id(numbers)] for numbers in column])
-        elif field in roles.OUTCOME_ROLES:
+        elif field not in self.kinds:  # An outcome.
             if is_event:
-                raise UserError(f"'{field}' does not belong in a page. Send each click and dwell as its own event.")
+                raise UserError(
+                    f"'{field}' does not belong in a page. Send each click, dwell and conversion as its own event."
+                )
         else:
             if unknown := self._unknown_numbers[field]:
                 column = [None if value in unknown else value for value in column]

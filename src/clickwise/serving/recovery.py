@@ -11,6 +11,7 @@ from clickwise.errors import UserError
 from clickwise.events.cut_off import CutOff
 from clickwise.events.text import hash_ids
 from clickwise.features.config import LABEL_WINDOW
+from clickwise.models.conversions.learner import CONVERSIONS
 from clickwise.schema.times import MAX_FUTURE, iso_time, now
 from clickwise.serving.candidates import AuctionSettings
 from clickwise.serving.handler import RequestHandler
@@ -71,6 +72,8 @@ def describe_to(journal: Journal, handler: RequestHandler) -> None:
         "label_window": window,
         "time_zone": model.config.log.time_zone,
     }
+    if CONVERSIONS in model.state:  # Then an export has their columns even before the first sale.
+        notes[CONVERSIONS] = True
     if handler.vector_sizes:
         notes["vector_sizes"] = dict(handler.vector_sizes)
     # Such a model would read a column named `dwell` in its own unit.

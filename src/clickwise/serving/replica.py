@@ -16,6 +16,7 @@ from clickwise.errors import UserError
 from clickwise.schema.events import NEVER
 from clickwise.serving import rollbacks
 from clickwise.serving.candidates import AuctionSettings
+from clickwise.serving.experiments import Arms, Experiment
 from clickwise.serving.handler import RequestHandler
 from clickwise.serving.journal.contract import LEDGERS, Journal, UnavailableError, UnwritableError
 from clickwise.serving.journal.entries import Entry, Forget, Refund, encode_entry
@@ -42,7 +43,8 @@ class Replica:
         self.ledger, self._to_refund = Ledger(), list[int]()
         self._catch_ledger_up()
         # Rows that it caught up on are in no journal.
-        self.handler, self._has_unsaved_rows = recover(model, journal, auction_settings, self.ledger, catch_up)
+        handler, self._has_unsaved_rows = recover(model, journal, auction_settings, self.ledger, catch_up)
+        self.arms = Arms(handler)
         invalid = self.online_model.invalid_clicks.take()
         if journal.notes().get("models", {}).get("current", {}).get("id") == model.id:  # Another's past stands.
             self._to_refund = invalid
@@ -58,6 +60,14 @@ class Replica:
             except UserError as error:
                 logger.warning("Until a snapshot is taken, a restart needs --catch-up again. %s", error)
         self.online_model.start_counting()
+
+    @property
+    def handler(self) -> RequestHandler:
+        return self.arms.control
+
+    @property
+    def model_ids(self) -> str:
+        return "+".join(handler.model.id for handler in self.arms.handlers)
 
     @property
     def model(self) -> Model:
@@ -96,12 +106,53 @@ class Replica:
             history = rollbacks.history_with(self.journal, model, path, old.model)
             if model.id == old.model.id:
                 self.journal.note(models=history)
+            elif (challenger := self.arms.challenger) and challenger.model.id == model.id:
+                self._promote(challenger, history)
             else:
                 self._replace(model, models=history)
                 self.snapshot_at = -inf
                 with suppress(UserError):  # It only makes swapping back quicker.
                     self.snapshot(old)
             self.path, self._history = path, history
+
+    def _promote(self, challenger: RequestHandler, history: dict[str, Any]) -> None:
+        """It has followed the journal all along, so this takes no time."""
+        old, settings = self.handler, self._auction_settings
+        with self._writing:
+            self.journal.note(models=history)
+            self.arms = Arms(challenger.with_settings(reserve=settings.reserve, threshold=settings.threshold))
+        with suppress(UserError):
+            self.snapshot(old)
+
+    def challenge(self, experiment: Experiment | None, model: Model | None = None, **notes: Any) -> None:
+        """Start a test in place of any other, or end one. The notes are written only if nothing else can fail."""
+        with self.tending:
+            own = (
+                self.arms.challenger
+                if model and self.arms.challenger and self.arms.challenger.model.id == model.id
+                else None
+            )
+            joined = own or (self._recovered(model) if model and experiment and experiment.model else None)
+            with self._writing:
+                if joined:
+                    follow([joined], self.journal, self.ledger, is_live=False)
+                control = self.handler.accepting(joined) if joined else self.handler
+                if joined:
+                    describe_to(self.journal, control)
+                if notes:
+                    self.journal.note(**notes)
+                self.arms = self._arms(control, joined, experiment)
+            self.snapshot_at = -inf
+
+    def _arms(self, control: RequestHandler, joined: RequestHandler | None, experiment: Experiment | None) -> Arms:
+        if experiment is None:
+            return Arms(control)
+        settings = {name: getattr(experiment.asked, name) for name in ("reserve", "threshold")}
+        settings = {
+            name: getattr(self._auction_settings, name) if own is None else own for name, own in settings.items()
+        }
+        challenger = joined.accepting(control) if joined and experiment.model else control
+        return Arms(control, challenger.with_settings(**settings), experiment)
 
     def follow_others(self) -> float:
         """Fold what other replicas have written, and wait for more. Gives the seconds until the next turn."""
@@ -114,11 +165,11 @@ class Replica:
                 with self.tending:
                     with self._writing:
                         self._catch_ledger_up()
-                    self._replace(self.model)
+                    self._replace(self.model, all_anew=True)
             except LostError:
                 with self.tending:
                     self._start_over()
-            self.journal.check_in(self.model.id, self.online_model.position)
+            self.journal.check_in(self.model_ids, self.online_model.position)
             self.journal.wait(self.online_model.position, WAIT_SECONDS)
         except UnavailableError as error:
             self._note_outage(error)
@@ -128,10 +179,10 @@ class Replica:
     def _follow(self) -> None:
         started = time.time()
         deleted = self._deleted if self.journal.is_shared else None
-        count = follow([self.handler], self.journal, self.ledger, deleted=deleted)
+        count = follow(self.arms.handlers, self.journal, self.ledger, deleted=deleted)
         self._check_nothing_lost()  # After the reading, so that no loss can come between the two.
         if self._refund_invalid_clicks():
-            count += follow([self.handler], self.journal, self.ledger, deleted=deleted)
+            count += follow(self.arms.handlers, self.journal, self.ledger, deleted=deleted)
         if count:
             self.unsaved, self._last_folded = self.unsaved + count, self.online_model.position
         if not self.journal_is_up and not self.is_full:
@@ -140,7 +191,8 @@ class Replica:
 
     def _refund_invalid_clicks(self) -> bool:
         """By way of the journal, since another replica's guard may judge otherwise. A repeat changes nothing."""
-        keys = self._to_refund + self.online_model.invalid_clicks.take()
+        found, *_ = [handler.online_model.invalid_clicks.take() for handler in self.arms.handlers]
+        keys = self._to_refund + found  # The control judges for both arms.
         self._to_refund = list(compress(keys, self.ledger.are_charged(keys)))
         if self._to_refund:
             with suppress(UnwritableError):
@@ -170,7 +222,7 @@ class Replica:
             self.journal.append([encode_entry(Forget(user, self.online_model.latest)) for user in users], users)
         if "models" not in self.journal.notes():
             self.journal.note(models=self._history)
-        self._replace(self.model, after_loss=True)
+        self._replace(self.model, all_anew=True, after_loss=True)
         self._store_ledger()  # What was charged stays charged.
         self.snapshot_at = -inf
         self.failures["lost_events"] += 1
@@ -181,17 +233,19 @@ class Replica:
             self.journal_is_up = False
             logger.warning("%s Scoring goes on, and events are refused.", error)
 
-    def _replace(self, model: Model, *, after_loss: bool = False, **notes: Any) -> None:
-        """Serve a handler rebuilt from the journal. The notes are written only if nothing else can fail."""
+    def _recovered(self, model: Model) -> RequestHandler:
         # The journal lacks the rows that this server caught up on when it started.
         lacks_rows = self._catch_up is not None and model.cut_off is not None and model.cut_off < self._caught_up_to
-        lacks_rows = lacks_rows and model.id not in self.journal.snapshots()
-        handler, _ = recover(
-            model, self.journal, self._auction_settings, self.ledger, self._catch_up if lacks_rows else None
-        )
+        catch_up = self._catch_up if lacks_rows and model.id not in self.journal.snapshots() else None
+        return recover(model, self.journal, self._auction_settings, self.ledger, catch_up)[0]
+
+    def _replace(self, model: Model, *, all_anew: bool = False, after_loss: bool = False, **notes: Any) -> None:
+        """Serve a handler rebuilt from the journal. The notes are written only if nothing else can fail."""
+        handler, others = self._recovered(model), self.arms.handlers[1:]
+        others = [self._recovered(other.model) for other in others] if all_anew else others
         describe_to(self.journal, handler)
         with self._writing:
-            follow([handler], self.journal, self.ledger, is_live=False)
+            follow([handler, *others], self.journal, self.ledger, is_live=False)
             handler.online_model.invalid_clicks.take()  # A swap changes no charge.
             if not after_loss:
                 self._check_nothing_lost()
@@ -201,7 +255,10 @@ class Replica:
             if notes:
                 self.journal.note(**notes)
             handler.online_model.start_counting()
-            self.handler, self._last_folded = handler, last_folded
+            self.arms, self._last_folded = (
+                self._arms(handler, next(iter(others), None), self.arms.experiment),
+                last_folded,
+            )
 
     def snapshot(self, handler: RequestHandler, *, only_if_new: bool = False, frees: int = 0) -> None:
         self._store_ledger(frees)

@@ -26,6 +26,7 @@ Kind = Literal["text", "multi", "number", "vector"]
 Id = str | int | float
 Position = Annotated[str, Meta(max_length=32)] | int
 Money = Annotated[float, Meta(ge=0, le=MAX_MONEY)]
+FolderPath = Annotated[str, Meta(min_length=1, max_length=4096, pattern="^[^\\x00]*$")]
 VALUES: dict[Kind, Any] = {
     "text": Id | bool | None,
     "multi": Id | bool | list[Id | bool | None] | None,
@@ -37,6 +38,8 @@ NUMBER_ROLES: dict[str, Any] = {
     "price": Money,
     "click_price": Money,
     "pclick": Annotated[float, Meta(ge=0, le=1)],
+    "pconversion": Annotated[float, Meta(ge=0, le=1)],
+    "conversion_value": Annotated[float, Meta(ge=0, le=3e38)],  # As it was predicted.
     "weight": Annotated[float, Meta(ge=0, le=1e6)],
     "impressions": Annotated[int, Meta(ge=1, le=10**6)],
     "randomized": bool,
@@ -76,8 +79,17 @@ class DwellEvent(Strict, tag="dwell"):
     session: Id | None = None
 
 
+class ConversionEvent(Strict, tag="conversion"):
+    page: Id
+    ad: Id | None = None
+    time: str | None = None
+    value: Money | None = None
+    user: Id | None = None
+    session: Id | None = None
+
+
 class SwapRequest(Strict):
-    path: Annotated[str, Meta(min_length=1, max_length=4096, pattern="^[^\\x00]*$")]
+    path: FolderPath
 
 
 def field_kinds(config: LogConfig) -> dict[str, Kind]:
@@ -102,6 +114,7 @@ class RequestSchemas:
             )
         types |= {name: VALUES[kind] for name, kind in kinds.items() if kind == "vector"}
         types |= {"position": Position | None} | dict.fromkeys(roles.OUTCOME_ROLES, Id | bool | None)
+        types |= {name: Id | bool | None for name in roles.CONVERSION_ROLES if name not in types}
         self.ad_fields = tuple(types)
         self.top_fields = tuple(name for name in types if name not in RESERVED)
         # A feature's name need not be one that Python allows.
@@ -119,7 +132,7 @@ class RequestSchemas:
         # An auction's request and its reply may both be posted as the page that was shown.
         shown = [*top, ("page", Id), ("ads", ads), ("model", Id | None, None), *AUCTION_FIELDS, ("explain", Any, None)]
         page = define("PageEvent", shown, tag="page", kw_only=True)
-        events = Annotated[list[page | ClickEvent | DwellEvent], Meta(max_length=MAX_EVENTS)]  # type: ignore[valid-type]
+        events = Annotated[list[page | ClickEvent | DwellEvent | ConversionEvent], Meta(max_length=MAX_EVENTS)]  # type: ignore[valid-type]
         self.types: dict[str, Any] = {
             "predict": define("PredictRequest", [*unnamed, ("ads", ads)], kw_only=True),
             "auction": define("AuctionRequest", auction),

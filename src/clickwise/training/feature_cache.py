@@ -55,8 +55,9 @@ class FeatureCache:
         memory: int,
         scratch: Path,
         communicator: Communicator = ALONE,
+        follow: Callable[[Folded], object] = id,
     ) -> None:
-        """`frames` gives the rows of the log that are to be folded."""
+        """`frames` gives the rows of the log that are to be folded. `follow` sees each chunk whole."""
         self.layout, self.rows, self.communicator = fold.layout, 0, communicator
         self._chunks: list[Chunk] = []
         self._digests: list[str] = []
@@ -65,8 +66,11 @@ class FeatureCache:
             if log.rows * row_bytes(fold.layout) > memory:
                 self.folder = Path(tempfile.mkdtemp(dir=scratch))
             for frame, folded in replay_shard(fold, frames, log.blank(), communicator, finder.follow):
+                follow(folded)
                 facts, steps = evaluation_columns.facts(frame, folded.batch), folded.steps
-                self._add(Chunk(self.rows, folded._replace(steps=steps.compress(steps["kind"] == LEARN)), facts))
+                self._add(
+                    Chunk(self.rows, folded._replace(steps=steps.compress(steps["kind"] == LEARN), rows=None), facts)
+                )
                 self.rows += len(frame)
                 advance(len(frame))
         self.priors = position_priors(fold.timeline.slots.values)

@@ -127,7 +127,8 @@ def refuse_bad_labels(log: Log, communicator: Communicator = ALONE) -> None:
     kinds = {"click": (pl.col("click") > 0) & counts, "non-click": (pl.col("click") < shown) & counts}
     found = log.scan().select(**{kind: rows.any() for kind, rows in kinds.items()}).collect(engine="streaming")
     found = communicator.pooled(found)
-    for kind in (kind for kind in kinds if not found[kind].any()):
+    needed = ["click"] if "conversion" in log.columns else kinds  # Clicks alone can teach conversions.
+    for kind in (kind for kind in needed if not found[kind].any()):
         column = log.layout.get("click", "click")
         raise UserError(
             f"{log.name}, column '{column}': no row is a {kind}. Training needs both clicks and non-clicks."

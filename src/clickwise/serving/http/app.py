@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -15,6 +16,7 @@ from starlette.types import Message, Receive, Scope, Send
 
 from clickwise.errors import UserError
 from clickwise.serving.engine import Engine
+from clickwise.serving.experiments import ChallengerRequest
 from clickwise.serving.http import playground
 from clickwise.serving.http.guards import ADVICE, JSON, Guards, RefusedError, read_body
 from clickwise.serving.http.metrics import Metrics
@@ -55,6 +57,7 @@ class App:
             Route("/metrics", self._metrics),
             Route("/openapi.json", self._openapi),
             Route("/v1/model", self._model, methods=["GET", "PUT"]),
+            Route("/v1/challenger", self._challenger, methods=["PUT", "DELETE"]),
             Route("/v1/spend", self._spend),
             Route("/v1/users/{id:path}", self._forget, methods=["DELETE"]),
             Route("/v1/sessions/{id:path}", self._forget_session, methods=["DELETE"]),
@@ -79,7 +82,7 @@ class App:
             if path not in SCORING:
                 reply = await self._writers.run(self.engine.events, body, size=len(body))
             elif len(body) > LARGE_BODY:
-                reply = await self._scorers.run(self.engine.handler.ask, SCORING[path], body, size=len(body))
+                reply = await self._scorers.run(self.engine.ask, SCORING[path], body, size=len(body))
             else:
                 reply = await self._ask(SCORING[path], body)
             status = 200
@@ -109,7 +112,7 @@ class App:
             asyncio.get_running_loop().call_soon(self._answer)
         replies: list[Any]
         try:
-            replies = self.engine.handler.answer(asked)
+            replies = self.engine.replica.arms.answer(asked)
         except Exception as error:
             replies = [error] * len(asked)
         for asker, reply in zip(askers, replies, strict=True):
@@ -152,6 +155,12 @@ class App:
             return json_response(self.engine.describe())
         swap = decode(msgspec.json.Decoder(SwapRequest).decode, await request.body())
         return json_response(await self._swapper.run(self.engine.swap, swap.path))
+
+    async def _challenger(self, request: Request) -> Response:
+        if request.method == "DELETE":
+            return json_response(await self._swapper.run(self.engine.end_challenge))
+        asked = msgspec.structs.asdict(decode(msgspec.json.Decoder(ChallengerRequest).decode, await request.body()))
+        return json_response(await self._swapper.run(partial(self.engine.challenge, asked.pop("path"), **asked)))
 
     async def _forget(self, request: Request) -> Response:
         return json_response(await self._writers.run(self.engine.forget, request.path_params["id"]))

@@ -4,14 +4,18 @@ from importlib.metadata import version
 from typing import Any
 
 import msgspec
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
+from clickwise.serving.experiments import ChallengerRequest
 from clickwise.serving.schemas import RequestSchemas, SwapRequest
 
 
 class Prediction(Struct):
-    pclick: list[float]
     model: str
+    pclick: list[float] | UnsetType = UNSET
+    pconversion: list[float] | UnsetType = UNSET
+    conversion_value: list[float] | UnsetType = UNSET
+    experiment: str | UnsetType = UNSET
 
 
 class Accepted(Struct):
@@ -29,6 +33,7 @@ class ModelInUse(Struct):
     cut_off: str | None
     fields: list[str]
     label_window: float
+    challenger: dict[str, Any] | None
 
 
 class SpendRow(Struct):
@@ -63,10 +68,18 @@ def describe_api(schemas: RequestSchemas) -> dict[str, Any]:
     operations = [
         ("post", "/v1/predict", "Click probabilities of ads", types["predict"], Prediction),
         ("post", "/v1/auction", "Select, rank, place and price ads", types["auction"], types["page"]),
-        ("post", "/v1/events", "Journal and learn from pages, clicks and dwells", types["events"], Accepted),
+        (
+            "post",
+            "/v1/events",
+            "Journal and learn from pages, clicks, dwells and conversions",
+            types["events"],
+            Accepted,
+        ),
         ("get", "/v1/spend", "Spend by day, advertiser, campaign and ad", None, Spend),
         ("get", "/v1/model", "The model in use", None, ModelInUse),
         ("put", "/v1/model", "Swap the model", SwapRequest, ModelInUse),
+        ("put", "/v1/challenger", "Start an A/B test", ChallengerRequest, ModelInUse),
+        ("delete", "/v1/challenger", "End the A/B test", None, ModelInUse),
         ("delete", "/v1/users/{id}", "Delete a user", None, Deleted),
         ("delete", "/v1/sessions/{id}", "Delete a session that stood in for a user", None, Deleted),
         ("get", "/healthz", "Whether the server is ready", None, Health),

@@ -109,6 +109,16 @@ class Refund(msgspec.Struct, tag=5, array_like=True, gc=False):
     time: int
 
 
-Entry = Page | Click | Dwell | Forget | AdVector | Refund
+class Conversion(msgspec.Struct, tag=6, array_like=True, gc=False):
+    """A sale. It counts if it is its click's first, and within `window` of it."""
+
+    page: str
+    time: int
+    ad: str
+    value: float | None
+    window: int
+
+
+Entry = Page | Click | Dwell | Forget | AdVector | Refund | Conversion
 encode_entry = msgspec.msgpack.Encoder().encode
 decode_entry = msgspec.msgpack.Decoder(Entry).decode

@@ -5,7 +5,7 @@ from itertools import takewhile
 
 from clickwise.events.text import hash_ids
 from clickwise.serving.journal.contract import LEDGERS, Journal
-from clickwise.serving.journal.entries import Click, Dwell, Entry, Forget, Page, encode_entry
+from clickwise.serving.journal.entries import Click, Conversion, Dwell, Entry, Forget, Page, encode_entry
 
 # Between batches, so that requests get the interpreter.
 PAUSE_SECONDS = 0.001
@@ -55,7 +55,7 @@ def user_hashes(entries: list[Entry]) -> list[int]:
 
 
 def scrub(journal: Journal, through: int, stopping: threading.Event) -> None:
-    """Remove the pages, clicks and dwells of users whose deletions are at or before a position."""
+    """Remove the pages and outcomes of users whose deletions are at or before a position."""
     done = journal.notes().get("scrubbed", 0)
     pending = [position for position in journal.tombstones().values() if done <= position < through]
     if not pending:
@@ -76,7 +76,7 @@ def scrub(journal: Journal, through: int, stopping: threading.Event) -> None:
         gone = [
             at
             for at, entry, is_theirs in zip(positions, entries, theirs, strict=True)
-            if is_theirs or (at < last and isinstance(entry, Click | Dwell) and entry.page in pages)
+            if is_theirs or (at < last and isinstance(entry, Click | Dwell | Conversion) and entry.page in pages)
         ]
         if gone:
             journal.remove(gone)

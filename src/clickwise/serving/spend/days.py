@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from clickwise.kernels.record import Record, i4, i8, u8
+from clickwise.schema.money import MICROS
 from clickwise.serving.journal.entries import CELL_END
 from clickwise.state.stores import conform
 
@@ -46,7 +47,7 @@ class Account(msgspec.Struct, array_like=True, gc=False):
     pending: float = 0.0
     pending_at: int = 0
     expected: float = 0.0  # The same of all its impressions.
-    # Of its charged clicks: their bids, the sales and the value that were predicted, and those that have come.
+    # The bids of its charged clicks. Of all its clicks, the sales and the value that were predicted, and that came.
     bids: float = 0.0
     predicted_sales: float = 0.0
     predicted_value: float = 0.0
@@ -140,6 +141,12 @@ class Day:
         charge["clicks"], charge["amount"] = charge["clicks"] + clicks, charge["amount"] + amount
         line["charged_clicks"], line["spend"] = line["charged_clicks"] + clicks, line["spend"] + amount
         account.charged_clicks, account.spend = account.charged_clicks + clicks, account.spend + amount
+
+    def add_sale(self, at: int, value: int) -> None:
+        charge = self.charges.array[at]
+        line, account = self.lines.array[charge["line"]], self.numbered_accounts[charge["account"]]
+        line["conversions"], line["conversion_value"] = line["conversions"] + 1, line["conversion_value"] + value
+        account.sales, account.value = account.sales + 1, account.value + value / MICROS
 
     def without_charges(self) -> bytes:
         self.charges = Records(np.zeros(0, Charge))

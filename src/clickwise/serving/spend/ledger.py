@@ -16,10 +16,10 @@ from clickwise.kernels.scalar import u64
 from clickwise.schema.events import CLICK, NEVER, PAGE
 from clickwise.schema.money import MAX_MONEY, MICROS, NO_BUDGET, micros, payer_of
 from clickwise.schema.roles import DAY, SECOND
-from clickwise.schema.targets import CLICKS
-from clickwise.serving.arrivals import arrivals_of, numbers_of
+from clickwise.schema.targets import CLICKS, MAX_WINDOW_DAYS
+from clickwise.serving.arrivals import arrivals_of, numbers_of, sale_keys
 from clickwise.serving.journal.contract import LEDGERS, Journal, UnavailableError
-from clickwise.serving.journal.entries import CELL_END, Click, Entry, Forget, Page, Refund
+from clickwise.serving.journal.entries import CELL_END, Click, Conversion, Entry, Forget, Page, Refund
 from clickwise.serving.spend.days import NAMES, PERIODS, Day, Records
 from clickwise.state.stores import Scope, State, conform
 from clickwise.state.table import OWNER, HashTable
@@ -57,7 +57,11 @@ class Clicked(Record):
     key: u8
     stamp: i8
     day: i4
-    charge: i4
+    charge: i4  # Its place in the day's charges, from 1. A sale that has come before its click has 0.
+    sales: i4
+    sold_at: i8
+    window: i8
+    value: i8
 
 
 class Stamp(Record):
@@ -78,7 +82,7 @@ class Ledger:
         self._closed: dict[int, bytes] = {}
         self._lean_before = NEVER  # Earlier days keep no single charges.
         self._join, self._shown, self._base = LabelJoin(), Records(np.zeros(0, Shown)), 0
-        self._clicked = HashTable(Clicked, Scope.ENTITY, (OPEN_DAYS - 1) * DAY)
+        self._clicked = HashTable(Clicked, Scope.ENTITY, (MAX_WINDOW_DAYS + 1) * DAY)
         self._repeats = HashTable(Stamp, Scope.USER, REPEAT_WINDOW)
 
     def load(self, journal: Journal) -> None:
@@ -98,9 +102,11 @@ class Ledger:
         self.position = max(self.position, notes.get("trimmed", 0))
 
     def fold(self, entries: Sequence[Entry]) -> None:
-        wanted = (entry for entry in entries if type(entry) in (Page, Click, Forget, Refund))
+        wanted = (entry for entry in entries if type(entry) in (Page, Click, Conversion, Forget, Refund))
         with self.lock:
-            for kind, alike in groupby(wanted, lambda entry: Page if type(entry) is Click else type(entry)):
+            for kind, alike in groupby(
+                wanted, lambda entry: Page if type(entry) in (Click, Conversion) else type(entry)
+            ):
                 run: list[Any] = list(alike)
                 if kind is Page:
                     self._fold_traffic(run)
@@ -128,6 +134,14 @@ class Ledger:
         return self.days[number].changing()
 
     def _fold_traffic(self, entries: list[Any]) -> None:
+        """Where a sale stands among them changes nothing."""
+        sales = [entry for entry in entries if type(entry) is Conversion]
+        if entries := [entry for entry in entries if type(entry) is not Conversion]:
+            self._fold_pages_and_clicks(entries)
+        for sale, key in zip(sales, sale_keys(sales).tolist() if sales else (), strict=True):
+            self._hear_sale(sale, key)
+
+    def _fold_pages_and_clicks(self, entries: list[Any]) -> None:
         arrivals, before = arrivals_of(entries), self._now
         events, taken = self._join.join(arrivals)
         is_page = arrivals.records["kind"] == PAGE
@@ -137,8 +151,8 @@ class Ledger:
         if pages:
             self._show(pages, keys, clock[events["kind"] == PAGE], before)
         is_click = events["kind"] == CLICK
-        for (_, row, count, _), now in zip(events[is_click].tolist(), clock[is_click].tolist(), strict=True):
-            self._charge(self._shown.array[row - self._base], int(count), now)
+        for (time, row, count, _), now in zip(events[is_click].tolist(), clock[is_click].tolist(), strict=True):
+            self._charge(self._shown.array[row - self._base], int(count), time, now)
 
     def _show(self, pages: list[Page], keys: np.ndarray, times: np.ndarray, before: int) -> None:
         shown, counts = self._room_for(len(keys), before), [page.count for page in pages]
@@ -184,7 +198,7 @@ class Ledger:
                 account.pending = cost + pending_now(account.pending, account.pending_at, page.time)
                 account.pending_at, account.expected = max(account.pending_at, page.time), account.expected + cost
 
-    def _charge(self, shown: np.void, clicks: int, now: int) -> None:
+    def _charge(self, shown: np.void, clicks: int, clicked_at: int, now: int) -> None:
         """A click that its budget cannot pay in full is free."""
         key, user, time, _, price, budget, number, line, bid, pconversion, value = shown.item()
         day = self._day(number)
@@ -204,16 +218,29 @@ class Ledger:
         day.lines.array[line]["clicks"] += clicks
         day.add_to_charge(at, charged, charged * price)
         account.bids += charged * bid
-        account.predicted_sales += charged * pconversion
-        account.predicted_value += charged * pconversion * value
+        account.predicted_sales += clicks * pconversion
+        account.predicted_value += clicks * pconversion * value
         entry = self._clicked.entry(key, now)
-        entry["stamp"], entry["day"], entry["charge"] = now, number, at
+        entry["sales"] *= not entry["charge"]  # Or else its page's id has been used before.
+        entry["stamp"], entry["day"], entry["charge"] = max(clicked_at, time), number, at + 1
+        self._book_sale(entry)
+
+    def _hear_sale(self, sale: Conversion, key: int) -> None:
+        if not (entry := self._clicked.entry(key, self._now))["sales"]:
+            entry["sales"], entry["sold_at"], entry["window"] = 1, sale.time, sale.window
+            entry["value"], entry["stamp"] = micros(sale.value or 0), entry["stamp"] if entry["charge"] else sale.time
+            self._book_sale(entry)
+
+    def _book_sale(self, entry: np.void) -> None:
+        """On the day of its click, once both have come."""
+        if entry["sales"] and entry["charge"] and entry["sold_at"] - entry["stamp"] <= entry["window"]:
+            self._day(int(entry["day"])).add_sale(int(entry["charge"]) - 1, int(entry["value"]))
 
     def _find(self, key: int) -> tuple[Day, np.void, int] | None:
-        if (entry := self._clicked.living(key, self._now)) is None:
+        if (entry := self._clicked.living(key, self._now)) is None or not entry["charge"]:
             return None
-        day = self._day(int(entry["day"]))
-        return day, day.charges.array[entry["charge"]], int(entry["charge"])
+        day, at = self._day(int(entry["day"])), int(entry["charge"]) - 1
+        return day, day.charges.array[at], at
 
     def _refund(self, keys: list[int]) -> None:
         for day, charge, at in filter(None, map(self._find, keys)):
@@ -226,7 +253,7 @@ class Ledger:
         ids[np.isin(ids, users)] = 0
 
     def state(self, reach: int) -> State:
-        """Single charges are kept while `export` can ask for them: for the pages after `reach`."""
+        """Single charges are kept while a sale may come, and for the pages after `reach`, which `export` has."""
         with self.lock:
             now = self._now
             self._drop_unclickable(now)
@@ -236,7 +263,8 @@ class Ledger:
                     del self.days[number]
                 elif number < now // DAY - 2:
                     day.rest()
-            for number in sorted(number for number in self._closed if self._lean_before <= number < reach // DAY - 1):
+            kept_from = min(reach, now - MAX_WINDOW_DAYS * DAY) // DAY - 3
+            for number in sorted(number for number in self._closed if self._lean_before <= number < kept_from):
                 self._closed[number], self._lean_before = (
                     Day.unpacked(self._closed[number]).without_charges(),
                     number + 1,

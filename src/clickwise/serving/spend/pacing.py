@@ -6,12 +6,14 @@ from functools import lru_cache
 import numpy as np
 
 from clickwise.api.model import Model
+from clickwise.models.conversions.learner import CONVERSIONS
 from clickwise.retrieval.catalogue import Terms
 from clickwise.schema.money import MICROS, NO_BUDGET
 from clickwise.schema.roles import DAY, SECOND
 from clickwise.schema.times import zone_named
 from clickwise.serving.spend.days import PERIODS
 from clickwise.serving.spend.ledger import Ledger, pending_now
+from clickwise.serving.spend.targets import bid_factor, worth
 
 # Spend may be so far ahead of the traffic, as a share of the budget: at the day's start, at its end, and with the
 # clicks that are to come.
@@ -21,6 +23,7 @@ CURVE_DAYS, SAME_WEEKDAY = 7, 4
 # With so many clicks' worth left, half of it may be pending. The last click's money is hardly shared.
 CAUTION = 12
 EVEN_SHARE = 0.01
+FACTOR_PERIOD = 900 * SECOND  # A target's bid factor is worked out anew so often.
 QUARTER = 900 * SECOND  # Clocks change only at such times.
 
 
@@ -39,6 +42,8 @@ class Pacer:
 
     def __init__(self, ledger: Ledger, model: Model) -> None:
         self.ledger, self.zone, self._curve = ledger, zone_named(model.config.log.time_zone), lru_cache(4)(self._draw)
+        sales, self._factor = model.state.get(CONVERSIONS), lru_cache(2**16)(self._work_out_factor)
+        self._checkpoints = sales and sales["table"]["values"]
         times = model.state["features"]["timeline"]["buffer"]["facts"]["time"]
         self._trained = np.zeros(PERIODS)
         if model.layout.timed and len(times) and np.ptp(times) > DAY / 4:
@@ -52,6 +57,16 @@ class Pacer:
         counts = [np.array(days[number].pages) * SAME_WEEKDAY ** (number == today - 7) for number in whole]
         pages = np.sum(counts, axis=0) if counts else self._trained
         return [0.0, *np.cumsum(shares := pages + (EVEN_SHARE * pages.sum() + 1) / PERIODS) / shares.sum()]
+
+    def bid(self, terms: Terms, time: int, pconversion: float, value: float) -> float:
+        """For an ad with a target."""
+        return worth(terms, pconversion, pconversion * value) * self._factor(terms, time // FACTOR_PERIOD)
+
+    def _work_out_factor(self, terms: Terms, period: int) -> float:
+        time = (period + 1) * FACTOR_PERIOD - 1
+        return bid_factor(
+            terms, self.ledger.days.copy(), time + utc_offset(self.zone, time) * SECOND, self._checkpoints
+        )
 
     def at(self, time: int, reserve: float) -> Pace:
         today, since_midnight = divmod(time + utc_offset(self.zone, time) * SECOND, DAY)
