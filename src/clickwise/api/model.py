@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from itertools import compress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 import numpy as np
@@ -44,7 +44,6 @@ if TYPE_CHECKING:
     from clickwise.api.evaluate import Assessment
     from clickwise.evaluation.document import Report
 
-T = TypeVar("T")
 USERS = "users-"
 
 
@@ -271,7 +270,7 @@ class Model:
             self.layout, self.stage.pack(), self.state, known, self.deletions, frozen, position, self.outputs
         )
 
-    def _on_shards(
+    def _on_shards[T](
         self, work: Callable[[Shards], T], log: Any, ray: str | None, threads: int | None, **options: Any
     ) -> T:
         """One machine scores in one shard, so that its scores are a server's to the last bit."""

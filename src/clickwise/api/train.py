@@ -146,7 +146,7 @@ class Job(NamedTuple):
             if all(communicator.gather(has_clicks_only(log))):
                 if not communicator.gather(conversions)[0]:
                     raise UserError(f"{log.name} has neither non-clicks nor enough sales to learn from.")
-                report = conversions and conversion_report(conversions, f"Conversions on {log.name}")
+                report = conversion_report(conversions, f"Conversions on {log.name}") if conversions else None
             else:
                 report = _report(training_set, cache, plan, stages, self.baseline_column, conversions)
             recipe, stage = msgspec.to_builtins(stages.recipe), stages.final

@@ -1,13 +1,12 @@
 """How shards meet on Ray. The first worker is the meeting place, and large values go from node to node beside it."""
 
 import pickle
-from typing import Any, TypeVar
+from typing import Any
 
 import ray
 
 from clickwise.state.communicator import Communicator
 
-T = TypeVar("T")
 # Ray passes smaller values within its messages.
 LARGE_BYTES = 100_000
 
@@ -18,13 +17,13 @@ class RayCommunicator(Communicator):
     def __init__(self, rank: int, size: int, first_worker: Any) -> None:
         self.rank, self.size, self._first_worker = rank, size, first_worker
 
-    def gather(self, value: T) -> list[T]:
+    def gather[T](self, value: T) -> list[T]:
         return self._meet(value, is_wanted=True, wants=True)
 
-    def collect(self, value: T) -> list[T]:
+    def collect[T](self, value: T) -> list[T]:
         return self._meet(value, is_wanted=self.rank > 0, wants=self.rank == 0)
 
-    def _meet(self, value: T, is_wanted: bool, wants: bool) -> list[T]:
+    def _meet[T](self, value: T, is_wanted: bool, wants: bool) -> list[T]:
         if self.size == 1:
             return [value]
         sent = pickle.dumps(value if is_wanted else None, pickle.HIGHEST_PROTOCOL)

@@ -38,7 +38,7 @@ def build_report(
         _other_slices(figures),
         _importance(importance or {}),
         _costs(figures),
-        conversions and conversion_section(conversions),
+        conversion_section(conversions) if conversions else None,
         experiment_section(figures.experiments, figures.split),
         *studies,
     ]

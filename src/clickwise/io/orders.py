@@ -53,8 +53,8 @@ def attribute_orders(
     assert config.conversions
     times = [name for name in ("click_time", "time") if name in log.collect_schema()]
     orders, clicked_at = orders.with_row_index(sides.NUMBER), pl.coalesce(times) if times else pl.col(ROW)
-    clicks = log.filter(pl.col("click") > 0).select(*keys, ROW, _at=clicked_at).join(orders.lazy(), on=keys, how="semi")
-    clicks = collect_sample(clicks).sort("_at", ROW)
+    clicked = log.filter(pl.col("click") > 0).select(*keys, ROW, _at=clicked_at)
+    clicks = collect_sample(clicked.join(orders.lazy(), on=keys, how="semi")).sort("_at", ROW)
     # An order without a time goes to the last click.
     sold_at = pl.col("conversion_time").fill_null(2**61) if times else pl.lit(2**61, pl.Int64)
     matched, heard = sides.join_outcomes(clicks, orders, keys, pl.col("_at"), sold_at)

@@ -5,13 +5,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, nullcontext
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import polars as pl
 
 from clickwise.errors import UserError
 
-T = TypeVar("T")
 # Tasks wait for tasks of their own, so the pool must never be full. It starts a thread only when none is idle.
 POOL = ThreadPoolExecutor(4096, thread_name_prefix="clickwise")
 

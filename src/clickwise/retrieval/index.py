@@ -111,7 +111,7 @@ class KeywordIndex:
         roots, numbers, texts = (
             [np.empty(0, np.int64)],
             [np.empty(0, np.int64)],
-            [terms_of_each(pl.Series([], dtype=str))],
+            [terms_of_each(pl.Series([], dtype=pl.String))],
         )
         for (language, kind), group in keywords.group_by(LANGUAGE, KIND):
             parted = group.filter(pl.col("keyword").str.contains(ANY_APOSTROPHE))

@@ -115,7 +115,9 @@ class RequestHandler:
                 jobs.append(error)
         pages = [job[0] for job in jobs if isinstance(job, tuple) and job[0].count]
         prediction, stop = self.online_model.score(pages) if pages else None, 0
-        scores = {name: getattr(prediction, name).tolist() if pages else [] for name in self._outputs}
+        scores: dict[str, list[float]] = {
+            name: getattr(prediction, name).tolist() if pages else [] for name in self._outputs
+        }
         replies: list[Reply | UserError] = []
         for job in jobs:
             if isinstance(job, tuple):

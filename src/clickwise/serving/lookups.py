@@ -4,7 +4,7 @@ import glob
 import os
 from collections.abc import Callable, Container, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import polars as pl
 
@@ -21,7 +21,6 @@ from clickwise.serving.parser import merged
 from clickwise.serving.schemas import Kind
 from clickwise.system.progress import logger
 
-T = TypeVar("T")
 AUCTION_ROLES = ("ad", "campaign", "advertiser", "placement", "bid")
 BLOCK = 4096  # Rows converted at a time, so that a reload never holds the interpreter for long.
 

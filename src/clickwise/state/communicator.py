@@ -4,7 +4,7 @@ import logging
 import threading
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -12,20 +12,17 @@ import polars as pl
 from clickwise.kernels.threads import together, waiting
 from clickwise.system.progress import logger
 
-T = TypeVar("T")
-Table = TypeVar("Table", np.ndarray, pl.DataFrame)
-
 
 class Communicator:
     """A shard alone. All shards make the same calls in the same order, and change no value that they have shared."""
 
     rank, size = 0, 1
 
-    def gather(self, value: T) -> list[T]:
+    def gather[T](self, value: T) -> list[T]:
         """Every shard's value, in order of rank."""
         return [value]
 
-    def collect(self, value: T) -> list[T]:
+    def collect[T](self, value: T) -> list[T]:
         """As `gather` for the first shard. The others receive nothing."""
         return self.gather(value)[: 0 if self.rank else None]
 
@@ -34,11 +31,11 @@ class Communicator:
         first, *others = self.gather(value)
         return sum(others, first)
 
-    def pooled(self, rows: Table) -> Table:
+    def pooled[Table: (np.ndarray, pl.DataFrame)](self, rows: Table) -> Table:
         """All shards' rows, one shard after another."""
         return joined(self.gather(rows))
 
-    def on_first(self, compute: Callable[..., T], *tables: Any) -> T:
+    def on_first[T](self, compute: Callable[..., T], *tables: Any) -> T:
         """What the first shard computes from these tables, each with the rows of all shards."""
         parts = self.collect(tables) if tables else [()]
         return self.gather(None if self.rank else compute(*map(joined, zip(*parts, strict=True))))[0]  # type: ignore[return-value]
@@ -59,7 +56,7 @@ class ThreadCommunicator(Communicator):
     def __init__(self, rank: int, barrier: threading.Barrier, brought: list[Any]) -> None:
         self.rank, self.size, self._barrier, self._brought = rank, barrier.parties, barrier, brought
 
-    def gather(self, value: T) -> list[T]:
+    def gather[T](self, value: T) -> list[T]:
         self._brought[self.rank] = value
         with waiting():
             self._barrier.wait()

@@ -4,14 +4,12 @@ import difflib
 import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 from msgspec import inspect
 
 from clickwise.errors import UserError
-
-T = TypeVar("T")
 
 
 def read_settings[T](path: Path, struct_type: type[T]) -> T:

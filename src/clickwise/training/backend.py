@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import psutil
 
@@ -14,7 +14,6 @@ from clickwise.kernels.threads import usable_threads
 from clickwise.schema.config import LogConfig
 from clickwise.state.communicator import Communicator, on_threads
 
-T = TypeVar("T")
 # Unless their number is stated, each shard gets so many rows at least.
 USUAL_ROWS = 500_000
 CONTAINER_LIMITS = Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes")
@@ -35,7 +34,7 @@ class Shards:
         self._logs, self.count, self.rows = logs, len(logs), sum(log.rows for log in logs)
         self.sources, self.deletions, self.machines = logs[0].sources(), logs[0].deletions, 1
 
-    def run(self, jobs: Sequence[Callable[[Shard], T]], hear: Callable[[Any], Any] = id) -> list[T]:
+    def run[T](self, jobs: Sequence[Callable[[Shard], T]], hear: Callable[[Any], Any] = id) -> list[T]:
         """Run a job on each shard, all at once. Jobs, messages and results must be fit to pickle."""
 
         def start(rank: int, communicator: Communicator) -> T:
@@ -45,7 +44,7 @@ class Shards:
 
 
 class Backend:
-    def retrying(self, work: Callable[[], T]) -> T:
+    def retrying[T](self, work: Callable[[], T]) -> T:
         """Do work that can be started over, as it is when a worker dies."""
         return work()
 

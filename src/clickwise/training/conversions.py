@@ -119,7 +119,9 @@ def _clicks(log: Log, layout: RowLayout, discounts: Discounts, test_row: int) ->
             rows = encode_frame(encoder, frame)
         places, values, keys = describe(layout, rows)
         ids = {
-            name: rows.ids[:, at].copy() if (at := layout.field_or_none(name)) >= 0 else np.zeros(len(frame), np.uint64)
+            name: rows.ids[:, layout.fields.index(name)].copy()
+            if name in layout.fields
+            else np.zeros(len(frame), np.uint64)
             for name in ("user", "ad")
         }
         times = [name for name in ("click_time", "time") if name in frame.columns]

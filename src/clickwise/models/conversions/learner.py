@@ -304,10 +304,10 @@ class ConversionModel(Stores):
         return [outputs[0], outputs[1] if self.has_values else None]
 
     def _learner(self) -> Learner:
-        heads = (Head(self[head].values, self[f"{head}.priors"].values) for head in ("rate", "value"))
+        rate, value = (Head(self[head].values, self[f"{head}.priors"].values) for head in ("rate", "value"))
         count = len(self._sources)
         room = np.empty((1, count), np.uint32), np.empty((1, count), np.int8), np.empty(count, Input.dtype)
-        return Learner(self.status.values, self._sources, *heads, *room, np.empty(count, f32))  # type: ignore[call-arg]
+        return Learner(self.status.values, self._sources, rate, value, *room, np.empty(count, f32))
 
     def _waiting(self) -> Waiting:
         clicks = self.open

@@ -28,9 +28,9 @@ def sales_in(log: Log, model: ConversionModel) -> np.ndarray:
 
 
 def as_sales(sales: pl.DataFrame) -> np.ndarray:
-    merged = sales.sort("stamp", maintain_order=True).group_by("key", maintain_order=True)
-    merged = merged.agg(pl.first("stamp", "value"), pl.sum("count"))
-    records = np.zeros(len(merged), Sale)
+    by_key = sales.sort("stamp", maintain_order=True).group_by("key", maintain_order=True)
+    merged = by_key.agg(pl.first("stamp", "value"), pl.sum("count"))
+    records = np.zeros(len(merged), Sale.dtype)
     for each in merged:
         records[each.name] = each
     return records

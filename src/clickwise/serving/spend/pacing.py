@@ -43,9 +43,9 @@ class Pacer:
     def __init__(self, ledger: Ledger, model: Model) -> None:
         self.ledger, self.zone, self._curve = ledger, zone_named(model.config.log.time_zone), lru_cache(4)(self._draw)
         sales, self._factor = model.state.get(CONVERSIONS), lru_cache(2**16)(self._work_out_factor)
-        self._checkpoints = sales and sales["table"]["values"]
+        self._checkpoints = sales["table"]["values"] if sales else np.empty(0)
         times = model.state["features"]["timeline"]["buffer"]["facts"]["time"]
-        self._trained = np.zeros(PERIODS)
+        self._trained: np.ndarray = np.zeros(PERIODS)
         if model.layout.timed and len(times) and np.ptp(times) > DAY / 4:
             times = times[times > times.max() - DAY] + utc_offset(self.zone, int(times.max())) * SECOND
             self._trained = np.bincount(times % DAY * PERIODS // DAY, minlength=PERIODS)
