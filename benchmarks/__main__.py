@@ -21,6 +21,7 @@ BENCHMARKS = (
     "budgets",
     "commands",
     "robots",
+    "charts",
 )
 
 parser = argparse.ArgumentParser(description=__doc__)

@@ -13,6 +13,8 @@ from tests.serving.selling import costs_over_targets
 from tests.serving.splitting import outcome
 from tests.training.shop import Shop, as_known
 
+FORMS = ("counts", "rates", "mature")
+
 
 def counts_known(log: pl.DataFrame, key: str, usual_rate: float) -> pl.DataFrame:
     """For each click, its key's earlier clicks, and the sales that had come by then."""
@@ -31,30 +33,40 @@ def counts_known(log: pl.DataFrame, key: str, usual_rate: float) -> pl.DataFrame
     return pl.DataFrame({"clicks": clicks, "sales": sales, "rate": rate})
 
 
-def counted_lightgbm(early: pl.DataFrame, later: pl.DataFrame, categories: list[str], numbers: list[str]) -> np.ndarray:
-    """It is fitted to the labels that were known at the end of `early`, and its counts go on."""
+def counted_lightgbm(
+    early: pl.DataFrame, later: pl.DataFrame, categories: list[str], numbers: list[str], form: str
+) -> np.ndarray:
+    """It is fitted to the labels that were known at the end of `early`, and its counts go on.
+
+    Counts tell it the date, and so it learns that recent clicks never sell. Two other forms spare it that: "rates"
+    has no counts, and "mature" also is fitted to the first half alone, whose sales have mostly come.
+    """
     log, y = pl.concat([early, later]), as_known(early, early["time"][-1])["conversion"].to_numpy()
     log = log.with_columns(pl.col(categories).fill_null(""))
     few = [name for name in categories if log[name].n_unique() <= FEW_VALUES]
     tables = [
         log.select(pl.col(few).rank("dense"), *numbers),
-        *(counts_known(log, key, y.mean()) for key in categories),
+        *(counts_known(log, key, y.mean()).select("rate" if form != "counts" else pl.all()) for key in categories),
     ]
     x = np.hstack([table.cast(pl.Float32).to_numpy() for table in tables])
-    return boosted_trees(x[: len(y)], y, rows_to_fit(len(y)), len(few)).predict(x[len(y) :])
+    used = len(y) // 2 if form == "mature" else len(y)
+    return boosted_trees(x[:used], y[:used], rows_to_fit(used), len(few)).predict(x[len(y) :])
 
 
 def race(name: str, log: pl.DataFrame, cut: int, categories: list[str], numbers: list[str], **listed: str) -> None:
-    """Both are measured on the sales that the later clicks had in the end."""
+    """Both are measured on the sales that the later clicks had in the end. The peer is given its best form there."""
     early, later = log[:cut], log[cut:]
     is_click = later["click"].to_numpy() > 0
     model = clickwise.train(early, model="lr", numeric=numbers, **listed)  # type: ignore[arg-type]
     ours, clicks = model.predict(later, output="pconversion")[is_click], later.filter(is_click)
-    theirs, sales = (
-        counted_lightgbm(early.filter(click=1), clicks, categories, numbers),
-        clicks["conversion"].to_numpy(),
-    )
-    rigs = [measure(sales, np.ones(len(sales)), p).rig for p in (ours, theirs, theirs * sales.mean() / theirs.mean())]
+    sales = clicks["conversion"].to_numpy()
+    forms = [counted_lightgbm(early.filter(click=1), clicks, categories, numbers, form) for form in FORMS]
+
+    def rig(p: np.ndarray) -> float:
+        return measure(sales, np.ones(len(sales)), p).rig or 0
+
+    theirs = max(forms, key=rig)
+    rigs = [rig(ours), rig(theirs), max(rig(p * sales.mean() / p.mean()) for p in forms)]
     expected = clicks["truth"].sum() if "truth" in log.columns else sales.sum()
     cells = [*(f"{rig:.4f}" for rig in rigs), *(f"{p.sum() / expected:.3f}" for p in (ours, theirs))]
     print(f"| {name} | {' | '.join(cells)} |", flush=True)

@@ -1,4 +1,5 @@
 import os
+import shutil
 from datetime import datetime
 from pathlib import Path
 
@@ -75,6 +76,16 @@ def model_path(model, tmp_path_factory):
     path = tmp_path_factory.mktemp("trained") / "model"
     model.save(path)
     return path
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("chromium is not on the PATH.")
+    with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
+        # No name resolves, so the browser can reach nothing but the test's own server.
+        only_loopback = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+        yield playwright.chromium.launch(executable_path=chromium, args=[only_loopback, "--no-proxy-server"])
 
 
 @pytest.fixture(scope="session")

@@ -35,7 +35,7 @@ def test_finds_the_planted_effects(seed, tmp_path):
     assert quotients["dwell"]["low"] > 1 > quotients["quick_back"]["high"]
     assert quotients["topic"]["low"] > 1
     report.write(tmp_path)
-    assert (tmp_path / "report.html").read_text(encoding="utf-8").count("<svg") == 4
+    assert (tmp_path / "report.html").read_text(encoding="utf-8").count("<figure") == 4
 
 
 @pytest.mark.parametrize(("seed", "drift"), [(0, 0), (1, 0), (2, 0.05), (3, -0.05)])

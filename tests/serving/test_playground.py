@@ -1,4 +1,4 @@
-import shutil
+import signal
 
 import polars as pl
 import pytest
@@ -6,6 +6,9 @@ import pytest
 import clickwise
 from clickwise.serving import Engine
 from clickwise.serving.http.playground import LONGEST_DWELL, MAX_VISITS, Search, Visit, play
+from tests.serving.conftest import Redis
+from tests.serving.proxy import proxied
+from tests.serving.traffic import wait_for
 
 MARKUP = '<img src=x onerror="window.ran=1"><script>window.ran=1</script>'
 
@@ -25,24 +28,14 @@ def catalogue(early_log, tmp_path_factory):
     return path
 
 
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("chromium is not on the PATH.")
-    with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
-        # No name resolves, so the browser can reach nothing but the test's own server.
-        only_loopback = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
-        yield playwright.chromium.launch(executable_path=chromium, args=[only_loopback, "--no-proxy-server"])
-
-
 @pytest.fixture
 def visit(browser):
     """Open a server's page. It must raise no error, break no rule of its policy, and load nothing from elsewhere."""
     faults = []
     with browser.new_context() as context:
 
-        def visit(server):
-            page, address = context.new_page(), str(server.http.base_url)
+        def visit(server, address=None):
+            page, address = context.new_page(), address or str(server.http.base_url)
             page.on("pageerror", faults.append)
             page.on("console", lambda said: "Content Security Policy" in said.text and faults.append(said.text))
             page.on("request", lambda request: request.url.startswith(address) or faults.append(request.url))
@@ -61,6 +54,12 @@ def search(page, query):
     page.get_by_label("Query").fill(query)
     page.keyboard.press("Enter")
     wait_for_text(page, "#heading", query)
+    page.locator("#busy").wait_for(state="hidden")
+
+
+def click(page, choice="At once"):
+    page.locator("#ads .title").first.click()
+    page.get_by_role("button", name=choice).click()
 
 
 def test_clicks_move_the_next_page_and_nothing_real(start_server, model_path, catalogue, visit, query, tmp_path):
@@ -74,13 +73,17 @@ def test_clicks_move_the_next_page_and_nothing_real(start_server, model_path, ca
     before, page = real_state(), visit(server)
     search(page, query)
     first = page.locator("#ads").inner_text()
-    assert first.startswith("ML-1")
+    assert first.startswith("ML-1") and all(word in page.locator("#legend").inner_text() for word in ("ML-1", "SB-1"))
+    amounts = page.locator("#ads td:nth-child(n+4)").all_inner_texts()
+    assert len({len(amount.partition(".")[2]) for amount in amounts}) == 1
 
     after = {}
     for choice in ("At once", "After a good look"):
-        page.locator("#ads .title").first.click()
-        page.get_by_role("button", name=choice).click()
-        wait_for_text(page, "#visits", "stayed")
+        title = page.locator("#ads .title").first.inner_text()
+        click(page, choice)
+        wait_for_text(page, "#clicked", f"“{title}”. Its pClick went from")
+        assert ("off the page: " if choice == "At once" else "in slot ML-1") in page.locator("#clicked").inner_text()
+        assert title in page.locator("#reasons").text_content()
         assert " from " in page.locator("#ads").inner_text()
         after[choice] = float(page.locator("#visits").inner_text().rpartition(" to ")[2].removesuffix("%"))
         page.get_by_role("button", name="Start over").click()
@@ -89,12 +92,89 @@ def test_clicks_move_the_next_page_and_nothing_real(start_server, model_path, ca
     assert after["At once"] < after["After a good look"]
     assert before[0] and real_state() == before
 
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.get_by_text("Why each candidate").click()
+    assert page.locator("th:visible").all_inner_texts() == [
+        "Slot",
+        "Ad",
+        "pClick",
+        "Bid",
+        "Price",
+        "Ad",
+        "pClick",
+        "Bid",
+        "Reason",
+    ]
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+
+
+def test_a_slow_or_stopped_server_is_named_and_loses_no_click(start_server, model_path, catalogue, visit, query):
+    server = start_server(model_path, "--ads", catalogue).ready()
+    page = visit(server)
+    search(page, query)
+    server.process.send_signal(signal.SIGSTOP)
+    click(page)
+    wait_for_text(page, "#busy", "Asking")
+    page.get_by_label("Query").fill("next")
+    page.keyboard.press("Enter")
+    server.process.send_signal(signal.SIGCONT)
+    wait_for_text(page, "#heading", "next")
+    assert "stayed 4 s" in page.locator("#visits li").first.inner_text()
+
+    search(page, query)
+    page.evaluate("() => { window.timeout = AbortSignal.timeout; AbortSignal.timeout = () => timeout(200) }")
+    server.process.send_signal(signal.SIGSTOP)
+    page.get_by_role("button", name="Start over").click()
+    wait_for_text(page, "#error", "has not answered")
+    page.evaluate("() => { AbortSignal.timeout = timeout }")
+    server.process.send_signal(signal.SIGCONT)
+    click(page, "After a good look")
+    wait_for_text(page, "#visits", "stayed 120 s")
+
+    server.kill()
+    page.set_viewport_size({"width": 390, "height": 400})
+    page.get_by_role("button", name="Start over").click()
+    wait_for_text(page, "#error", "clickwise serve is running")
+    assert page.evaluate("scrollY") > 0 and 0 <= page.locator("#error").bounding_box()["y"] < 400
+
+
+def test_a_replica_behind_a_proxy_tells_what_changes(
+    start_server, early_log, model_path, catalogue, visit, query, tmp_path, request
+):
+    clickwise.train(early_log.drop("dwell"), model="lr").save(tmp_path / "plain")
+    (ads := pl.read_parquet(catalogue)).write_parquet(tmp_path / "ads.parquet")
+    request.addfinalizer((redis := Redis(tmp_path)).kill)
+    server = start_server(model_path, "--ads", "ads.parquet", "--redis", redis.url).ready()
+    with proxied(server, "/ads/") as address:
+        page = visit(server, address)
+        search(page, query)
+        server.swap(tmp_path / "plain")
+        search(page, query)
+        wait_for_text(page, "#notice", "new model")
+        assert page.locator("#model").inner_text().startswith("lr ")
+
+        title = page.locator("#ads .title").first.inner_text()
+        page.locator("#ads .title").first.click()
+        wait_for_text(page, "#clicked", title)
+        assert page.locator("#landing").is_hidden() and "stayed" not in page.locator("#visits").inner_text()
+
+        ads.filter(pl.col("title") != title).write_parquet(tmp_path / "ads.parquet")
+        wait_for(lambda: "Reloaded" in server.output.read_text())
+        search(page, query)
+        wait_for_text(page, "#notice", "1 of your clicks no longer count")
+        for _ in range(MAX_VISITS - 1):
+            search(page, query)
+        wait_for_text(page, "#notice", f"last {MAX_VISITS} pages count. Your click on “{title}” is now forgotten")
+
 
 def test_text_stays_text_behind_a_token(start_server, model_path, catalogue, visit):
     server = start_server(model_path, "--ads", catalogue, CLICKWISE_TOKEN="for-clients").ready()
     assert server.http.post("/try/search", json={"query": "boots"}).status_code == 401
     page = visit(server)
     wait_for_text(page, "#error", "needs its token")
+    page.get_by_label("Token").fill("a guess")
+    page.keyboard.press("Enter")
+    wait_for_text(page, "#error", "refused that token")
     page.get_by_label("Token").fill("for-clients")
     page.keyboard.press("Enter")
     wait_for_text(page, "#samples", MARKUP)
@@ -107,6 +187,7 @@ def test_text_stays_text_behind_a_token(start_server, model_path, catalogue, vis
     assert page.locator("main img, main script").count() == 0 and page.evaluate("window.ran") is None
     search(page, "???")
     assert page.locator("#heading").inner_text().startswith("No ads")
+    wait_for_text(page, "#hint", "No keyword")
 
     too_long = {"query": "boots", "visits": [{"query": "boots"}] * (MAX_VISITS + 1)}
     refusal = server.http.post("/try/search", json=too_long, headers={"Authorization": "Bearer for-clients"})

@@ -1,5 +1,6 @@
 import json
 import logging
+import re
 
 import polars as pl
 import pytest
@@ -62,6 +63,13 @@ def test_every_variant_of_a_study_is_a_different_model(studied):
     assert len(studied["ensembles"]["tables"][0]["rows"]) == 11
 
 
+def test_each_study_has_the_papers_claim_an_answer_and_a_chart(studied):
+    for name, study in studied.items():
+        assert study["claim"].startswith(("Zhang", "Ling")) and study["charts"], name
+        assert re.match(r"On this log, for \S+: (yes|no)\. ", study["findings"][0]), name
+    assert ": yes. " in studied["visits"]["findings"][0]
+
+
 def test_studies_cut_the_rows_as_they_say(studied):
     zones = column(studied["sequence"]["tables"][0], "Size")
     assert zones["all rows"] == zones["mainline"] + zones["sidebar"] and zones["top first"] < zones["mainline"]
@@ -92,6 +100,7 @@ def test_a_poor_log_breaks_nothing(early_log, change, unanswered):
     found = {name: study["findings"][0] for name, study in studies_of(report).items()}
     assert {name for name, finding in found.items() if finding.startswith("Not measured")} == unanswered
     assert report.verdict in report.html()
+    assert [claim for claim, _ in report.sections[0].tables[0].rows] == [study.claim for study in STUDIES.values()]
 
 
 def test_studies_follow_the_models_unless_they_are_named():
@@ -124,3 +133,4 @@ def test_the_analyze_command_writes_its_verdict(run, log_file, tmp_path):
     output = run("analyze", log_file, "-o", tmp_path / "new", "--column", "topic=")
     metrics = json.loads((tmp_path / "new" / "metrics.json").read_text())
     assert metrics["verdict"] in output and metrics["effects"]["topic"]["outcome"] == "not measured"
+    assert metrics["findings"][0].lower() == f"dwell: {metrics['sections'][0]['findings'][0].lower()}"

@@ -1,6 +1,7 @@
 """`evaluate`: how a saved model does on a later log, alone or against another model."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from clickwise.evaluation.columns import EvaluationColumns, credited, discount_n
 from clickwise.evaluation.conversions import Conversions, measure_conversions
 from clickwise.evaluation.release import check
 from clickwise.evaluation.report import Report, build_report, conversion_report
+from clickwise.evaluation.scored import Scored
 from clickwise.events.discounts import Discounts
 from clickwise.features.layout import Layout
 from clickwise.io.columns import sale_time
@@ -57,6 +59,7 @@ class Unseen(NamedTuple):
     """One model's scores of the rows that it has not seen."""
 
     model_name: str
+    label: str  # What tells it from another model of that name.
     layout: Layout
     sample: Sample
     discounts: Discounts
@@ -99,11 +102,12 @@ def _conversions(facts: pl.DataFrame, state: State | None) -> Conversions | None
 
 def assess(own: Unseen, against: Unseen | None, baseline_column: str | None, frozen: bool) -> Assessment:
     facts, measurable, names = own.sample.rows(), own.sample.offered, {"pclick": own.model_name}
-    drawn, rows = own.sample.share < 1, own.log_rows
+    drawn, rows, labels = own.sample.share < 1, own.log_rows, {}
     if against:
         drawn |= against.sample.share < 1
         other, measurable = against.sample.rows().select(ROW, other="pclick"), min(measurable, against.sample.offered)
         facts, names["other"] = facts.join(other, on=ROW, maintain_order="left"), f"{against.model_name} (against)"
+        labels = {own.model_name: own.label, names["other"]: against.label + " again" * (against.label == own.label)}
     scores = {name: facts[column].to_numpy() for column, name in names.items()}
     production = baseline_column and free_name(baseline_column, scores)
     both = scored(credited(facts.drop(ROW, *names)), scores, production)
@@ -116,13 +120,18 @@ def assess(own: Unseen, against: Unseen | None, baseline_column: str | None, fro
     if drawn:
         notes.append(f"Random pages are measured: {len(facts):,} of {measurable:,} rows. More --memory takes more.")
     notes += discount_notes(own.discounts)
-    title, top = f"{own.model_name} on {own.log_name}", top_position(own.layout)
+    title, top = f"{own.label if against else own.model_name} on {own.log_name}", top_position(own.layout)
     conversions = _conversions(facts, own.conversions)
     if conversions and (facts["click"] == facts["impressions"]).all():
         report = conversion_report(conversions, title, notes)
     else:
         baseline = names.get("other", production)
         report = build_report(
-            both, title=title, baseline=baseline, top_position=top, notes=notes, conversions=conversions
+            both, title=title, baseline=baseline, top_position=top, notes=notes, conversions=conversions, labels=labels
         )
-    return Assessment(report, check(both, own.model_name, names["other"]) if against else [])
+    if not against:
+        return Assessment(report, [])
+    objections = check(Scored(both.rows, {label: scores[name] for name, label in labels.items()}), *labels.values())
+    verdict = f"{report.verdict} It {'fails' if objections else 'passes'} the release check."
+    findings, figures = [*objections, *report.findings], report.figures | {"objections": objections}
+    return Assessment(replace(report, verdict=verdict, findings=findings, figures=figures), objections)

@@ -66,6 +66,7 @@ class Model:
     report_files: Mapping[str, bytes] = field(default_factory=dict)  # The same, as `load` found it.
     deletions: np.ndarray = field(default_factory=NO_DELETIONS.copy)  # Those that it has carried out.
     id: str = ""  # Worked out from the rest when it is made, and then stored.
+    folder: str = ""  # That it was loaded from.
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "id", self.id or self._digest())
@@ -197,9 +198,9 @@ class Model:
                     raise UserError(
                         f"Every row of {opened.name} comes before the cut-off of {model.id}. Give a later log."
                     )
-                return Unseen(
-                    model.name, model.layout, sample, discounts, opened.name, opened.rows, model.state.get(CONVERSIONS)
-                )
+                names = model.name, f"{model.folder or model.id} ({model.name})"
+                sales = model.state.get(CONVERSIONS)
+                return Unseen(*names, model.layout, sample, discounts, opened.name, opened.rows, sales)
 
         return assess(measure(self, baseline_column), measure(against) if against else None, baseline_column, frozen)
 
@@ -314,4 +315,4 @@ def load(path: Location) -> Model:
         config, layout, settings["recipe"], stage, state, settings["sources"], matching, kept, id=settings["id"]
     )
     files = {name: file.read_bytes() for name in REPORT_FILES if os.access(file := Path(path, name), os.R_OK)}
-    return replace(model, report_files=files, deletions=parts.get("deletions", NO_DELETIONS))
+    return replace(model, report_files=files, folder=str(path), deletions=parts.get("deletions", NO_DELETIONS))

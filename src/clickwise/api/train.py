@@ -221,4 +221,5 @@ def _report(
             importance=importance(scorers[0].stage, cache.layout, stages.fitted.data.batch),
             notes=notes,
             conversions=conversions,
+            is_test_span=True,
         )

@@ -28,7 +28,7 @@ from clickwise.io.store import Store
 from clickwise.schema.config import LogConfig
 from clickwise.system.progress import logger
 from clickwise.system.scratch import Scratch, scratch_errors
-from clickwise.training.backend import Backend, Shard, Shards, T
+from clickwise.training.backend import Backend, Shard, Shards
 from clickwise.training.resume import code_digest
 
 ATTEMPTS = 4
@@ -88,7 +88,7 @@ class Workers(Shards):
         )
         self.rows = sum(self.run([lambda shard: shard.log.rows] * self.count))
 
-    def run(self, jobs: Sequence[Callable[[Shard], T]], hear: Callable[[Any], Any] = id) -> list[T]:
+    def run[T](self, jobs: Sequence[Callable[[Shard], T]], hear: Callable[[Any], Any] = id) -> list[T]:
         results = [actor.run.remote(cloudpickle.dumps(job)) for actor, job in zip(self.actors, jobs, strict=True)]
         self._follow(results, hear)
         return [_own_copy(ray.get(result)) for result in results]
@@ -110,7 +110,7 @@ class Workers(Shards):
                 asked[actor.messages.remote()] = actor, result
 
 
-def _own_copy(value: T) -> T:
+def _own_copy[T](value: T) -> T:
     """Ray's arrays are read-only, and go when the connection does."""
 
     def kept(buffer: pickle.PickleBuffer) -> Any:
@@ -131,7 +131,7 @@ class Cluster(Backend):
         self._machines = len(self.retrying(self._checked_nodes))
         logger.info("Working on %d nodes of a Ray cluster.", self._machines)
 
-    def retrying(self, work: Callable[[], T]) -> T:
+    def retrying[T](self, work: Callable[[], T]) -> T:
         for attempt in range(1, ATTEMPTS + 1):
             try:
                 return work()
@@ -179,7 +179,7 @@ class Cluster(Backend):
         seen = [fingerprints(locations), *self._on_each(working_nodes(), partial(fingerprints, locations))]
         return [bool(here) and all(here == there for there in others) for here, *others in zip(*seen, strict=True)]
 
-    def _on_each(self, nodes: list[dict[str, Any]], function: Callable[[], T]) -> Iterator[T]:
+    def _on_each[T](self, nodes: list[dict[str, Any]], function: Callable[[], T]) -> Iterator[T]:
         task = partial(ray.remote(lambda: function()).options, num_cpus=1)
         answers = [task(scheduling_strategy=on_node(node)).remote() for node in nodes]
         return (ray.get(answer, timeout=START_SECONDS) for answer in answers)

@@ -10,9 +10,9 @@ from clickwise.errors import UserError
 from clickwise.evaluation import sequences
 from clickwise.evaluation.document import Report
 from clickwise.evaluation.resampling import Estimate, Resampler
-from clickwise.evaluation.sections import Cell, Chart, Section, Series, Table, show
+from clickwise.evaluation.sections import Cell, Chart, Section, Series, Table, listed, show
 from clickwise.evaluation.sequences import Contrast, Readings, click_rate
-from clickwise.evaluation.slices import by_value
+from clickwise.evaluation.slices import by_value, own_name
 from clickwise.io.reader import Log
 from clickwise.schema.roles import DAY, OPENS_PAGE, QUICK_BACK_SECONDS, ROW, position_name
 
@@ -63,7 +63,8 @@ def analyze(
             study = question.study(rows, resampler)
             contrast = study.contrast
             outcome, finding = _answer(question, contrast)
-            sections.append(Section(question.heading, study.text, charts=[study.chart]))
+            said = [finding[0].upper() + finding[1:]]
+            sections.append(Section(question.heading, study.text, charts=[study.chart], findings=said))
         findings.append(f"{question.heading}: {finding}")
         effects[name] = {"outcome": outcome, "found": outcome == "an effect", "contrast": contrast}
         cells: list[Cell] = [question.heading, outcome, contrast.forwards, contrast.backwards, contrast.quotient]
@@ -136,14 +137,10 @@ def _answer(question: Question, contrast: Contrast) -> tuple[str, str]:
 
 def _verdict(outcomes: dict[str, str]) -> str:
     if found := [name for name, outcome in outcomes.items() if outcome == "an effect"]:
-        return f"Order matters in this log: it shows in {_listed(found)}."
+        return f"Order matters in this log: it shows in {listed(found)}."
     if tested := [name for name, outcome in outcomes.items() if outcome == "no effect found"]:
-        return f"There is no sign that order matters in this log, judging by {_listed(tested)}."
+        return f"There is no sign that order matters in this log, judging by {listed(tested)}."
     return "This log cannot show whether order matters."
-
-
-def _listed(names: list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
 def _both_ways(resampler: Resampler, readings: Readings, event: str, edges: list[int]) -> list[Series]:
@@ -191,8 +188,8 @@ def _quick_backs(rows: pl.DataFrame, resampler: Resampler) -> Study:
 def _topics(rows: pl.DataFrame, resampler: Resampler) -> Study:
     readings = sequences.first_and_later(sequences.meetings(rows, "topic"))
     met = readings.forwards
-    parts = [("(all topics)", met)]
-    parts += [(part.name, met.filter(part.rows)) for part in by_value("topic", met["topic"], str, MAX_TOPICS)]
+    parts = [(part.name, met[part.rows]) for part in by_value("topic", met["topic"], str, MAX_TOPICS)]
+    parts.insert(0, (own_name("all topics", dict(parts)), met))
     series = [
         Series(name, [topic for topic, _ in parts], [click_rate(resampler, part.filter(x=later)) for _, part in parts])
         for name, later in (("First query", False), ("Later queries", True))
@@ -208,7 +205,7 @@ def _topics(rows: pl.DataFrame, resampler: Resampler) -> Study:
 
 
 def _positions(rows: pl.DataFrame, resampler: Resampler) -> Section:
-    parts = [(part.name, rows.filter(part.rows)) for part in by_value("position", rows["position"], position_name)]
+    parts = [(part.name, rows[part.rows]) for part in by_value("position", rows["position"], position_name)]
     views = {"All pages": pl.lit(True)}
     text = "Better ads get better positions, so these rates mix the two."
     if "randomized" in rows.columns and rows["randomized"].any():

@@ -2,19 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from html import escape
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from clickwise.evaluation.drawing import WIDTH, draw
+from clickwise.evaluation.drawing import draw
 from clickwise.evaluation.sections import Section, Table
 from clickwise.system.files import REPORT_FILES, staged
 
 FORMAT_VERSION = 1
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Report:
     title: str
     verdict: str
@@ -24,6 +25,13 @@ class Report:
     sections: Sequence[Section]
     figures: dict[str, Any]
 
+    def __repr__(self) -> str:
+        return f"<Clickwise report: {self.verdict}>"
+
+    def _repr_html_(self) -> str:
+        """For notebooks. The frame keeps its styles and theirs apart."""
+        return f'<iframe sandbox srcdoc="{escape(self.html(framed=True))}" width="100%" height="720"></iframe>'
+
     @property
     def metrics(self) -> dict[str, Any]:
         """The content of metrics.json. An undefined figure is None."""
@@ -32,12 +40,12 @@ class Report:
     def table(self) -> str:
         return self.summary.plain()
 
-    def html(self) -> str:
+    def html(self, *, framed: bool = False) -> str:
         import jinja2
 
         loader = jinja2.FileSystemLoader(Path(__file__).with_name("templates"))
         environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
-        return environment.get_template("report.html").render(report=self, draw=draw, width=WIDTH)
+        return environment.get_template("report.html").render(report=self, draw=draw, framed=framed)
 
     def write(self, folder: Path | str) -> None:
         """Write report.html and metrics.json, and leave the folder's other files alone."""

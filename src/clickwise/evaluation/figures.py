@@ -1,6 +1,7 @@
 """Every number of a model report."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 import msgspec
 import numpy as np
@@ -18,6 +19,7 @@ CURVE_POINTS = 12
 class Measured(Metrics, frozen=True):
     """A model on some rows."""
 
+    predicted_clicks: float
     calibration: Estimate  # predicted/actual with its interval
     gain: Gain | None = None
 
@@ -28,6 +30,7 @@ class CurvePoint(msgspec.Struct, frozen=True):
 
 
 class ModelFigures(Measured, frozen=True, kw_only=True):
+    rig_estimate: Estimate
     page_auc: float | None
     top: Measured | None
     calibration_curve: list[CurvePoint]
@@ -52,6 +55,23 @@ class Figures:
     def main(self) -> str:
         return next(iter(self.models))
 
+    def relabelled(self, labels: Mapping[str, str]) -> Figures:
+        """With other names for some models."""
+
+        def keyed[T](models: Mapping[str, T]) -> dict[str, T]:
+            return {labels.get(name, name): figures for name, figures in models.items()}
+
+        return replace(
+            self,
+            models=keyed(self.models),
+            slices={
+                family: {name: keyed(each) for name, each in parts.items()} for family, parts in self.slices.items()
+            },
+            baseline=self.baseline and labels.get(self.baseline, self.baseline),
+            best=self.best and labels.get(self.best, self.best),
+            close_to_best=[labels.get(name, name) for name in self.close_to_best],
+        )
+
 
 def compute(scored: Scored, baseline: str | None, costs: dict[str, dict[str, float]]) -> Figures:
     judge, parts = Judge(scored), slices_of(scored.rows)
@@ -60,7 +80,8 @@ def compute(scored: Scored, baseline: str | None, costs: dict[str, dict[str, flo
     slices: dict[str, dict[str, dict[str, Measured]]] = {}
 
     def measured(rows: Ranked, metrics: Metrics, gain: Gain | None = None) -> Measured:
-        return Measured(**msgspec.structs.asdict(metrics), calibration=judge.calibration(rows), gain=gain)
+        predicted, ratio = float(rows.predicted.sum()), judge.calibration(rows)
+        return Measured(**msgspec.structs.asdict(metrics), predicted_clicks=predicted, calibration=ratio, gain=gain)
 
     def overall(name: str, rows: Ranked, top: bool) -> Measured:
         metrics = judge.tally(name, top=top).metrics
@@ -71,14 +92,18 @@ def compute(scored: Scored, baseline: str | None, costs: dict[str, dict[str, flo
         rows = judge.ranked(name)
         models[name] = ModelFigures(
             **msgspec.structs.asdict(overall(name, rows, False)),
+            rig_estimate=judge.rig(name),
             page_auc=rows.page_auc(scored.column("page")),
             top=overall(name, rows.where(scored.flag("top")), True) if has_top else None,
             calibration_curve=_curve(judge, rows),
             seconds=costs.get(name, {}).get("seconds"),
             bytes=costs.get(name, {}).get("bytes"),
         )
+        rank = np.full(scored.rows.height, -1)
+        rank[rows.row] = np.arange(len(rows.row))
         for part in parts:
-            inside = rows.where(part.rows)
+            ranks = np.sort(rank[part.rows])
+            inside = rows.take(ranks[ranks >= 0])
             slices.setdefault(part.family, {}).setdefault(part.name, {})[name] = measured(inside, inside.metrics())
 
     models = {name: models[name] for name in scored.scores}

@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 
 from clickwise.evaluation.metrics import Metrics, Ranked, constant_loss
-from clickwise.evaluation.resampling import Estimate, Resampler
+from clickwise.evaluation.resampling import MIN_GROUPS, Estimate, Resampler
 from clickwise.evaluation.scored import Scored
 
 
@@ -28,6 +28,11 @@ class Tally:
     skips: np.ndarray
     loss: np.ndarray
     auc_influence: np.ndarray
+
+    def vetted(self, estimate: Estimate) -> Estimate:
+        """Resampling a handful of clicks gives an interval that is far too sure."""
+        is_enough = min(np.count_nonzero(self.clicks), np.count_nonzero(self.skips)) >= MIN_GROUPS
+        return estimate if is_enough else Estimate(estimate.value)
 
 
 class Judge:
@@ -68,18 +73,32 @@ class Judge:
             return Gain(baseline, Estimate(), Estimate(), new.metrics.rows)
         auc = new.metrics.auc - old.metrics.auc
         estimate = self.resampler.estimate
-        return Gain(
-            baseline,
-            rig=estimate(
-                lambda saved, *outcomes: saved / constant_loss(*outcomes), old.loss - new.loss, new.clicks, new.skips
-            ),
-            auc=estimate(lambda ours, theirs: auc + (ours - theirs), new.auc_influence, old.auc_influence),
-            rows=new.metrics.rows,
+        rig = estimate(
+            lambda saved, *outcomes: saved / constant_loss(*outcomes), old.loss - new.loss, new.clicks, new.skips
         )
+        ranking = estimate(lambda ours, theirs: auc + (ours - theirs), new.auc_influence, old.auc_influence)
+        return Gain(baseline, new.vetted(rig), new.vetted(ranking), new.metrics.rows)
+
+    def rig(self, model: str) -> Estimate:
+        own = self.tally(model)
+        sums = own.loss, own.clicks, own.skips
+        return own.vetted(self.resampler.estimate(lambda loss, *outcomes: 1 - loss / constant_loss(*outcomes), *sums))
 
     def calibration(self, rows: Ranked) -> Estimate:
-        """Predicted clicks over actual ones."""
-        return self.resampler.estimate(np.divide, *self.resampler.sums(rows.row, rows.predicted, rows.clicks))
+        """Predicted clicks over actual ones. Without a click it has a lower bound alone."""
+        predicted, clicks = self.resampler.sums(rows.row, rows.predicted, rows.clicks)
+        ratio, count = self.resampler.estimate(np.divide, predicted, clicks), int(np.count_nonzero(clicks))
+        if count >= MIN_GROUPS or np.count_nonzero(predicted) < MIN_GROUPS:
+            return ratio
+        # Too few groups clicked to resample them, so their number is taken as a Poisson count.
+        expected = float(predicted.sum() / (clicks.sum() / count if count else 1))
+        high = expected / _poisson_bound(count, -1.96) if count else None
+        return Estimate(ratio.value, expected / _poisson_bound(count + 1, 1.96), high)
+
+
+def _poisson_bound(count: int, z: float) -> float:
+    """Byar's approximation."""
+    return float(count * (1 - 1 / (9 * count) + z / (3 * count**0.5)) ** 3)
 
 
 def paired_gain(scored: Scored, model: str, baseline: str, seed: int = 0) -> Gain:

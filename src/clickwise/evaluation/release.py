@@ -10,7 +10,7 @@ CALIBRATION_TOLERANCE = 0.05
 NEGLIGIBLE_RIG = 1e-6
 
 
-def check(scored: Scored, new: str, old: str, tolerance: float = CALIBRATION_TOLERANCE) -> list[str]:
+def check(scored: Scored, new: str, old: str, *, tolerance: float = CALIBRATION_TOLERANCE) -> list[str]:
     """The reasons to hold `new` back; none if it may ship."""
     judge, reasons = Judge(scored), []
     gain = judge.gain(new, old).rig
@@ -21,7 +21,7 @@ def check(scored: Scored, new: str, old: str, tolerance: float = CALIBRATION_TOL
     if gain.side_of(-NEGLIGIBLE_RIG) < 0:
         reasons.append(f"{new} is worse than {old} beyond noise: RIG changes by {show(gain, '+.4f')}.")
     ratio = judge.calibration(judge.ranked(new))
-    if is_miscalibrated(ratio, tolerance):
+    if ratio.value is not None and is_miscalibrated(ratio, tolerance):
         reasons.append(
             f"{new} is miscalibrated: predicted/actual is {show(ratio, '.3f')}, "
             f"which is beyond both noise and the tolerance of {100 * tolerance:g}%."
@@ -30,4 +30,4 @@ def check(scored: Scored, new: str, old: str, tolerance: float = CALIBRATION_TOL
 
 
 def is_miscalibrated(ratio: Estimate, tolerance: float = CALIBRATION_TOLERANCE) -> bool:
-    return ratio.value is not None and ratio.side_of(1) != 0 and abs(ratio.value - 1) > tolerance
+    return ratio.side_of(1) != 0 and (ratio.value is None or abs(ratio.value - 1) > tolerance)

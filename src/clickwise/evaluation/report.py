@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from clickwise.evaluation import conclusion
+from clickwise.evaluation.breakdown import slice_sections
 from clickwise.evaluation.conversions import Conversions, conversion_section, conversion_verdict
 from clickwise.evaluation.document import Report
 from clickwise.evaluation.experiments import experiment_findings, experiment_section
@@ -10,7 +11,7 @@ from clickwise.evaluation.figures import Figures, Measured, compute
 from clickwise.evaluation.scored import Scored
 from clickwise.evaluation.sections import Cell, Chart, Section, Series, Table
 
-MAX_CHARTED_MODELS, MAX_RANKED_MODELS = 3, 10
+MAX_RANKED_MODELS = 10
 MAX_FEATURES = 20
 HEADINGS = ["Model", "AUC", "RIG", "Log loss", "Predicted/actual"]
 FORMATS = ["", ".4f", ".4f", ".5f", ".3f"]
@@ -27,19 +28,25 @@ def build_report(
     notes: Sequence[str] = (),
     studies: Sequence[Section] = (),
     conversions: Conversions | None = None,
+    labels: Mapping[str, str] | None = None,
+    lead: Section | None = None,
+    is_test_span: bool = False,
 ) -> Report:
-    """The conclusion is about the first model of `scored`. `costs` gives models' "seconds" and "bytes"."""
-    figures = compute(scored, baseline, costs or {})
-    top = top_position or "the top position"
+    """The conclusion is about the first model of `scored`. `costs` gives models' "seconds" and "bytes".
+
+    `labels` are what the page calls models, in place of their keys in metrics.json.
+    """
+    keyed = compute(scored, baseline, costs or {})
+    figures, top = keyed.relabelled(labels or {}), top_position or "the top position"
+    scope = f"Only the test span counts: the log's last {figures.rows:,} rows, and not the whole log." * is_test_span
     sections = [
+        lead,
         _accuracy(figures, top),
-        _calibration(figures),
-        _positions(figures),
-        _other_slices(figures),
+        *slice_sections(figures),
         _importance(importance or {}),
         _costs(figures),
         conversion_section(conversions) if conversions else None,
-        experiment_section(figures.experiments, figures.split),
+        experiment_section(figures.experiments, figures.split, scope),
         *studies,
     ]
     return Report(
@@ -53,7 +60,7 @@ def build_report(
         notes=list(notes),
         summary=_summary(figures),
         sections=[section for section in sections if section is not None],
-        figures=vars(figures)
+        figures=vars(keyed)
         | {"top_position": top_position, "importance": importance or {}, "studies": list(studies)}
         | {"conversions": conversions},
     )
@@ -77,11 +84,6 @@ def _summary(figures: Figures) -> Table:
         for name, model in figures.models.items()
     ]
     return Table("", HEADINGS, rows, FORMATS)
-
-
-def _charted(figures: Figures) -> list[str]:
-    names = dict.fromkeys([figures.main, figures.baseline, figures.best, *figures.models])
-    return [name for name in names if name is not None][:MAX_CHARTED_MODELS]
 
 
 def _accuracy(figures: Figures, top: str) -> Section:
@@ -117,83 +119,6 @@ def _accuracy(figures: Figures, top: str) -> Section:
     if len(best_first) > MAX_RANKED_MODELS + 1:
         text += f" The charts show the {MAX_RANKED_MODELS} best models, and the tables all {len(best_first)}."
     return Section("Accuracy", text, tables, charts)
-
-
-def _slice_series(figures: Figures, families: Sequence[str], figure: str) -> list[Series]:
-    parts = [part for family in families for part in figures.slices.get(family, {}).items()]
-    return [
-        Series(name, [part for part, _ in parts], [getattr(models[name], figure) for _, models in parts])
-        for name in _charted(figures)
-    ]
-
-
-def _calibration(figures: Figures) -> Section:
-    curves = {name: figures.models[name].calibration_curve for name in _charted(figures)}
-    series = [Series(name, [p.predicted for p in curve], [p.actual for p in curve]) for name, curve in curves.items()]
-    labels = "Actual against predicted click rate", "Predicted", "Actual"
-    charts = [Chart("line", *labels, series, diagonal=True, percent=True)]
-    if len(figures.slices.get("day", ())) > 1:
-        days = [
-            Series(s.name, [str(day)[5:] for day in s.x], s.y) for s in _slice_series(figures, ["day"], "calibration")
-        ]
-        if len(set(days[0].x)) < len(days[0].x):  # over a year, month and day repeat
-            days = _slice_series(figures, ["day"], "calibration")
-        charts.append(Chart("line", "Predicted/actual over time", "Day (UTC)", "Predicted/actual", days, 1))
-    for title, families in (("position", ["position"]), ("slice", ["novelty", "placement"])):
-        series = _slice_series(figures, families, "calibration")
-        if series[0].x:
-            charts.append(Chart("dot", f"Predicted/actual by {title}", title.title(), "Predicted/actual", series, 1))
-    text = (
-        "Prices and thresholds use the probabilities themselves, so predicted clicks should equal actual ones. "
-        "The dashed lines are perfect, and the whiskers are 95% intervals."
-    )
-    return Section("Calibration", text, charts=charts)
-
-
-def _slice_tables(figures: Figures, families: Sequence[str]) -> list[Table]:
-    parts = [part for family in families for part in figures.slices.get(family, {}).items()]
-    names, main = [name for name, _ in parts], [models[figures.main] for _, models in parts]
-    sizes: list[list[Cell]] = [
-        ["Rows", *(part.rows for part in main)],
-        ["Clicks", *(round(part.clicks) for part in main)],
-    ]
-    tables = [Table("Size", ["", *names], sizes)]
-    for title, figure, spec in (
-        ("RIG", "rig", ".4f"),
-        ("AUC", "auc", ".4f"),
-        ("Predicted/actual", "predicted_over_actual", ".3f"),
-    ):
-        rows = [[name, *(_slice_cell(models[name], figure) for _, models in parts)] for name in figures.models]
-        tables.append(Table(title, ["Model", *names], rows, [spec] * (len(names) + 1)))
-    return tables
-
-
-def _slice_cell(part: Measured, figure: str) -> Cell:
-    if (value := getattr(part, figure)) is not None:
-        return value
-    return "no scores" if not part.rows else "all clicks" if part.clicks else "no clicks"
-
-
-def _positions(figures: Figures) -> Section | None:
-    if "position" not in figures.slices:
-        return None
-    charted = ["zone" if "zone" in figures.slices else "position"]
-    charts = [
-        Chart("bar", f"{label} by position", "Position", label, _slice_series(figures, charted, label.lower()))
-        for label in ("RIG", "AUC")
-    ]
-    text = "Each group of rows is measured against its own click rate."
-    if "zone" in figures.slices:
-        text += " Top first is the highest mainline position, and is part of the mainline."
-    return Section("Positions", text, _slice_tables(figures, ["zone", "position"]), charts)
-
-
-def _other_slices(figures: Figures) -> Section | None:
-    families = [family for family in ("novelty", "placement") if family in figures.slices]
-    if not families:
-        return None
-    text = "A slice with only clicks or only non-clicks has no RIG or AUC, and is marked so."
-    return Section("Other slices", text, _slice_tables(figures, families))
 
 
 def _importance(importance: dict[str, float]) -> Section | None:

@@ -19,9 +19,7 @@ class Estimate(msgspec.Struct, frozen=True):
 
     def side_of(self, reference: float) -> int:
         """1 if the whole interval is above `reference`, -1 if it is below, and else 0."""
-        if self.low is None or self.high is None:
-            return 0
-        return int(self.low > reference) - int(self.high < reference)
+        return int(self.low is not None and self.low > reference) - int(self.high is not None and self.high < reference)
 
 
 class Resampler:

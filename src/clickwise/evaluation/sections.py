@@ -10,6 +10,7 @@ from clickwise.evaluation.resampling import Estimate
 
 Cell = str | float | Estimate | None
 UNDEFINED = "n/a"
+MOST_COLUMNS = 7  # Of figures, which is what fits on A4.
 
 
 class Table(msgspec.Struct, frozen=True):
@@ -22,6 +23,21 @@ class Table(msgspec.Struct, frozen=True):
         formats = self.formats or [""] * len(self.columns)
         return [[show(cell, spec) for cell, spec in zip(row, formats, strict=True)] for row in self.rows]
 
+    @property
+    def is_prose(self) -> bool:
+        return all(isinstance(cell, str) for row in self.rows for cell in row)
+
+    def parts(self) -> list[Table]:
+        """Narrower tables, which all have the first column."""
+
+        def cut[T](cells: Sequence[T], start: int) -> list[T]:
+            return [*cells[:1], *cells[start : start + MOST_COLUMNS]]
+
+        return [
+            Table(self.title, cut(self.columns, at), [cut(row, at) for row in self.rows], cut(self.formats, at))
+            for at in range(1, len(self.columns), MOST_COLUMNS)
+        ]
+
     def plain(self) -> str:
         """Aligned text for a terminal."""
         lines = [list(self.columns), *self.texts()]
@@ -30,11 +46,14 @@ class Table(msgspec.Struct, frozen=True):
 
 
 class Series(msgspec.Struct, frozen=True):
-    """`x` holds numbers or names. A `y` that is an Estimate gets its interval drawn, and None is skipped."""
+    """`x` holds numbers or names. A `y` that is an Estimate gets its interval drawn, and None leaves a gap.
+
+    A `y` in words is drawn as a cross, which the legend explains with them.
+    """
 
     name: str
     x: Sequence[float | str]
-    y: Sequence[float | Estimate | None]
+    y: Sequence[Cell]
 
 
 class Chart(msgspec.Struct, frozen=True):
@@ -56,6 +75,7 @@ class Section(msgspec.Struct, frozen=True):
     tables: Sequence[Table] = ()
     charts: Sequence[Chart] = ()
     findings: Sequence[str] = ()  # its own conclusions, which come first
+    claim: str = ""  # what a paper found, which the findings answer
 
 
 def show(cell: Cell, spec: str = "") -> str:
@@ -67,3 +87,7 @@ def show(cell: Cell, spec: str = "") -> str:
     if cell is None or not math.isfinite(cell):
         return UNDEFINED
     return format(cell, spec or ("," if isinstance(cell, int) else ".4f"))
+
+
+def listed(names: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))

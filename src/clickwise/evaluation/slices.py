@@ -1,6 +1,6 @@
 """The groups of rows that a report measures apart."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,16 +9,14 @@ import polars as pl
 
 from clickwise.schema.roles import DAY, SIDEBAR, position_name
 
-MAX_SLICES = 10
-MAX_PERIODS = 30
-OTHER = "(other)"
+MAX_SLICES = 30
 
 
 @dataclass(frozen=True)
 class Slice:
     family: str
     name: str
-    rows: np.ndarray  # a mask
+    rows: np.ndarray  # their numbers, in order
 
 
 def slices_of(rows: pl.DataFrame) -> list[Slice]:
@@ -36,24 +34,28 @@ def slices_of(rows: pl.DataFrame) -> list[Slice]:
         if f"new_{kind}" in rows.columns:
             new = pl.col(f"new_{kind}")
             found += _where("novelty", rows, {f"new {kind}s": new, f"known {kind}s": ~new})
-    if "time" in rows.columns and rows.height:
-        day = rows["time"].to_numpy() // DAY
-        first, length = day.min(), (day.max() - day.min()) // MAX_PERIODS + 1
-        period = pl.Series(first + (day - first) // length * length)
-        found += by_value("day", period, lambda start: str(np.datetime64(start, "D")), MAX_PERIODS)
+    if "time" in rows.columns:
+        found += by_value("day", rows["time"] // DAY, lambda day: str(np.datetime64(day, "D")), rows.height)
     return found
 
 
 def by_value(family: str, values: pl.Series, name: Callable[[Any], str], most: int = MAX_SLICES) -> list[Slice]:
     """A slice for each of the commonest values, in their own order, and one for all the rest."""
-    counts = values.drop_nulls().alias("value").value_counts().sort("count", "value", descending=[True, False])
-    found = [
-        Slice(family, name(value), values.eq_missing(value).to_numpy()) for value in counts["value"].head(most).sort()
-    ]
-    rest = ~np.logical_or.reduce([part.rows for part in found])
-    return [*found, Slice(family, OTHER, rest)] if found and rest.any() else found
+    rows = values.to_frame("value").with_row_index("row")
+    groups = rows.drop_nulls().group_by("value").agg("row")
+    groups = groups.sort(pl.col("row").list.len(), "value", descending=[True, False]).head(most).sort("value")
+    found = [Slice(family, name(value), own.to_numpy()) for value, own in zip(*groups, strict=True)]
+    if found and sum(len(part.rows) for part in found) < len(values):
+        rest = rows.join(groups.select("value"), on="value", how="anti", maintain_order="left")["row"].to_numpy()
+        found.append(Slice(family, own_name("other", [part.name for part in found]), rest))
+    return found
+
+
+def own_name(words: str, taken: Collection[str]) -> str:
+    """In brackets, and in more of them where a log has a value of that very name."""
+    return own_name(name, taken) if (name := f"({words})") in taken else name
 
 
 def _where(family: str, rows: pl.DataFrame, conditions: dict[str, pl.Expr]) -> list[Slice]:
     masks = rows.select(condition.fill_null(False).alias(name) for name, condition in conditions.items())
-    return [Slice(family, mask.name, mask.to_numpy()) for mask in masks if mask.any()]
+    return [Slice(family, mask.name, mask.arg_true().to_numpy()) for mask in masks if mask.any()]

@@ -168,7 +168,7 @@ class Converter:
             given["randomized"].reject(~done["randomized"].is_in([0.0, 1.0]), "is neither true nor false.")
             done["randomized"] = done["randomized"] == 1
         if roles.BASELINE in done:
-            is_probability = done[roles.BASELINE].is_between(0, 1).fill_null(False)
+            is_probability = done[roles.BASELINE].is_between(0, 1).fill_null(True)
             given[roles.BASELINE].reject(~is_probability, "is not a probability from 0 to 1.")
         for name in roles.DEFAULTS.keys() & done.keys():
             done[name] = done[name].fill_null(roles.DEFAULTS[name])

@@ -14,7 +14,7 @@ from clickwise.evaluation.intervals import Judge
 from clickwise.evaluation.release import is_miscalibrated
 from clickwise.evaluation.report import Report, build_report
 from clickwise.evaluation.scored import Scored
-from clickwise.studies.registry import STUDIES, plan_studies
+from clickwise.studies.registry import STUDIES, overview, plan_studies
 from clickwise.studies.runner import Entry, ExperimentRunner, Result
 from clickwise.studies.variants import Finding
 from clickwise.system.progress import logger
@@ -55,7 +55,7 @@ def compare(
     stated: dict[str, Any] = {"columns": columns, "features": features, "numeric": numeric, "vectors": vectors}
     settings = make_config(config, seed=seed, skip_bad_rows=skip_bad_rows, **stated)
     results: dict[str, Result] = {}
-    findings: dict[str, list[Finding]] = {study: [] for study, _ in to_study}
+    findings: dict[str, dict[str, Finding]] = {study: {} for study, _ in to_study}
     facts = pl.DataFrame()
     with open_training_set(log, settings, test_from, baseline_column, memory) as training_set:
         # One feature set at a time, so that each has the whole memory budget, as it has in `train`.
@@ -67,7 +67,7 @@ def compare(
             for study, model in to_study:
                 if plan_of(model).features == feature_set:
                     logger.info("Study: %s, of %s", study, model)
-                    findings[study].append(STUDIES[study].run(runner, model))
+                    findings[study][model] = STUDIES[study].run(runner, model)
             # A feature set with counters can also tell new ads from known ones.
             facts = max(facts, runner.facts, key=lambda frame: frame.width)
             top, cells = top_position(runner.data.layout), has_sequences(runner.data, "user")
@@ -84,22 +84,30 @@ def compare(
         *([] if cells else ["The log has no user column, so networks that follow users have no recurrent cell."]),
         "Intervals cover the luck of the measured rows, and not that of the training seed.",
     ]
+    both = scored(facts, {name: pclicks[name] for name in order}, production)
     report = build_report(
-        scored(facts, {name: pclicks[name] for name in order}, production),
+        both,
         title=f"{len(names)} model{'s' * (len(names) > 1)} on {training_set.log.name}",
         baseline=baseline or production or ("lr" if "lr" in names else names[0]),
         top_position=top,
         costs={name: {"seconds": result.seconds, "bytes": result.bytes} for name, result in results.items()},
         notes=notes,
         studies=[STUDIES[study].section(found) for study, found in findings.items()],
+        lead=overview(findings) if findings else None,
+        is_test_span=True,
     )
     if reason is None:
         return replace(report, figures=report.figures | {"pick": None})
-    verdict = report.verdict.replace(
-        f"{order[0]} ", f"The pick is {order[0]}, which ", report.verdict.startswith(order[0])
-    )
-    figures = report.figures | {"pick": order[0]}
-    return replace(report, verdict=verdict, findings=[reason, *report.findings], figures=figures)
+    pick, lead = order[0], Judge(both).gain(order[0], production).rig.side_of(0) if production else 1
+    if lead < 0:
+        headline, advice = f"Keep {production}.", f"But {production} beats it, so there is nothing to ship."
+    elif lead == 0:
+        headline, advice = f"Nothing clearly beats {production}.", f"To try it, train it with --model {pick}."
+    else:
+        headline, advice = f"The pick is {pick}.", f"Train it with --model {pick}."
+    sentences, figures = [f"{reason} {advice}", *report.findings], report.figures | {"pick": None if lead < 0 else pick}
+    verdict = f"{headline} {report.verdict}".replace(f"{pick}. {pick} is ", f"{pick}, which is ", 1)
+    return replace(report, verdict=verdict, findings=sentences, figures=figures)
 
 
 def _ranking(both: Scored, results: Mapping[str, Result]) -> tuple[list[str], str | None]:
@@ -115,9 +123,9 @@ def _ranking(both: Scored, results: Mapping[str, Result]) -> tuple[list[str], st
         return order, None
     close = [name for name, gain in gains.items() if gain.side_of(0) == 0]
     pick = min(close, key=lambda name: results[name].stages)
-    among = "" if candidates[0] == order[0] else " among the calibrated models"
+    among = f" of the {'trained' if candidates[0] == order[0] else 'calibrated'} models"
     if pick == candidates[0]:
         reason = f"No simpler model is within noise of {pick}, the best{among}."
     else:
         reason = f"{pick} is the simplest model within noise of {candidates[0]}, the best{among}."
-    return [pick, *(name for name in order if name != pick)], f"{reason} Train it with --model {pick}."
+    return [pick, *(name for name in order if name != pick)], reason

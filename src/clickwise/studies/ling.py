@@ -9,7 +9,16 @@ import numpy as np
 from clickwise.evaluation.intervals import Judge
 from clickwise.evaluation.sections import Cell, Chart, Series, Table
 from clickwise.studies.runner import Entry, ExperimentRunner
-from clickwise.studies.variants import GAIN_AXIS, Finding, UnanswerableError, hold_against, scores_of, standing
+from clickwise.studies.variants import (
+    GAIN_AXIS,
+    Beats,
+    Finding,
+    UnanswerableError,
+    has_grown,
+    hold_against,
+    scores_of,
+    standing,
+)
 from clickwise.training.recipes import Boosted, Ingredient, Net, plan_of
 
 ENSEMBLES = ("lr2gbdt", "nn2gbdt", "gbdt2nn", "gbdt2lr", "lr+gbdt", "nn+gbdt", "stack", "bag")
@@ -35,7 +44,11 @@ def ensembles(runner: ExperimentRunner, model: str) -> Finding:
     plan = plan_of(model)
     entries = {name: Entry(plan_of(name)) for name in (model, "dnn")}
     entries |= {name: Entry(replace(plan, recipe=_built_on(plan.recipe, plan_of(name).recipe))) for name in ENSEMBLES}
-    return hold_against(runner, model, "Model", entries, model)
+
+    def boosting_is_best(beats: Beats) -> bool:
+        return beats("nn+gbdt", model) and not any(beats(other, "nn+gbdt") for other in ENSEMBLES)
+
+    return hold_against(runner, model, "Model", entries, model, boosting_is_best)
 
 
 def position(runner: ExperimentRunner, model: str) -> Finding:
@@ -59,13 +72,12 @@ def size(runner: ExperimentRunner, model: str) -> Finding:
         rows.append([label, *(judge.tally(name).metrics.rig for name in plans), gain.rig, gain.auc])
     columns = ["Rows learned from", f"{model} RIG", "Boosted RIG", "RIG gain", "AUC gain"]
     table = Table(model, columns, rows, ["", ".4f", ".4f", "+.4f", "+.4f"])
-    levels = [Series(name, list(gains), [row[1 + n] for row in rows]) for n, name in enumerate(plans)]  # type: ignore[misc]
+    levels = [Series(name, list(gains), [row[1 + n] for row in rows]) for n, name in enumerate(plans)]
     boosts = [Series("", list(gains), list(gains.values()))]
     charts = [
         Chart("line", "RIG by training size", columns[0], "RIG", levels),
         Chart("line", f"Gain of boosting over {model}", columns[0], GAIN_AXIS, boosts, 0),
     ]
-    ends = dict.fromkeys(list(gains)[end] for end in (0, -1))
-    return Finding(
-        " ".join(f"On {end} rows, {standing('boosting', model, gains[end])}." for end in ends), [table], charts
-    )
+    first, last = (list(gains)[end] for end in (0, -1))
+    said = [f"On {end} rows, {standing('boosting', model, gains[end])}." for end in dict.fromkeys([first, last])]
+    return Finding(" ".join(said), [table], charts, has_grown(gains[first], gains[last]))

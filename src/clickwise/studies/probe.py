@@ -8,7 +8,7 @@ from typing import Any
 
 import polars as pl
 
-from clickwise.evaluation.sections import Cell, Chart, Series, Table, show
+from clickwise.evaluation.sections import Cell, Chart, Series, Table, listed, show
 from clickwise.events.records import Batch
 from clickwise.features.pipeline import peek_frame, replay
 from clickwise.models.stream import Stream
@@ -23,6 +23,7 @@ MINUTE = 60 * SECOND
 PAUSES = {"10 min": 10 * MINUTE, "1 h": 60 * MINUTE, "6 h": 360 * MINUTE}
 PAUSES |= {"1 day": DAY, "3 days": 3 * DAY, "7 days": 7 * DAY}
 NO_CLICK = "no click"
+CLEAR_RISE = 1.05
 # Each visit's clicks, and its dwell in seconds.
 Visit = tuple[float, float | None]
 VISITS: dict[str, Visit] = {NO_CLICK: (0, None), "a quick-back": (1, 5), "a long visit": (1, 300)}
@@ -100,4 +101,5 @@ def visits(runner: ExperimentRunner, model: str) -> Finding:
     chart = Chart("line", f"{model}: the same ad's next pClick", "Pause", "Mean pClick", series, percent=True)
     moves = [f"{show(row[1], '+.0%')} after {row[0]}" for row in rows[1:]]
     moves.append(f"{show(curves[NO_CLICK][list(PAUSES).index('1 day')] / usual - 1, '+.0%')} after a day's pause")
-    return Finding(f"{model}: the same ad's next pClick moves {', '.join(moves)}.", [table], [chart])
+    holds = curves["a long visit"][0] > CLEAR_RISE * curves["a quick-back"][0] if kinds is VISITS else None
+    return Finding(f"The same ad's next pClick moves {listed(moves)}.", [table], [chart], holds)

@@ -1,6 +1,6 @@
 """What most studies come to: variants of a model, each held against one of them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -9,11 +9,12 @@ import numpy as np
 from clickwise.evaluation.intervals import Judge
 from clickwise.evaluation.resampling import Estimate
 from clickwise.evaluation.scored import Scored
-from clickwise.evaluation.sections import Cell, Chart, Series, Table, show
+from clickwise.evaluation.sections import Cell, Chart, Series, Table, listed, show
 from clickwise.studies.runner import Entry, ExperimentRunner
 
 GAIN_AXIS = "RIG gain, with 95% interval"
 STANDINGS = {1: "beats", 0: "is within noise of", -1: "is behind"}
+Beats = Callable[[str, str], bool]
 
 
 class Finding(NamedTuple):
@@ -22,6 +23,7 @@ class Finding(NamedTuple):
     sentence: str
     tables: Sequence[Table] = ()
     charts: Sequence[Chart] = ()
+    holds: bool | None = None  # Whether the paper's claim does, if this log can tell.
 
 
 class UnanswerableError(Exception):
@@ -32,8 +34,8 @@ def scores_of(runner: ExperimentRunner, entries: Mapping[str, Entry]) -> Scored:
     return Scored(runner.facts, {label: runner.result(entry).pclick for label, entry in entries.items()})
 
 
-def part_of(scored: Scored, wanted: np.ndarray) -> Scored:
-    return Scored(scored.rows.filter(wanted), {name: pclick[wanted] for name, pclick in scored.scores.items()})
+def part_of(scored: Scored, rows: np.ndarray) -> Scored:
+    return Scored(scored.rows[rows], {name: pclick[rows] for name, pclick in scored.scores.items()})
 
 
 def standing(name: str, other: str, gain: Estimate) -> str:
@@ -43,9 +45,18 @@ def standing(name: str, other: str, gain: Estimate) -> str:
 
 
 def hold_against(
-    runner: ExperimentRunner, model: str, heading: str, entries: Mapping[str, Entry], reference: str
+    runner: ExperimentRunner,
+    model: str,
+    heading: str,
+    entries: Mapping[str, Entry],
+    reference: str,
+    claim: Callable[[Beats], bool] | None = None,
 ) -> Finding:
-    """`heading` says what the labels of `entries` are. Where they are trained anew, so is the reference."""
+    """`heading` says what the labels of `entries` are. Where they are trained anew, so is the reference.
+
+    `claim` judges the paper's, which by default is that some variant beats the reference.
+    """
+    variants = [label for label in entries if label != reference]
     luck = f"{reference}, another seed"
     if not any(entry.stateless for entry in entries.values()):
         entries = {**entries, luck: replace(entries[reference], reseeded=True)}
@@ -57,24 +68,35 @@ def hold_against(
         rows.append([label, metrics.auc, metrics.rig, *((gain.rig, gain.auc) if gain else ("reference",) * 2)])
     table = Table(model, [heading, "AUC", "RIG", "RIG gain", "AUC gain"], rows, ["", ".4f", ".4f", "+.4f", "+.4f"])
     rigs = {label: gain.rig for label, gain in gains.items()}
-    if len(rigs) == 1:
-        ((label, rig),) = rigs.items()
-        return Finding(f"{model}: {standing(label, reference, rig)}.", [table])
     series = [Series(model, list(rigs), list(rigs.values()))]
     chart = Chart("dot", f"{model}: gain over {reference}", heading, GAIN_AXIS, series, 0)
-    seed = rigs.pop(luck).value
-    aside = "" if seed is None else f" Another seed alone moves RIG by {seed:+.4f}."
-    return Finding(f"{model}: {_summary(rigs, reference, abs(seed or 0))}.{aside}", [table], [chart])
+    if any(gain.low is None for gain in rigs.values()):
+        return Finding(f"There is too little data to judge {model}.", [table], [chart])
+    seed = rigs[luck].value if luck in rigs else None
+
+    def beats(one: str, other: str) -> bool:
+        """Beyond both the interval and the effect of another seed."""
+        gain = judge.gain(one, other).rig
+        return gain.side_of(0) > 0 and (gain.value or 0) > abs(seed or 0)
+
+    groups = {
+        f"Better than “{reference}” in RIG": [label for label in variants if beats(label, reference)],
+        f"Worse than “{reference}” in RIG": [label for label in variants if beats(reference, label)],
+    }
+    said = [
+        f"{title}: {listed([f'{label} by {abs(rigs[label].value or 0):.4f}' for label in labels])}."
+        for title, labels in groups.items()
+        if labels
+    ]
+    if sum(map(len, groups.values())) < len(variants):
+        said.append("The rest are within noise." if said else f"Nothing differs from “{reference}” beyond noise.")
+    said += [] if seed is None else [f"Another seed alone moves RIG by {seed:+.4f}."]
+    holds = claim(beats) if claim else any(beats(label, reference) for label in variants)
+    return Finding(" ".join(said), [table], [chart], holds)
 
 
-def _summary(gains: Mapping[str, Estimate], reference: str, luck: float) -> str:
-    """A difference counts if it is beyond both its interval and the `luck` of another seed."""
-    if any(gain.low is None for gain in gains.values()):
-        return "too little data"
-    sides = {label: gain.side_of(0) * (abs(gain.value or 0) > luck) for label, gain in gains.items()}
-    better, worse = ([label for label in gains if sides[label] == side] for side in (1, -1))
-    behind = f". Behind it: {', '.join(worse)}" if worse else ""
-    if not better:
-        return f"nothing beats {reference} beyond noise{behind}"
-    best = max(better, key=lambda label: gains[label].value or 0)
-    return f"{len(better)} of {len(gains)} beat {reference}, and {best} most, by {show(gains[best], '+.4f')}{behind}"
+def has_grown(first: Estimate, last: Estimate) -> bool | None:
+    """Whether a gain ends up beyond noise, and above the whole interval that it began with."""
+    if first.high is None or last.value is None or last.low is None:
+        return None
+    return last.side_of(0) > 0 and last.value > first.high

@@ -1,5 +1,6 @@
 """The studies of Zhang et al. (2014), and those of its future work. Each is of one recurrent model."""
 
+from collections.abc import Callable
 from typing import Any
 
 import polars as pl
@@ -11,8 +12,10 @@ from clickwise.models.config import NetworkConfig
 from clickwise.studies.runner import Entry, ExperimentRunner
 from clickwise.studies.variants import (
     GAIN_AXIS,
+    Beats,
     Finding,
     UnanswerableError,
+    has_grown,
     hold_against,
     part_of,
     scores_of,
@@ -52,8 +55,9 @@ def sequence(runner: ExperimentRunner, model: str) -> Finding:
     views = {"all rows": Judge(scored)}
     views |= {zone.name: Judge(part_of(scored, zone.rows)) for zone in slices_of(scored.rows) if zone.family == "zone"}
     table, chart = _by_view(views, "Rows", model)
-    steps = [standing(new, old, views["all rows"].gain(new, old).rig) for new, old in ((model, nn), (nn, lr))]
-    return Finding(f"{'; '.join(steps)}.", [table], [chart])
+    gains = {rival: views["all rows"].gain(model, rival).rig for rival in (nn, lr)}
+    holds = None if gains[nn].low is None else all(gain.side_of(0) > 0 for gain in gains.values())
+    return Finding(" ".join(f"{standing(model, *each)}." for each in gains.items()), [table], [chart], holds)
 
 
 def history(runner: ExperimentRunner, model: str) -> Finding:
@@ -69,10 +73,12 @@ def history(runner: ExperimentRunner, model: str) -> Finding:
         pl.when(user != 0).then(pl.col("len").fill_null(0) + pl.int_range(pl.len()).over(user)).otherwise(0)
     )["len"]
     periods = sorted({0, *(int(earlier.quantile(1 - share) or 0) for share in SHARES_PAST)})
-    views = {f"{period:,}": Judge(part_of(scored, (earlier >= period).to_numpy())) for period in periods}
+    views = {f"{period:,}": Judge(part_of(scored, (earlier >= period).arg_true().to_numpy())) for period in periods}
     table, chart = _by_view(views, "Earlier impressions, at least", model)
-    nn, (longest, judge) = list(scored.scores)[1], list(views.items())[-1]
-    return Finding(f"Past {longest} impressions, {standing(model, nn, judge.gain(model, nn).rig)}.", [table], [chart])
+    nn, longest = list(scored.scores)[1], list(views)[-1]
+    overall, last = (views[period].gain(model, nn).rig for period in ("0", longest))
+    said = f"On all rows, {standing(model, nn, overall)}. Past {longest} impressions, {standing(model, nn, last)}."
+    return Finding(said, [table], [chart], has_grown(overall, last))
 
 
 def _by_view(views: dict[str, Judge], heading: str, model: str) -> tuple[Table, Chart]:
@@ -94,13 +100,20 @@ def _by_view(views: dict[str, Judge], heading: str, model: str) -> tuple[Table, 
 def state(runner: ExperimentRunner, model: str) -> Finding:
     settings_of(runner, model)
     entries = {"state on": Entry(plan_of(model)), "state off": Entry(plan_of(model), stateless=True)}
-    return hold_against(runner, model, "Scoring", entries, "state on")
+    return hold_against(runner, model, "Scoring", entries, "state on", lambda beats: beats(*entries))
 
 
-def _vary(runner: ExperimentRunner, model: str, heading: str, setting: str, labels: dict[Any, str]) -> Finding:
+def _vary(
+    runner: ExperimentRunner,
+    model: str,
+    heading: str,
+    setting: str,
+    labels: dict[Any, str],
+    claim: Callable[[Beats], bool] | None = None,
+) -> Finding:
     plan, usual = plan_of(model), getattr(settings_of(runner, model), setting)
     entries = {label: Entry(plan, () if value == usual else ((setting, value),)) for value, label in labels.items()}
-    return hold_against(runner, model, heading, entries, labels[usual])
+    return hold_against(runner, model, heading, entries, labels[usual], claim)
 
 
 def _counted(counts: set[int], noun: str) -> dict[int, str]:
@@ -109,7 +122,11 @@ def _counted(counts: set[int], noun: str) -> dict[int, str]:
 
 def unfolding(runner: ExperimentRunner, model: str) -> Finding:
     steps = _counted({*UNFOLDINGS, settings_of(runner, model).unfold}, "step")
-    return _vary(runner, model, "Unfolding", "unfold", steps)
+
+    def three_are_best(beats: Beats) -> bool:
+        return beats(steps[3], steps[1]) and not any(beats(other, steps[3]) for other in steps.values())
+
+    return _vary(runner, model, "Unfolding", "unfold", steps, three_are_best)
 
 
 def layers(runner: ExperimentRunner, model: str) -> Finding:

@@ -29,7 +29,8 @@ class Source(Record):
 def sources_of(layout: RowLayout) -> np.ndarray:
     """Each field's id comes right after the bias, in the layout's order."""
     fields = layout.fields
-    groups: list[list[tuple[int, ...]]] = [[(BIAS, 0, 0)], *([(ID, at, 0)] for at in range(len(fields)))]
+    groups: list[list[tuple[int, ...]]] = [[(BIAS, 0, 0)]]
+    groups += [[(ID, at, 0)] for at in range(len(fields))]
     groups += [[(CROSS, *map(fields.index, pair))] for pair in CROSSES if {*pair} <= {*fields}]
     groups += [[(TERM, at, term) for term in range(TERMS)] for at in range(len(layout.split_fields))]
     groups += [[(NUMBER, at, 0)] for at in range(len(layout.knots))]

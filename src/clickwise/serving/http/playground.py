@@ -17,6 +17,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, JSONResponse, Response
 from starlette.routing import Route
 
+from clickwise.features.base import Trait
 from clickwise.schema.roles import SECOND
 from clickwise.schema.times import iso_time, now
 from clickwise.serving.auctioneer import Reply
@@ -49,24 +50,45 @@ class Search(Strict):
 
 
 def play(live: RequestHandler, search: Search) -> Reply:
-    """The explained auction that a new user gets after these visits, which start at the model's cut-off."""
-    handler = live.scratch()
+    """The explained auction that a new user gets after these visits, which start at the model's cut-off.
+
+    `void` has the places of the visits whose ad is no longer on their page, as after a swap or a new catalogue.
+    """
+    handler, void = live.scratch(), []
     time = min(handler.model.cut_off or now(), now()) + PAUSE
 
     def auction(query: str, *, explain: bool = False) -> Reply:
         return handler.ask("auction", {"user": USER, "query": query, "time": iso_time(time), "explain": explain})
 
-    for visit in search.visits:
+    for number, visit in enumerate(search.visits):
         page = auction(visit.query)
         events = [page]
-        if visit.ad is not None:
+        if visit.ad is not None and all(shown["ad"] != visit.ad for shown in page["ads"]):
+            void.append(number)
+        elif visit.ad is not None:
             time += PAUSE
             click = {"type": "click", "page": page["page"], "ad": visit.ad, "time": iso_time(time)}
             time += (visit.dwell or 0) * SECOND
-            events += [click, click | {"type": "dwell", "time": iso_time(time), "dwell": visit.dwell}]
+            stay = click | {"type": "dwell", "time": iso_time(time), "dwell": visit.dwell}
+            events += [click] if visit.dwell is None else [click, stay]
         handler.play(events)
         time += PAUSE
-    return auction(search.query, explain=True)
+    page, catalogue = auction(search.query, explain=True), handler.lookups.catalogue.value
+    if catalogue is not None:
+        for candidate in page["explain"]:
+            candidate["title"] = catalogue.fields_of(candidate["ad"]).get("title")
+    return page | {"void": void, "about": about(handler)}
+
+
+def about(handler: RequestHandler) -> Reply:
+    model, catalogue = handler.model, handler.lookups.catalogue.value
+    return {
+        "model": model.id,
+        "name": model.name,
+        "has_dwell": bool(model.layout.columns_with(Trait.DWELL)),
+        "queries": catalogue.selector.sample_keywords if catalogue is not None and catalogue.selector else None,
+        "most_visits": MAX_VISITS,
+    }
 
 
 def routes(get_engine: Callable[[], Engine]) -> list[Route]:
@@ -78,11 +100,7 @@ def routes(get_engine: Callable[[], Engine]) -> list[Route]:
         return HTMLResponse(html.replace("NONCE", nonce), headers={"content-security-policy": POLICY.format(nonce)})
 
     async def start(_: Request) -> Response:
-        handler = get_engine().handler
-        catalogue = handler.lookups.catalogue.value
-        queries = catalogue.selector.sample_keywords if catalogue is not None and catalogue.selector else None
-        facts = {"model": handler.model.id, "name": handler.model.name, "queries": queries, "most_visits": MAX_VISITS}
-        return JSONResponse(facts)
+        return JSONResponse(about(get_engine().handler))
 
     def play_alone(search: Search) -> Reply:
         with one_copy:
