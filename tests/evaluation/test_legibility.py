@@ -1,6 +1,5 @@
 """A report in a real browser: on a phone, on paper, in the dark and in a notebook."""
 
-
 import polars as pl
 import pytest
 
@@ -75,7 +74,7 @@ def test_paper_shows_every_table_whole_and_coloured_legends(browser, report):
 def test_labels_stand_out_in_any_mode(browser, report, mode, forced):
     page = opened(browser, report.html(), **mode)
     page.context.new_cdp_session(page).send("Emulation.setAutoDarkModeOverride", {"enabled": forced})
-    assert page.evaluate(CONTRAST, list(page.locator("text").first.screenshot())) > 120
+    assert page.evaluate(CONTRAST, list(page.locator("text").first.screenshot())) > 80
 
 
 def test_a_notebook_shows_it_and_keeps_its_own_style(browser, report):

@@ -99,7 +99,7 @@ def visits(runner: ExperimentRunner, model: str) -> Finding:
     table = Table(title, ["After", *PAUSES, "State alone"], rows, ["+.1%"] * (len(PAUSES) + 2))
     series = [Series(f"after {name}", list(PAUSES), curve) for name, curve in curves.items()]
     chart = Chart("line", f"{model}: the same ad's next pClick", "Pause", "Mean pClick", series, percent=True)
-    moves = [f"{show(row[1], '+.0%')} after {row[0]}" for row in rows[1:]]
-    moves.append(f"{show(curves[NO_CLICK][list(PAUSES).index('1 day')] / usual - 1, '+.0%')} after a day's pause")
+    moves = [f"{show(row[1], '+z.0%')} after {row[0]}" for row in rows[1:]]
+    moves.append(f"{show(curves[NO_CLICK][list(PAUSES).index('1 day')] / usual - 1, '+z.0%')} after a day's pause")
     holds = curves["a long visit"][0] > CLEAR_RISE * curves["a quick-back"][0] if kinds is VISITS else None
     return Finding(f"The same ad's next pClick moves {listed(moves)}.", [table], [chart], holds)

@@ -17,7 +17,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, JSONResponse, Response
 from starlette.routing import Route
 
-from clickwise.features.base import Trait
+from clickwise.features.feature import Trait
 from clickwise.schema.roles import SECOND
 from clickwise.schema.times import iso_time, now
 from clickwise.serving.auctioneer import Reply
