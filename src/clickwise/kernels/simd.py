@@ -35,6 +35,7 @@ class VectorModel(models.PrimitiveModel):
 FLOATS = Vector(types.float32, ir.VectorType(ir.FloatType(), LANES))
 SHORTS = Vector(types.int16, ir.VectorType(ir.IntType(16), SHORT_LANES))
 VECTOR_OF = {types.float32: FLOATS, types.int16: SHORTS}
+LARGEST_FROM_HEAP = 32 << 20
 
 
 def padded(size: int, multiple: int = LANES) -> int:
@@ -44,7 +45,8 @@ def padded(size: int, multiple: int = LANES) -> int:
 def aligned(size: int, dtype: Any = np.float32) -> np.ndarray:
     """Zeros that start on a cache line."""
     length = size * np.dtype(dtype).itemsize
-    memory = np.zeros(length + 64, np.uint8)
+    # `zeros` holds the GIL while it clears memory from the heap, and `full` does not. Larger blocks come cleared.
+    memory = np.full(length + 64, 0, np.uint8) if length < LARGEST_FROM_HEAP else np.zeros(length + 64, np.uint8)
     start = -memory.ctypes.data % 64
     return memory[start : start + length].view(dtype)
 

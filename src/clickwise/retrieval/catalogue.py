@@ -105,12 +105,15 @@ class Catalogue:
     def terms_of(self, row: int) -> Terms:
         return self._terms[self._terms_at[row]] if row >= 0 else _NO_TERMS
 
-    def terms_as_sent(self, row: int, campaign: str, ad: str) -> Terms:
+    def terms_as_sent(self, rows: Sequence[int], campaigns: Sequence[str], ads: Sequence[str]) -> list[Terms]:
         """The budget is that of the campaign which the request names, since that one is charged."""
-        terms, payer = self.terms_of(row), payer_of(campaign, ad)
-        if terms.payer == payer or not (terms.payer or payer in self.budgets):
-            return terms
-        return terms._replace(payer=payer, budget=self.budgets.get(payer, terms.budget))
+        found, budgets = list(map(self.terms_of, rows)), self.budgets
+        return [
+            terms
+            if terms.payer == payer or not (terms.payer or payer in budgets)
+            else terms._replace(payer=payer, budget=budgets.get(payer, terms.budget))
+            for terms, payer in zip(found, map(payer_of, campaigns, ads), strict=True)
+        ]
 
     def fields_of(self, ad: str) -> dict[str, Any]:
         """An ad's fields, or none for an unknown ad. A field that is missing, or differs by keyword, is None."""

@@ -135,7 +135,7 @@ class CandidateFinder:
                 barred[at] = eligibility.explain(rows[at], reasons[at], occasion) if explain else ""
         if pace is None:
             return []
-        terms = list(map(catalogue.terms_as_sent, rows, campaigns, ads))
+        terms = catalogue.terms_as_sent(rows, campaigns, ads)
         barred |= {at: why for at, why in enumerate(map(pace.objection, terms)) if why and at not in barred}
         return terms
 

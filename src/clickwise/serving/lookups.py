@@ -143,9 +143,7 @@ class Lookups:
         if (catalogue := self.catalogue.value) is None or not catalogue.budgets:
             return None
         ads, campaigns = page.cells("ad"), page.cells("campaign")
-        budgets = [
-            terms.budget for terms in map(catalogue.terms_as_sent, catalogue.rows_of(ads, campaigns), campaigns, ads)
-        ]
+        budgets = [terms.budget for terms in catalogue.terms_as_sent(catalogue.rows_of(ads, campaigns), campaigns, ads)]
         return budgets if max(budgets) != NO_BUDGET else None
 
     def join_tables(self, page: Page, but: Container[str] = ()) -> None:

@@ -224,7 +224,10 @@ class HashTable(Store):
         # A small table grows in long strides, since moving it costs more than the room does.
         capacity = int(max((used + room) / AFTER_REBUILD, min(stride * (used + room), PIECE))) + 64
         width = self.payload.shape[1]
-        self.entries, self.payload = aligned(capacity, self.entries.dtype), np.zeros((capacity, width), np.float32)
+        self.entries, self.payload = (
+            aligned(capacity, self.entries.dtype),
+            aligned(capacity * width).reshape(capacity, width),
+        )
         self.used[0] = used
         while pieces:
             _move(*pieces.pop(0), self.entries, self.payload)

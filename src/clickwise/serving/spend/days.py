@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from clickwise.kernels.record import Record, i4, i8, u8
+from clickwise.kernels.simd import aligned
 from clickwise.schema.money import MICROS
 from clickwise.serving.journal.entries import CELL_END
 from clickwise.state.stores import conform
@@ -56,6 +57,8 @@ class Account(msgspec.Struct, array_like=True, gc=False):
 
 
 class _Stored(msgspec.Struct):
+    """The three large parts are compressed where they lie, since no other thread runs while bytes are copied."""
+
     names: bytes
     lines: bytes
     charges: bytes
@@ -73,7 +76,7 @@ class Records:
     def extend(self, count: int = 1) -> int:
         """Gives the place of the first of so many blank records."""
         if self.count + count > len(self.array):
-            grown = np.zeros(2 * (self.count + count), self.array.dtype)
+            grown = aligned(2 * (self.count + count), self.array.dtype)
             grown.view(np.uint8)[: self.array.nbytes] = self.array.view(np.uint8)
             self.array = grown
         self.count += count
@@ -102,7 +105,9 @@ class Day:
 
     def rest(self) -> None:
         """Let go of what only new pages need."""
-        self._index, self._starts = [], array("q", [0])
+        while self._index:
+            self._index.pop()
+        self._starts = array("q", [0])
 
     def _wake(self) -> None:
         self._index, cells = [{} for _ in range(32)], self._names.decode().split(CELL_END)
@@ -161,17 +166,19 @@ class Day:
         if not self._packed:
             lines, charges = self.lines.values, self.charges.values
             schemas: Any = lines.dtype.descr, charges.dtype.descr
-            stored = _Stored(bytes(self._names), lines.tobytes(), charges.tobytes(), schemas, self.accounts, self.pages)
-            self._packed = zstd.compress(msgspec.msgpack.encode(stored), 1)
+            parts: Any = self._names, lines.view(np.uint8), charges.view(np.uint8)
+            names, lines_part, charges_part = (zstd.compress(part, 1) for part in parts)
+            stored = _Stored(names, lines_part, charges_part, schemas, self.accounts, self.pages)
+            self._packed = msgspec.msgpack.encode(stored)
         return self._packed
 
     @classmethod
     def unpacked(cls, packed: bytes) -> Self:
-        stored, day = msgspec.msgpack.decode(zstd.decompress(packed), type=_Stored), cls()
+        stored, day = msgspec.msgpack.decode(packed, type=_Stored), cls()
         day.lines, day.charges = (
-            Records(conform(np.frombuffer(data, schema), record).copy())
+            Records(conform(np.frombuffer(zstd.decompress(data), schema), record).copy())
             for data, schema, record in zip((stored.lines, stored.charges), stored.schemas, (Line, Charge), strict=True)
         )
         day.accounts, day.numbered_accounts, day.pages = stored.accounts, list(stored.accounts.values()), stored.pages
-        day._names, day._packed = bytearray(stored.names), packed
+        day._names, day._packed = bytearray(zstd.decompress(stored.names)), packed
         return day

@@ -93,11 +93,16 @@ class Pace:
     def objection(self, terms: Terms) -> str | None:
         if (budget := terms.budget) == NO_BUDGET:
             return None
-        if (left := self.left(terms)) <= 0 or left < self._reserve or left < terms.reserve:
+        account = self._accounts.get(terms.payer)
+        if (
+            (left := (budget - (spend := account.spend if account else 0)) / MICROS) <= 0
+            or left < self._reserve
+            or left < terms.reserve
+        ):
             return f"budget spent: {max(left, 0):g} of {budget / MICROS:g} is left for today"
-        if (account := self._accounts.get(terms.payer)) is None:
+        if account is None:
             return None
-        spend, due = account.spend, self._share * budget
+        due = self._share * budget
         price = spend / account.charged_clicks if spend else 0
         is_ahead = spend and spend + price / 2 > due and due < budget
         pending = pending_now(account.pending, account.pending_at, self._time)
