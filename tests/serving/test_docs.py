@@ -24,7 +24,8 @@ def blocks(page, language):
 def run_shell(script, server, folder):
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     environment = clean_environment(PATH=path, CLICKWISE_ADMIN_TOKEN="for-admins", no_proxy="*")
-    script = script.replace("localhost:8000", f"127.0.0.1:{server.http.base_url.port}")
+    if server:
+        script = script.replace("localhost:8000", f"127.0.0.1:{server.http.base_url.port}")
     script = script.replace("curl -sS", "curl -sS --fail-with-body")
     done = subprocess.run(["bash", "-ec", script], cwd=folder, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
@@ -66,6 +67,28 @@ def test_the_recipe_from_shadow_to_promotion(folder, start_server, newer_model, 
     server.events(priced[len(events) // 2 :])
     assert "The split is as asked" in run_shell(judge, server, folder)
     assert json.loads(run_shell(promotion, server, folder).splitlines()[0])["model"] == newer_model.id
+
+
+@needs_curl
+def test_the_tutorial_ends_in_a_charged_click(tmp_path, start_server, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec(*blocks("tutorial.md", "python"), {})
+    init, train, serve, *calls = blocks("tutorial.md", "sh")
+    assert "model/report.html" in run_shell(init + train, None, tmp_path)
+    run_shell("".join(calls), server := start_server(*serve.split()[2:]).ready(), tmp_path)
+    price = json.loads((tmp_path / "page.json").read_text())["ads"][0]["price"]
+    assert price > 0 and str(price) in json.dumps(server.spend())
+
+
+def test_every_link_leads_somewhere():
+    def anchors(page):
+        headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+        return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+    for page in (*DOCS.glob("*.md"), *DOCS.parent.glob("*.md")):
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            assert target.exists() and (not anchor or anchor in anchors(target)), (page.name, path, anchor)
 
 
 def test_the_python_example_runs(folder, monkeypatch, capsys):
