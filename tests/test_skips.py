@@ -33,6 +33,7 @@ def test_known_fault():
 )
 def test_in_ci_a_missing_part_is_a_failure(ci, summary, tmp_path, monkeypatch):
     monkeypatch.setenv("CI", ci)
+    monkeypatch.delenv("PYTEST_ADDOPTS", raising=False)
     (folder := tmp_path / "project" / "tests").mkdir(parents=True)
     shutil.copy(Path(__file__).with_name("conftest.py"), folder)
     (folder / "test_parts.py").write_text(TESTS)

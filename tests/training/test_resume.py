@@ -27,7 +27,7 @@ main()
 
 @pytest.fixture(scope="module")
 def log(early_log, tmp_path_factory):
-    early_log.write_parquet(path := tmp_path_factory.mktemp("resume") / "log.parquet")
+    early_log.head(len(early_log) // 2).write_parquet(path := tmp_path_factory.mktemp("resume") / "log.parquet")
     return path
 
 
@@ -86,8 +86,8 @@ def test_finished_stages_are_not_fitted_again(log, interrupted, monkeypatch):
 
 
 @pytest.mark.parametrize("change", ["rows", "seed"])
-def test_another_log_or_setting_starts_afresh(log, early_log, interrupted, caplog, change):
-    flipped = early_log.with_columns(device=pl.col("device").reverse())
+def test_another_log_or_setting_starts_afresh(log, interrupted, caplog, change):
+    flipped = pl.read_parquet(log).with_columns(device=pl.col("device").reverse())
     with caplog.at_level("INFO", "clickwise"):
         clickwise.train(flipped if change == "rows" else log, seed=int(change == "seed"), output=interrupted, **OPTIONS)
     assert "Training a" in caplog.text

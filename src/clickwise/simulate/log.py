@@ -32,11 +32,12 @@ def catalogue(scenario: Scenario) -> pl.DataFrame:
     return table(**market.columns(market.ads(np.arange(market.seats), scenario.days - 1)))
 
 
-def write_log(scenario: Scenario, path: Path, catalogue: Path | None = None) -> None:
+def write_log(scenario: Scenario, path: Path | str, catalogue: Path | str | None = None) -> None:
     """Write the log a day at a time, and the ad catalogue too if it is given a path.
 
     Each replaces only a file that has the columns of a simulated one.
     """
+    path, catalogue = Path(path), None if catalogue is None else Path(catalogue)
     if catalogue is not None and catalogue.resolve() == path.resolve():
         raise UserError(f"The log and the catalogue cannot both go to {path}.")
     smallest = Scenario(users=1, days=1)
