@@ -42,7 +42,7 @@ def update(
         model.open_to_learn(log, columns=columns, memory=memory) as opened,
         scratch_folder() as scratch,
     ):
-        model = _without_deleted(replace(model, report=None), opened)
+        model = _without_deleted(replace(model, report=None, folder=""), opened)
         stream = model.start()
         unseen = partial(model.seen(stream, opened).frames, opened, seen=False)
         if conversions := stream.conversions:
