@@ -22,7 +22,7 @@ def jobs(rows: int, folder: Path) -> dict[str, Callable[[], object]]:
     model = clickwise.train(early, output=path)
     commands = {
         "--help": ["--help"],
-        "simulate": ["simulate", "-o", out, "--users", rows // ROWS_PER_USER],
+        "simulate": ["simulate", "-o", folder / "simulated.parquet", "--users", rows // ROWS_PER_USER],
         "train": ["train", first, "-o", path],
         "predict": ["predict", path, second, "-o", out],
         "predict, 100 rows": ["predict", path, few, "-o", out],

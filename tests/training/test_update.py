@@ -5,6 +5,7 @@ import pytest
 
 import clickwise
 from clickwise.models.calibrator import SLOPE
+from clickwise.training.sgd import Descent
 
 
 @pytest.fixture(scope="module")
@@ -60,3 +61,10 @@ def test_an_update_keeps_the_slope_that_a_server_would_have_learned(model, later
     model.catch_up(served := model.start(), later_log)
     assert abs(slope(served) - slope(model.start())) > 0.002
     assert slope(clickwise.update(model, later_log).start()) == pytest.approx(slope(served), abs=0.001)
+
+
+def test_an_update_passes_over_the_kept_rows_once(early_log, later_log, monkeypatch):
+    model, passes, epoch = clickwise.train(early_log, model="gru", config={"network": {"epochs": 4}}), [], Descent.epoch
+    monkeypatch.setattr(Descent, "epoch", lambda *arguments: passes.append(epoch(*arguments)))
+    clickwise.update(model, later_log)
+    assert len(passes) == 1
