@@ -193,3 +193,11 @@ def test_half_precision_keeps_its_fractions(read):
 def test_a_stream_of_events_is_named(read):
     with pytest.raises(UserError, match=r"stream of separate.*'event_type'.*\[log.clicks\]"):
         read("ad,event_type\na,impression\na,click\n", options={"need": ["click"]})
+
+
+@pytest.mark.parametrize("rows", [49, 98, 103, 107, 161, 500])
+def test_a_flat_weight_or_price_keeps_its_role(rows):
+    """With some of these numbers of rows, a share of all of them is rounded to just under 1."""
+    log = pl.DataFrame({"ad": [f"a{row % 3}" for row in range(rows)], "click": 0, "weight": 10.0, "price": 0.5})
+    with open_log(log, LogConfig()) as opened:
+        assert {"weight", "price"} <= {*opened.columns}

@@ -57,10 +57,10 @@ class Sample:
             return None
         rows = pl.DataFrame({"owner": self[owner], "value": values}).drop_nulls()
         same = rows.select((pl.col("value") == pl.col("value").shift()).over("owner")).to_series().drop_nulls()
-        chance = float((rows["value"].unique_counts() / max(len(rows), 1)).pow(2).sum())
-        return (
-            (int(same.sum()) / len(same) - chance) / (1 - chance) if len(same) >= _MIN_REPEATS and chance < 1 else None
-        )
+        if len(same) < _MIN_REPEATS or rows["value"].n_unique() < 2:
+            return None
+        chance = float((rows["value"].unique_counts() / len(rows)).pow(2).sum())
+        return (int(same.sum()) / len(same) - chance) / (1 - chance)
 
 
 def _not_a_date(sample: Sample) -> str | None:
