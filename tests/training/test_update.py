@@ -63,8 +63,10 @@ def test_an_update_keeps_the_slope_that_a_server_would_have_learned(model, later
     assert slope(clickwise.update(model, later_log).start()) == pytest.approx(slope(served), abs=0.001)
 
 
-def test_an_update_passes_over_the_kept_rows_once(early_log, later_log, monkeypatch):
+@pytest.mark.parametrize(("kept", "expected"), [(100_000, 4), (1_000, 1)])
+def test_an_update_passes_less_often_over_a_small_part_of_the_past(early_log, later_log, monkeypatch, kept, expected):
+    monkeypatch.setattr("clickwise.training.sampling.KEPT_ROWS", kept)
     model, passes, epoch = clickwise.train(early_log, model="gru", config={"network": {"epochs": 4}}), [], Descent.epoch
     monkeypatch.setattr(Descent, "epoch", lambda *arguments: passes.append(epoch(*arguments)))
-    clickwise.update(model, later_log)
-    assert len(passes) == 1
+    clickwise.update(model, later_log.head(2_000))
+    assert len(passes) == expected

@@ -44,6 +44,7 @@ def update(
     ):
         model = _without_deleted(replace(model, report=None, folder=""), opened)
         stream = model.start()
+        rows_met = stream.fold.timeline.buffer.span["end"]
         unseen = partial(model.seen(stream, opened).frames, opened, seen=False)
         if conversions := stream.conversions:
             conversions.hear(sales_in(opened, conversions))
@@ -63,7 +64,8 @@ def update(
         logger.info("Learning %s new rows. Skipped %s that the model already holds.", f"{cache.rows:,}", skipped)
         data = gather(cache, Spans(0, 0), budget // 3, config.seed, config.negative_rate, model.kept)
         # Each update visits the examples in an order of its own.
-        shuffled = replace(whole(data), seed=int(model.id, 16) % 2**31, pace=PACE)
+        coverage = min(len(data.labels) / (rows_met + cache.rows), 1)
+        shuffled = replace(whole(data), seed=int(model.id, 16) % 2**31, pace=PACE, coverage=coverage)
         stage = Trainer(config).fit(msgspec.convert(model.recipe, Recipe), shuffled, model.stage).stage
         # Only the old weights have not learned the new rows, so only they can tell the calibrator's slope.
         backtest(cache, [stream.scorer], cache.rows)

@@ -34,6 +34,7 @@ class Examples:
     seed: int = 0
     negative_rate: float = 1.0
     pace: float = 1.0  # The share of their usual rate that networks learn at.
+    coverage: float = 1.0  # In an update: these rows over all that the model has met.
     name: str = "fit"  # Examples with one name are the same.
     communicator: Communicator = ALONE  # Other shards have other users' examples.
 

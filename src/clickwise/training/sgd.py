@@ -152,8 +152,8 @@ def fit_network(
     checks = link(start.flat, data.batch, validation, True)[0]
     epochs = config.epochs or (earlier.shape.epochs if earlier else min(max(BUDGET_ROWS // count, 1), MAX_EPOCHS))
     if warm:
-        # An update, which has a slower pace, meets the same kept rows every day. More passes would overfit them.
-        epochs = min(epochs, MAX_WARM_EPOCHS if data.pace == 1 else 1)
+        # Many passes over a small part of the past would trade what the rest has taught for that part's noise.
+        epochs = min(epochs, max(round(MAX_WARM_EPOCHS * data.coverage), 1))
         labels = labels * np.where(data.fresh, np.float32(FRESH_WEIGHT), np.float32(1))[:, None]
     best, least, truth, stops_early = start, math.inf, data.labels[validation], data.count(data.validation) > 0
     for epoch in range(1, epochs + 1):

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from msgspec import UNSET
+from msgspec import UNSET, structs
 
 from clickwise.config import Config
 from clickwise.features.factors import best_learner
@@ -156,8 +156,11 @@ class Trainer:
             layout.width, len(layout.slots), tuple(layers), settings.position, settings.sequence, skip, embeddings
         )
         zhang = net.style in ZHANG_STYLES
-        # Zhang's settings suit 3 epochs, and more overfit the ids. So the final fit starts afresh.
+        # Zhang's settings suit 3 epochs, and more overfit the ids. So the final fit starts afresh, and an update, whose
+        # pace is slower, makes one pass.
         warm = warm and earlier is not None and not (zhang and data.pace == 1)
+        if zhang and warm and self.config.network.epochs is UNSET:
+            settings = structs.replace(settings, epochs=1)
         free = [name for name in GRID if zhang and getattr(self.config.network, name) is UNSET]
 
         def fit(config: NetworkConfig) -> Network:
