@@ -10,6 +10,7 @@ from clickwise.cli import app
 from clickwise.errors import UserError
 from clickwise.serving import Engine
 from clickwise.serving.export import export
+from clickwise.serving.spend.report import spend_table
 from tests.serving import budgets
 from tests.serving.traffic import FAR, wait_for
 
@@ -108,3 +109,9 @@ def test_replicas_of_two_models_agree_and_so_does_the_export(model, newer_model,
         assert 0.5 < budgets.outcomes(one.spend(), ads)["spent"].max() <= 1
         export(tmp_path / "log.parquet", redis=url, until=FAR)
         assert (pl.read_parquet(tmp_path / "log.parquet")["charge"] * 1e6).round().sum() == totals(two)[3]
+
+
+def test_an_amount_reads_as_its_price_did(engine):
+    ads = [{"ad": f"a{number}", "position": number, "price": 1.041222} for number in (1, 2, 3)]
+    engine.events([{"type": "page", "page": "p", "ads": ads}, {"type": "click", "page": "p", "ad": "a1"}])
+    assert spend_table(engine.replica.ledger, "UTC", None, None)["spend"].to_list() == [1.041222, 0, 0]

@@ -24,7 +24,7 @@ from clickwise.models.conversions.learner import CONVERSIONS
 from clickwise.schema import roles
 from clickwise.schema.config import LogConfig
 from clickwise.schema.events import CLICK, DWELL, NEVER, PAGE, Event
-from clickwise.schema.money import MICROS
+from clickwise.schema.money import amounts_of
 from clickwise.schema.times import iso_time, now
 from clickwise.serving.arrivals import arrivals_of, sale_keys
 from clickwise.serving.journal.backends import open_journal
@@ -270,7 +270,8 @@ def _keys(rows: pl.DataFrame) -> np.ndarray:
 
 def _with_charges(rows: pl.DataFrame, charges: pl.DataFrame) -> pl.DataFrame:
     found = rows.select("time", key=_keys(rows)).join(charges, on=["key", "time"], how="left", maintain_order="left")
-    return rows.with_columns(charge=pl.when(pl.col("click") > 0).then(found["amount"] / MICROS).fill_null(0))
+    amounts = pl.Series(amounts_of(found["amount"].fill_null(0).to_numpy()))
+    return rows.with_columns(charge=pl.when(pl.col("click") > 0).then(amounts).fill_null(0))
 
 
 def _first_sales(sales: list[Conversion]) -> pl.DataFrame:

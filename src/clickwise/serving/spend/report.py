@@ -13,7 +13,7 @@ from clickwise.io.times import parse_time
 from clickwise.io.writer import write_table
 from clickwise.schema.config import LogConfig
 from clickwise.schema.events import NEVER
-from clickwise.schema.money import MICROS
+from clickwise.schema.money import amounts_of
 from clickwise.schema.roles import DAY, SECOND
 from clickwise.schema.times import zone_named
 from clickwise.serving.journal.backends import open_journal
@@ -36,7 +36,7 @@ def spend_table(ledger: Ledger, time_zone: str, since: str | None, until: str | 
     with ledger.lock:
         days = [(0, Day().table()), *((number, day.table()) for number, day in ledger.all_days(first, last))]
     table = pl.concat(lines.select(pl.lit(number).cast(pl.Date).alias("day"), pl.all()) for number, lines in days)
-    amounts = {name: pl.col(name) / MICROS for name in ("spend", "conversion_value")}
+    amounts = {name: amounts_of(table[name].to_numpy()) for name in ("spend", "conversion_value")}
     return table.with_columns(**amounts, spend_micros="spend").sort("day", *NAMES, nulls_last=True)
 
 
