@@ -63,8 +63,8 @@ def update(
         skipped = f"{opened.rows - cache.rows:,}"
         logger.info("Learning %s new rows. Skipped %s that the model already holds.", f"{cache.rows:,}", skipped)
         data = gather(cache, Spans(0, 0), budget // 3, config.seed, config.negative_rate, model.kept)
-        # Each update visits the examples in an order of its own.
         coverage = min(len(data.labels) / (rows_met + cache.rows), 1)
+        # Each update visits the examples in an order of its own.
         shuffled = replace(whole(data), seed=int(model.id, 16) % 2**31, pace=PACE, coverage=coverage)
         stage = Trainer(config).fit(msgspec.convert(model.recipe, Recipe), shuffled, model.stage).stage
         # Only the old weights have not learned the new rows, so only they can tell the calibrator's slope.
