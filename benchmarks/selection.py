@@ -24,7 +24,8 @@ from clickwise.retrieval.selection import Wish
 from clickwise.retrieval.terms import Query
 from clickwise.schema.config import LogConfig
 from clickwise.schema.times import now
-from clickwise.serving.spend.days import Account
+from clickwise.serving.screening import within_budgets
+from clickwise.serving.spend.accounts import Accounts
 from clickwise.serving.spend.pacing import Pace
 
 WORDS, QUERIES, TARGET_MS = 100_000, 2000, 2
@@ -105,8 +106,11 @@ def main(argv: list[str] | None = None) -> None:
         catalogue = Catalogue(path, LogConfig(), state)
     print(f"Loaded {len(catalogue):,} simulated ads in {time.perf_counter() - start:.1f} s.\n")
     gc.freeze()  # As the server does.
-    pace = Pace({payer: Account(0, budget // 4, 9) for payer, budget in catalogue.budgets.items()}, now(), 0.5, 0)
-    wish = Wish(holds_back=lambda row: pace.objection(catalogue.terms_of(row)))
+    accounts = Accounts()
+    for payer, budget in set(catalogue.directory.terms[["payer", "budget"]][:-1].tolist()):
+        account = accounts.of(payer)
+        account["spend"], account["charged_clicks"] = budget // 4, 9
+    wish = within_budgets(Wish(), catalogue, Pace(accounts.entries, now(), 0.5, 0.0))
 
     def select(text: str, excluded: tuple[str, ...] = ()) -> Any:
         query, barred = Query(text), {"advertiser": excluded} if excluded else {}

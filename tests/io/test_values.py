@@ -13,7 +13,7 @@ from clickwise.io.times import parse_time
 from clickwise.schema.config import LogConfig
 from clickwise.schema.roles import SIDEBAR
 from clickwise.schema.times import from_iso
-from clickwise.schema.values import are_canonical, field_text, id_text, parse_position, unknown_values
+from clickwise.schema.values import are_canonical, field_text, id_text, parse_position, special_values, unknown_values
 
 CONFIG = LogConfig(multi=("tags",), unknown={"*": ("a",), "ad": 42})
 PIECES = [*"a0-.,|[]'\" \t\n\0\1\x1f\xa0\u3000靴", "42", ".0", "NULL", "null", "\\N", "True"]
@@ -64,7 +64,7 @@ def test_times():
 
 @given(st.lists(TEXTS, min_size=1, max_size=3))
 def test_the_shortcut_passes_only_values_that_need_no_cleaning(cells):
-    if are_canonical(cells, "\0".join(cells), unknown_values(CONFIG, "ad")):
+    if are_canonical(tuple(cells), "\0".join(cells), special_values(unknown_values(CONFIG, "ad"))):
         assert [field_text(cell, "ad", CONFIG) or "" for cell in cells] == cells
 
 

@@ -161,6 +161,20 @@ def test_a_large_head_and_body_within_the_limits_are_served(server, connect):
     assert [client.reply()[0] for _ in range(2)] == [200, 200]
 
 
+@pytest.mark.parametrize("body", [ASKED, b"{", b'{"ads": [{"add": 1}]}'])
+def test_a_request_gets_one_reply_however_it_arrives(server, connect, body):
+    """Whole or in two packets it takes the short way. Chunked, or behind another, it goes through ASGI."""
+    client, request = connect(server, post(body)), post(body)
+    expected, names = client.reply(), client.headers.keys()
+    client.send(request[:-1])
+    time.sleep(0.02)
+    client.send(request[-1:] + HEALTH + request)
+    assert [client.reply() for _ in range(3)] == [expected, (200, {"status": "ok"}), expected]
+    client.send(head(TOKEN, CHUNKED) + b"%x\r\n%b\r\n0\r\n\r\n" % (len(body), body))
+    assert (client.reply(), client.headers.keys()) == (expected, names)
+    assert expected[0] == {ASKED: 200, b"{": 400}.get(body, 422)
+
+
 def test_a_long_pipeline_is_answered_up_to_the_limit(server, connect):
     client = connect(server, HEALTH * 500)
     assert [client.reply()[0] for _ in range(101)] == [200] * 101

@@ -1,7 +1,10 @@
 """No click is sold that its advertiser did not ask for, whether the catalogue or the caller brings the ads."""
 
 import logging
+import subprocess
+import sys
 
+import polars as pl
 import pytest
 
 from clickwise.serving import Engine
@@ -82,3 +85,27 @@ def test_a_bad_catalogue_leaves_the_last_good_one(model, tmp_path, caplog):
             engine.handler.lookups.refresh()
         assert len(engine.auction(REQUEST)["ads"]) == 2
     assert "mean nothing here: Note." in caplog.text and "row 2 (line 3), column 'Status': 'Sleeping'" in caplog.text
+
+
+def test_an_ad_without_a_campaign_has_a_budget_of_its_own(model):
+    ads = pl.DataFrame({"ad": ["7", "8"], "campaign": [None, "7"], "daily_budget": [0, 5]})
+    with Engine(model, ads=ads) as engine:
+        page = engine.auction({"ads": [{"ad": "7", "bid": 9}, {"ad": "8", "bid": 9}], "explain": True})
+    assert [(each["ad"], each.get("bid")) for each in page["explain"]] == [("8", 5), ("7", None)]
+
+
+def test_no_kernel_is_left_to_load_once_a_server_is_ready(model_path, tmp_path):
+    (tmp_path / "ads.csv").write_text(ADS.replace(",,0.4,", ",9,0.4,"))
+    script = f"""
+from numba.core.dispatcher import Dispatcher
+from clickwise.serving import Engine
+
+with Engine({str(model_path)!r}, ads="ads.csv") as engine:
+    Dispatcher.compile = lambda kernel, _: print(kernel.py_func.__qualname__) or 1 / 0
+    for ads in None, [dict(ad="ok"), dict(ad="broke")]:
+        page = engine.auction({REQUEST!r} | dict(ads=ads, user="u", exclude=["late"]))
+        engine.events([page, dict(type="click", page=page["page"], ad="ok", time=page["time"])])
+    print(sum(row["clicks"] for row in engine.spend()["rows"]))
+"""
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
+    assert done.stdout == "2\n", done.stderr

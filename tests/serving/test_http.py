@@ -131,7 +131,7 @@ def test_a_token_guards_all_but_health_and_gives_no_admin_rights(model_path, sta
 
 def test_admin_calls_are_off_without_their_token():
     with pytest.raises(RefusedError, match="switched off"):
-        Guards().check({"method": "DELETE", "path": "/v1/users/u1", "headers": [(b"authorization", b"Bearer ")]})
+        Guards().check("DELETE", "/v1/users/u1", {b"authorization": b"Bearer "})
 
 
 def test_a_server_that_cannot_start_says_why(model_path, tmp_path):

@@ -46,12 +46,18 @@ def test_candidates_get_the_top_position_scores_of_predict(engine, model, served
     assert_same(scores, model.predict(served_log, frozen=True, position="ML-1")[: len(scores)])
 
 
+def test_a_field_that_ads_seldom_have_changes_no_other(auction_settings, asked):
+    """Such a request is decoded by the whole schema."""
+    ads = [ad | {"pclick": None} for ad in asked["ads"]]
+    assert auction_settings.predict(asked | {"ads": ads}) == auction_settings.predict(asked)
+
+
 def test_requests_scored_together_get_their_own_replies(auction_settings, events):
     pages = [json.dumps(event | {"type": None}).replace('"type": null, ', "") for event in events if "ads" in event]
     requests = [("predict", body.encode()) for body in (*pages[:20], "{", '{"ads": []}', *pages[20:30])]
     together, alone = (
-        auction_settings.handler.answer(requests),
-        [auction_settings.handler.answer([request])[0] for request in requests],
+        list(auction_settings.handler.answer(requests)),
+        [reply for request in requests for reply in auction_settings.handler.answer([request])],
     )
     assert list(map(str, together)) == list(map(str, alone))
     assert [isinstance(reply, UserError) for reply in together] == [at == 20 for at in range(32)]

@@ -18,6 +18,7 @@ from clickwise.kernels.scalar import mix, u64
 from clickwise.schema.roles import DEFAULTS, VALUE_SEPARATOR
 
 QUANTILES = 16
+_USUAL_FACTS = np.array([tuple(DEFAULTS.get(name, 0) for name in Facts.fields)], Facts)
 
 
 @kernel
@@ -76,16 +77,18 @@ class Encoder:
         """
         layout = self.layout
         first_text = len(columns) - len(layout.text)
-        cells = [*columns[:first_text], normalise(CELL_END.join(columns[first_text:])), ""]
+        cells = list(columns[:first_text])
+        if layout.text:
+            cells.append(normalise(CELL_END.join(columns[first_text:])))
         for at in self._caseless:
             cells[at] = caseless(cells[at])
-        data = CELL_END.join(cells).encode()
-        if count and data.count(0) != count * len(columns) + (not layout.text):  # The kernel trusts this.
-            raise ValueError("A value holds a NUL, or a column has the wrong number of values.")
+        data = CELL_END.join([*cells, ""]).encode() if count else b""
         ids = np.empty((count, len(layout.fields)), np.uint64)
         spans = np.empty((count, len(layout.split_fields), 2), np.int32)
         terms = np.empty(len(data) // 2 + 1, np.uint32)
-        terms = terms[: hash_cells(np.frombuffer(data, np.uint8), self.separators, ids, spans, terms)]
+        if (term_count := hash_cells(data, self.separators, ids, spans, terms)) < 0:
+            raise ValueError("A value holds a NUL, or a column has the wrong number of values.")
+        terms = terms[:term_count]
         if layout.sorts_multi and layout.multi:
             _sort_terms(len(layout.plain), len(layout.multi), ids, spans, terms)
         ranks = np.empty((count, len(self.knots)), np.float32)
@@ -94,9 +97,10 @@ class Encoder:
             for index, field in enumerate(layout.knots):
                 values[index] = numeric(field, np.nan)
             _rank(self.knots, values, ranks, ids)
-        facts = np.zeros(count, Facts.dtype)
+        facts = _USUAL_FACTS.repeat(count)
         for name, usual in DEFAULTS.items():
-            facts[name] = numeric(name, usual)
+            if (given := numeric(name, usual)) is not usual:
+                facts[name] = given
         return Rows(facts, ids, ranks, spans, terms, np.zeros((count, self._components), np.float32))
 
     def add_vectors(self, rows: Rows, cells_of: Callable[[str], Sequence[bytes | None]], *, shown: bool) -> None:

@@ -23,6 +23,7 @@ class Separators(dict[int, int]):
 
 
 SEPARATORS = Separators({ord(CELL_END): ord(CELL_END)})
+_ASCII_TERMS = bytes(SEPARATORS[code] for code in bytes(range(128)).lower()) * 2
 
 
 def normalise(text: str) -> str:
@@ -32,7 +33,7 @@ def normalise(text: str) -> str:
     ['cheap', 'boots', '東京', '京都']
     """
     if text.isascii():
-        return text.lower().translate(SEPARATORS)
+        return text.encode().translate(_ASCII_TERMS).decode()
     return UNSPACED.sub(_pairs, caseless(text).translate(SEPARATORS))
 
 

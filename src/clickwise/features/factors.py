@@ -288,7 +288,7 @@ class Factors(Feature, frozen=True):
 
         def run(chunk: Chunk, signals: Signals) -> None:
             users, shared = stores["users"], stores["shared"]
-            tables = Tables(shared.values.view(f32), users.places, users.payload.ravel(), shared.notes)
+            tables = Tables(shared.floats, users.places, users.payload.ravel(), shared.notes)
             _run(own, tables, signals[OPINIONS], chunk)
 
         return run

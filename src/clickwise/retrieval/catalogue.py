@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -12,25 +12,15 @@ from clickwise.errors import UserError
 from clickwise.io.sides import join_facts
 from clickwise.io.vectors import check_sizes
 from clickwise.retrieval.ads import RUNS, agreed, read_ads
-from clickwise.retrieval.controls import MONEY
+from clickwise.retrieval.directory import AMOUNTS, directory_of
 from clickwise.retrieval.eligibility import Eligibility
 from clickwise.retrieval.index import KIND, LANGUAGE
 from clickwise.retrieval.languages import ENGLISH
 from clickwise.retrieval.selection import ADS_PER_TURN, Selector
 from clickwise.retrieval.terms import BLOCK
 from clickwise.schema.config import LogConfig
-from clickwise.schema.money import NO_BUDGET, micros, payer_of
+from clickwise.schema.money import NO_BUDGET
 from clickwise.schema.values import quoted
-
-
-class Terms(NamedTuple):
-    """What a row may pay. A target that it lacks is 0."""
-
-    payer: str = ""  # If it has a budget or a target.
-    budget: int = NO_BUDGET  # In millionths.
-    reserve: float = 0.0
-    target_cpa: float = 0.0
-    target_roas: float = 0.0
 
 
 class Catalogue:
@@ -61,59 +51,18 @@ class Catalogue:
         bids = _usual_bids(rows, sale, self.name)
         rows = _best_first(rows.drop(self._vectors).with_columns(_bid=bids))
         self._records = _Records(pl.concat([rows.select(plain), shared.select(plain)]))
-        self._row_of, self._row_of_campaign = (
-            _first_rows(rows, "ad"),
-            _first_rows(rows, "campaign", pl.col("ad").is_null()),
-        )
-        self._shared_of = {ad: len(rows) + at for ad, at in _first_rows(shared, "ad").items()}
+        self._row_of = _first_rows(rows)
+        self._shared_of = {ad: len(rows) + at for ad, at in _first_rows(shared).items()}
         self.eligibility = Eligibility(ads._replace(rows=rows))
-        self._take_terms(rows)
+        self.directory = directory_of(rows, self.eligibility.rules.owners)
+        terms = self.directory.terms
+        self.has_budgets = bool((terms["budget"] != NO_BUDGET).any())
+        self.has_terms = self.has_budgets or any(terms[name].any() for name in AMOUNTS)
         can_select = bids is not None and {"keyword", "topic"} & {*self.fields}
         self.selector = Selector(rows, self.eligibility, self.record, matching_state or {}) if can_select else None
 
-    def _take_terms(self, rows: pl.DataFrame) -> None:
-        """Rows with the same terms share them."""
-        columns = [pl.col(f"_{name}") if f"_{name}" in rows.columns else pl.lit(None, pl.Float64) for name in MONEY]
-        rows = rows.select("campaign", "ad", **dict(zip(MONEY, columns, strict=True)))
-        has_account = pl.any_horizontal(pl.col("daily_budget", "target_cpa", "target_roas").is_not_null())
-        rows = rows.with_columns(
-            pl.when(has_account).then("campaign"), pl.when(has_account, pl.col("campaign").is_null()).then("ad")
-        )
-        distinct = rows.unique().with_row_index()
-        self._terms = [
-            Terms(
-                payer_of(campaign, ad) if campaign or ad else "",
-                NO_BUDGET if budget is None else micros(budget),
-                *(amount or 0.0 for amount in rest),
-            )
-            for _, campaign, ad, budget, *rest in distinct.iter_rows()
-        ]
-        self.has_terms = self._terms != [Terms()]
-        self._terms_at = (
-            rows.join(distinct, rows.columns, "left", nulls_equal=True, maintain_order="left")["index"].to_numpy().data
-        )
-        self.budgets = {terms.payer: terms.budget for terms in self._terms if terms.budget != NO_BUDGET}
-
     def __len__(self) -> int:
         return len(self._row_of)
-
-    def rows_of(self, ads: Sequence[str], campaigns: Sequence[str]) -> list[int]:
-        """Each ad's best row, or else its campaign's own, or else -1."""
-        of_ad, of_campaign = self._row_of.get, self._row_of_campaign.get
-        return [of_ad(ad, of_campaign(campaign, -1)) for ad, campaign in zip(ads, campaigns, strict=True)]
-
-    def terms_of(self, row: int) -> Terms:
-        return self._terms[self._terms_at[row]] if row >= 0 else _NO_TERMS
-
-    def terms_as_sent(self, rows: Sequence[int], campaigns: Sequence[str], ads: Sequence[str]) -> list[Terms]:
-        """The budget is that of the campaign which the request names, since that one is charged."""
-        found, budgets = list(map(self.terms_of, rows)), self.budgets
-        return [
-            terms
-            if terms.payer == payer or not (terms.payer or payer in budgets)
-            else terms._replace(payer=payer, budget=budgets.get(payer, terms.budget))
-            for terms, payer in zip(found, map(payer_of, campaigns, ads), strict=True)
-        ]
 
     def fields_of(self, ad: str) -> dict[str, Any]:
         """An ad's fields, or none for an unknown ad. A field that is missing, or differs by keyword, is None."""
@@ -125,9 +74,6 @@ class Catalogue:
         for field, cells in self._vectors.items():
             record[field] = cells.get(record["ad"])
         return record
-
-
-_NO_TERMS = Terms()
 
 
 def _shared_fields(rows: pl.DataFrame) -> pl.DataFrame:
@@ -148,12 +94,10 @@ def _usual_bids(rows: pl.DataFrame, sale: tuple[float, float], name: str) -> pl.
     return pl.min_horizontal(given).fill_null(0) if given else None
 
 
-def _first_rows(rows: pl.DataFrame, column: str, wanted: pl.Expr | bool = True) -> dict[str, int]:
+def _first_rows(rows: pl.DataFrame) -> dict[str, int]:
     found: dict[str, int] = {}
-    for block in (
-        rows.with_row_index("_at").filter(wanted).select(column, "_at").drop_nulls().reverse().iter_slices(BLOCK)
-    ):
-        found.update(zip(block[column].to_list(), block["_at"].to_list(), strict=True))
+    for block in rows.with_row_index("_at").select("ad", "_at").drop_nulls().reverse().iter_slices(BLOCK):
+        found.update(zip(block["ad"].to_list(), block["_at"].to_list(), strict=True))
     return found
 
 

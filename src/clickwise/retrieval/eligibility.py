@@ -12,6 +12,7 @@ from clickwise.events.text import caseless, hash_ids
 from clickwise.kernels.jit import inlined, kernel
 from clickwise.kernels.record import Record, i4, i8, u1, u8
 from clickwise.kernels.scalar import mix, u64
+from clickwise.kernels.simd import prefetch
 from clickwise.retrieval.ads import MARK, OWNERS, RUNS, Ads
 from clickwise.retrieval.controls import TARGETED
 from clickwise.retrieval.index import KIND, LANGUAGE, MATCH_TYPES, KeywordIndex
@@ -119,9 +120,16 @@ def _merge(
     return count, bars
 
 
-@kernel
-def _screen(of: Rules, occasion: Occasion, rows: np.ndarray, reasons: np.ndarray) -> None:
-    """Move each ad on from its first row to one that is eligible, if it has any."""
+@inlined
+def screen_rows(of: Rules, occasion: Occasion, rows: np.ndarray, reasons: np.ndarray) -> int:
+    """Move each ad on from its first row to one that is eligible, if it has any. Gives how many have none.
+
+    An ad that is unknown has the row -1, and is eligible.
+    """
+    barred = 0
+    for row in rows:
+        prefetch(of.rules, row)
+        prefetch(of.targets, row * of.targets.shape[1])
     for at in range(len(rows)):
         row = rows[at]
         reasons[at] = ELIGIBLE if row < 0 else _judge(of, row, occasion)
@@ -129,6 +137,8 @@ def _screen(of: Rules, occasion: Occasion, rows: np.ndarray, reasons: np.ndarray
             row = of.rules[row].sibling
             if _judge(of, row, occasion) == ELIGIBLE:
                 rows[at], reasons[at] = row, ELIGIBLE
+        barred += reasons[at] != ELIGIBLE
+    return barred
 
 
 @kernel
@@ -147,10 +157,22 @@ def _table_of(keys: np.ndarray) -> np.ndarray:
     return table
 
 
+@inlined
+def owner_key(column: int, hashed_id: u8) -> u8:
+    """A hash that tells ad 7 from campaign 7."""
+    return mix(hashed_id, column) | u64(1)
+
+
+@kernel
+def _to_owner_keys(column: int, ids: np.ndarray) -> None:
+    for at in range(len(ids)):
+        ids[at] = owner_key(column, ids[at])
+
+
 def owner_keys(column: int, ids: list[str]) -> np.ndarray:
-    """Hashes that tell ad 7 from campaign 7."""
     blocks = [hash_ids(ids[start : start + BLOCK]) for start in range(0, len(ids), BLOCK)]
-    return mix.py_func(np.concatenate([np.empty(0, u64), *blocks]), np.full(1, column, u64)) | u64(1)
+    _to_owner_keys(column, keys := np.concatenate([np.empty(0, u64), *blocks]))
+    return keys
 
 
 def best_rows(of: Rules, occasion: Occasion, ranges: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
@@ -180,6 +202,8 @@ class Eligibility:
         has_dates = (rules["start"] > NEVER).any() or (rules["end"] < -NEVER).any()
         self.is_needed = bool(self.targeted or has_dates or len(self._negatives) or not rules["runs"].all())
         self._no_keys, self._fits = _table_of(np.empty(0, u64)), lru_cache(256)(self._fitting_cells)
+        if len(rows):  # So that no request waits for this kernel to load.
+            _name_negative(self.rules, 0, self.occasion(None, 0, ("",) * len(self.targeted), {}))
 
     def _index_negatives(self, ads: Ads) -> pl.DataFrame:
         """Gives the `key` of each owner that has any, and their `bits`."""
@@ -188,6 +212,7 @@ class Eligibility:
         keys = np.concatenate([owner_keys(at, held.filter(owner=at)["id"].to_list()) for at in range(len(OWNERS))])
         self._holders = _table_of(mix.py_func(keys, held["number"].to_numpy().astype(u64)) | u64(1))
         self._index = KeywordIndex(self._negatives.join(ads.rows.select(LANGUAGE).unique(), how="cross"))
+        self._first_terms, self._no_negatives = set(self._index.first_terms.tolist()), self._index.numbers[:0]
         bits = u64(1) << held["number"].to_numpy().astype(u64) % u64(64)
         return pl.DataFrame({"key": keys, "bits": bits}).group_by("key").agg(pl.col("bits").bitwise_or())
 
@@ -219,23 +244,23 @@ class Eligibility:
         self, query: Query | None, time: int, context: tuple[str, ...], excluded: Mapping[str, Collection[str]]
     ) -> Occasion:
         """`context` has a value for each targeted field, and `excluded` the ids of each of the OWNERS."""
-        keys = [
-            owner_keys(at, list(filter(None, excluded[name]))) for at, name in enumerate(OWNERS) if name in excluded
-        ]
-        negatives = self._index.numbers[:0]
-        if query and len(self._negatives) and len(ranges := self._index.ranges(query, {}, MAX_TERMS)):
+        negatives, table = self._no_negatives, self._no_keys
+        if query and self._may_bar(query) and len(ranges := self._index.ranges(query, {}, MAX_TERMS)):
             starts, lengths = ranges[:, 0], ranges[:, 1] - ranges[:, 0]
-            negatives = self._index.numbers[
-                np.repeat(starts - lengths.cumsum() + lengths, lengths) + np.arange(lengths.sum())
-            ]
-        table = _table_of(np.concatenate(keys)) if keys else self._no_keys
+            places = np.repeat(starts - lengths.cumsum() + lengths, lengths) + np.arange(lengths.sum())
+            negatives = self._index.numbers[places]
+        if excluded:
+            ids = [list(filter(None, excluded.get(name, ()))) for name in OWNERS]
+            table = _table_of(np.concatenate([owner_keys(at, each) for at, each in enumerate(ids)]))
         return Occasion(time, table, self._fits(context), negatives, self._holders)
 
-    def screen(self, first_rows: list[int], occasion: Occasion) -> tuple[list[int], list[int]]:
-        """Each ad's row, and its reason. An ad that is unknown has the row -1, and is eligible."""
-        rows, reasons = np.array(first_rows, np.int32), np.empty(len(first_rows), np.int32)
-        _screen(self.rules, occasion, rows, reasons)
-        return rows.tolist(), reasons.tolist()
+    def _may_bar(self, query: Query) -> bool:
+        """Most queries hold no word that a negative keyword starts with."""
+        for language in self._index.languages:
+            for terms in query.terms(language):
+                if not self._first_terms.isdisjoint(terms.held):
+                    return True
+        return False
 
     def explain(self, row: int, reason: int, occasion: Occasion) -> str:
         if reason < len(OWNERS):

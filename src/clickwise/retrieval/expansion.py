@@ -152,9 +152,9 @@ class Expansions:
         backed = pl.col("keyword").filter(pl.col("is_usual") & pl.col("keyword").is_in(good["keyword"].implode()))
         self._backs = {term: frozenset(terms) for term, terms in pairs.group_by("query").agg(backed).iter_rows()}
 
-    def of(self, query: np.ndarray) -> list[int]:
+    def of(self, query: list[int]) -> list[int]:
         """Each term's best expansion, then each one's second best, and so on, if they suit the whole query."""
-        words = query[:CROSSED_TERMS].tolist()
+        words = query[:CROSSED_TERMS]
         lists = [self._of[term] for term in words if term in self._of]
         terms = dict.fromkeys(found[rank] for rank in range(PER_TERM) for found in lists if rank < len(found))
         backers = [self._backs[term] for term in words if term in self._backs]

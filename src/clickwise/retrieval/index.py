@@ -128,7 +128,7 @@ class KeywordIndex:
         starts = np.flatnonzero(np.diff(places, prepend=-1))
         self._nodes["start"][places[starts]] = starts
         self._nodes["stop"][places[starts]] = np.append(starts[1:], len(found))
-        self.numbers = found.astype(np.int32)
+        self.numbers, self.first_terms = found.astype(np.int32), np.unique(terms[spans[lengths > 0, 0]])
 
     def _root(self, language: str) -> int:
         return len(MATCH_TYPES) * self.languages.index(language)
@@ -138,7 +138,8 @@ class KeywordIndex:
         ranges, paths, found = np.empty((MAX_PATHS, 2), np.int32), np.empty((MAX_PATHS, 2), u64), 0
         for language in self.languages:
             for terms in query.terms(language):
-                held = terms.held[: most_terms * (1 if terms.held is terms.words else 3)].tolist()
+                held = terms.held[: most_terms * (1 if terms.held is terms.words else 3)]
                 wanted = np.array(sorted({*held, *expansions.get(language, ())}), u64)
-                found = _walk(self._nodes, self._root(language), terms.sequence, wanted, paths, ranges, found)
+                sequence = np.array(terms.sequence, u64)
+                found = _walk(self._nodes, self._root(language), sequence, wanted, paths, ranges, found)
         return ranges[:found]

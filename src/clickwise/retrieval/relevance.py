@@ -123,12 +123,12 @@ class Relevance:
         _settle(_weights(state), FTRL, weights := np.empty(WEIGHTS, f32))
         self._scoring = Scoring(weights, rarity, usual_length, ads, learned)
 
-    def score(self, query: np.ndarray, learned: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    def score(self, query: list[int], learned: list[int], rows: np.ndarray) -> np.ndarray:
         scores = np.empty(len(rows))
         _score(
             self._scoring,
-            query[:QUERY_TERMS].astype(np.uint32),
-            learned[:CROSSED_TERMS].astype(np.uint32),
+            np.array(query[:QUERY_TERMS], np.uint64).astype(np.uint32),
+            np.array(learned[:CROSSED_TERMS], np.uint64).astype(np.uint32),
             rows,
             scores,
         )

@@ -28,13 +28,16 @@ ADS_PER_TURN = 3
 
 
 class Wish(NamedTuple):
-    """At most `limit` ads, whose relevance reaches `cut_off`. `holds_back` may give a reason to pass over a row."""
+    """At most `limit` ads, whose relevance reaches `cut_off`. `holds_back` says which of some rows to pass over, and
+    `why_held` of one that is.
+    """
 
     limit: int = CANDIDATES
     cut_off: float = CUT_OFF
     explain: bool = False
     expand: bool = True
-    holds_back: Callable[[int], str | None] | None = None
+    holds_back: Callable[[np.ndarray], np.ndarray] | None = None
+    why_held: Callable[[int], str] = str
 
 
 class Selection(NamedTuple):
@@ -85,8 +88,8 @@ class Selector:
         running = ads.filter(RUNS)["keyword"].head(1000).drop_nulls()
         self.sample_keywords = tuple(running.unique(maintain_order=True).head(6))
         query = Query("compile the kernels")
-        self.by_query(query, occasion := eligibility.occasion(query, 0, ("",) * len(eligibility.targeted), {}), Wish())
-        eligibility.screen([], occasion)
+        self._relevance.score([], [], np.empty(0, np.int32))
+        self.by_query(query, eligibility.occasion(query, 0, ("",) * len(eligibility.targeted), {}), Wish())
 
     def _index_topics(self, ads: pl.DataFrame) -> None:
         """A cell may name several topics."""
@@ -116,7 +119,7 @@ class Selector:
 
     def by_query(self, query: Query, occasion: Occasion, wish: Wish) -> Selection:
         words = query.terms()[0].words
-        if not len(words):
+        if not words:
             return Selection([], [], [])
         learned = self._expansions.of(words) if wish.expand else []
         expansions = {
@@ -133,9 +136,7 @@ class Selector:
 
         def match(row: int) -> str:
             keyword, language = self._record(row)["keyword"], self._languages[self._language_at[row]]
-            lacking = {*terms_of(keyword, language).tolist()}.difference(
-                *(t.held.tolist() for t in query.terms(language))
-            )
+            lacking = {*terms_of(keyword, language).tolist()}.difference(*(t.held for t in query.terms(language)))
             how = " through query expansion" * bool(lacking.intersection(expansions[language]))
             return f"{MATCH_TYPES[self._kinds[row]]} match of '{keyword}'{how}"
 
@@ -159,8 +160,8 @@ class Selector:
         for depth in (JUDGED_PER_CANDIDATE * wish.limit * times for times in (1, DEEPER)):
             rows, barred = best_rows(rules, occasion, ranges, depth)
             relevance = relevance_of(rows)
-            chosen, held = self._within_budgets(rows.tolist(), self._ranked(rows, relevance, wish.cut_off), wish)
-            if len(rows) < depth or not held or 4 * len(chosen) >= wish.limit:
+            chosen, held = self._within_budgets(rows, self._ranked(rows, relevance, wish.cut_off), wish)
+            if len(rows) < depth or not len(held) or 4 * len(chosen) >= wish.limit:
                 break
         if not wish.explain:
             return Selection(rows[chosen].tolist(), [], [])
@@ -175,7 +176,7 @@ class Selector:
             else:
                 reason = f"too many candidates: {note(at)}, not among the best {wish.limit}"
             reasons[self._ad(rows[at])] = reason
-        reasons |= {self._ad(row): why for row, why in held}
+        reasons |= {self._ad(row): wish.why_held(row) for row in rows[held].tolist()}
         for row in rows[chosen].tolist():
             del reasons[self._ad(row)]
         return Selection(rows[chosen].tolist(), [note(at) for at in chosen], list(reasons.items()))
@@ -184,20 +185,14 @@ class Selector:
         return self._record(row)["ad"]
 
     @staticmethod
-    def _within_budgets(rows: list[int], ranked: list[int], wish: Wish) -> tuple[list[int], list[tuple[int, str]]]:
+    def _within_budgets(rows: np.ndarray, ranked: np.ndarray, wish: Wish) -> tuple[np.ndarray, np.ndarray]:
+        """Those that are chosen, and those that were held back before there were enough."""
         if wish.holds_back is None:
-            return ranked[: wish.limit], []
-        chosen, held = list[int](), []
-        for at in ranked:
-            if len(chosen) == wish.limit:
-                break
-            if why := wish.holds_back(rows[at]):
-                held.append((rows[at], why))
-            else:
-                chosen.append(at)
-        return chosen, held
+            return ranked[: wish.limit], ranked[:0]
+        is_held = wish.holds_back(rows[ranked])
+        return ranked[~is_held][: wish.limit], ranked[is_held & ((~is_held).cumsum() < wish.limit)]
 
-    def _ranked(self, rows: np.ndarray, relevance: np.ndarray, cut_off: float) -> list[int]:
+    def _ranked(self, rows: np.ndarray, relevance: np.ndarray, cut_off: float) -> np.ndarray:
         """Each relevant ad with its highest bid, in order of bid x relevance, with advertisers taking turns."""
         bids, owners = self._bids[rows], self._owners.take(rows, axis=0)
 
@@ -211,4 +206,4 @@ class Selector:
         order = order[relevance[order] >= cut_off]
         order = order[turns(order) >= 0]
         order = order[np.argsort(-(bids * relevance)[order], kind="stable")]
-        return order[np.argsort(turns(order), kind="stable")].tolist()
+        return order[np.argsort(turns(order), kind="stable")]

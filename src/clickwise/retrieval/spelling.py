@@ -9,6 +9,7 @@ from clickwise.events.text import CELL_END, UNSPACED, caseless
 
 APOSTROPHE = "'"
 ANY_APOSTROPHE = "['`\u00b4\u02bc\u2018\u2019\u2032\uff07]"
+_ANY_APOSTROPHE = re.compile(ANY_APOSTROPHE)
 # The marks that Unicode's collation takes for accents. Those of Indic scripts, Thai and kana make other letters.
 _ACCENT = re.compile("[\u0300-\u036f\u0591-\u06ed\u1ab0-\u1aff\u1dc0-\u1dff\ufe00-\ufe2f]")
 _SHORT_I = "\u0438\u0306"  # It is a letter of its own in Cyrillic.
@@ -42,7 +43,7 @@ def fold(text: str) -> str:
     >>> fold("Écouteurs, C++ & +Søren’s №1").split()
     ['ecouteurs', 'c++', "soren's", 'no1']
     """  # noqa: RUF002
-    text = caseless(re.sub(ANY_APOSTROPHE, APOSTROPHE, text))
+    text = caseless(_ANY_APOSTROPHE.sub(APOSTROPHE, text))
     if text.isascii():
         text = text.translate(_LETTERS)
     else:

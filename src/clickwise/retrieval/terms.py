@@ -1,18 +1,21 @@
 """Text as hashed stems, so that `boot` finds `Boots`."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from clickwise.events.text import CELL_END, hash_ids
+from clickwise.events.text import CELL_END, UNSPACED, hash_ids
 from clickwise.kernels.jit import inlined
 from clickwise.retrieval.languages import ENGLISH, stems
 from clickwise.retrieval.spelling import APOSTROPHE, as_characters, as_pairs, fold, readings, without_spaces
 
 BLOCK = 50_000
+# The stems of so many words of queries are remembered in each language, if they have no more letters than this.
+KNOWN_WORDS, LONGEST_KNOWN = 2**15, 32
+_KNOWN_STEMS: defaultdict[str, dict[str, int]] = defaultdict(dict)
 
 AD_TEXT = ("keyword", "title", "body")
 
@@ -27,9 +30,9 @@ class Texts(NamedTuple):
 class QueryTerms(NamedTuple):
     """They differ only in scripts without spaces."""
 
-    sequence: np.ndarray  # For exact and phrase match,
-    words: np.ndarray  # for relevance and expansion,
-    held: np.ndarray  # and all that a broad keyword may have.
+    sequence: list[int]  # For exact and phrase match,
+    words: list[int]  # for relevance and expansion,
+    held: list[int]  # and all that a broad keyword may have.
 
 
 @inlined
@@ -41,15 +44,24 @@ def hashed_stems(words: list[str], language: str = ENGLISH) -> np.ndarray:
     return hash_ids(stems(words, language)) if words else np.empty(0, np.uint64)
 
 
+def _query_stems(words: list[str], language: str) -> list[int]:
+    known = _KNOWN_STEMS[language]
+    try:
+        return [known[word] for word in words]
+    except KeyError:
+        found = hashed_stems(words, language).tolist()
+    if len(known) > KNOWN_WORDS:
+        known.clear()
+    known.update(pair for pair in zip(words, found, strict=True) if len(pair[0]) <= LONGEST_KNOWN)
+    return found
+
+
 class Query:
     """A query's words, in each reading of its apostrophes."""
 
     def __init__(self, text: str) -> None:
-        self._text, self._terms = text, dict[str, list[QueryTerms]]()
-
-    @cached_property
-    def _readings(self) -> list[str]:
-        return readings(without_spaces(fold(self._text.replace(CELL_END, ""))))
+        self._readings = readings(without_spaces(fold(text.replace(CELL_END, ""))))
+        self._terms: dict[str, list[QueryTerms]] = {}
 
     def terms(self, language: str = ENGLISH) -> list[QueryTerms]:
         if language not in self._terms:
@@ -58,10 +70,10 @@ class Query:
 
     @staticmethod
     def _of(reading: str, language: str) -> QueryTerms:
+        if reading.isascii() or not UNSPACED.search(reading):
+            return QueryTerms(found := _query_stems(reading.split(), language), found, found)
         sequence, pairs = as_characters(reading).split(), as_pairs(reading).split()
-        if sequence == pairs:
-            return QueryTerms(*[hashed_stems(sequence, language)] * 3)
-        both = hashed_stems(pairs + sequence, language)
+        both = _query_stems(pairs + sequence, language)
         return QueryTerms(both[len(pairs) :], both[: len(pairs)], both)
 
 

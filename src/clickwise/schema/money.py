@@ -14,8 +14,3 @@ def micros(amount: float) -> int:
 def amounts_of(millionths: np.ndarray) -> np.ndarray:
     """Polars would multiply by a millionth, and so turn 1.041222 into 1.0412219999999999."""
     return millionths / MICROS
-
-
-def payer_of(campaign: str | None, ad: str) -> str:
-    """Whose daily budget a click is charged to."""
-    return f"campaign {campaign}" if campaign else f"ad {ad}"

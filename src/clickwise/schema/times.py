@@ -1,6 +1,7 @@
 """What a time is, in files and in requests alike: microseconds since 1970 UTC."""
 
 from datetime import UTC, datetime, timedelta, tzinfo
+from functools import lru_cache
 from time import time_ns
 from zoneinfo import ZoneInfo
 
@@ -26,8 +27,14 @@ def is_in_future(time: int) -> bool:
     return time > now() + MAX_FUTURE
 
 
+@lru_cache(16)
+def _iso_second(seconds: int) -> str:
+    return (EPOCH + timedelta(seconds=seconds)).isoformat().removesuffix("+00:00")
+
+
 def iso_time(time: int) -> str:
-    return (EPOCH + time * MICROSECOND).isoformat().replace("+00:00", "Z")
+    seconds, micros = divmod(int(time), SECOND)
+    return f"{_iso_second(seconds)}.{micros:06}Z" if micros else f"{_iso_second(seconds)}Z"
 
 
 def from_iso(text: str, zone: tzinfo) -> int:

@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -43,8 +43,6 @@ ROUNDED_ID = "is an id that was stored as a floating-point number, and has lost 
 NOT_A_POSITION = "is not a position: write ML-1, SB-2 or a plain rank."
 
 _POSITION = re.compile(r"(?:ml|mainline|(sb|sidebar))?(?:(?<=[a-z])[-_ \u2013]?)?([0-9]{1,6})(?:[.,]0+)?")
-# In cells between NULs, finds any that `id_text` might change.
-_MAY_CHANGE = re.compile(rf"\0(?:[{BLANKS}]|(?:{RESPELT_WORD})\0|(?<=[{BLANKS}]\0)|(?<=\.0\0))").search
 
 
 def parse_position(value: str | int) -> int:
@@ -146,13 +144,19 @@ def field_text(value: Any, column: str, config: LogConfig, unknown: frozenset[st
     return text
 
 
-def are_canonical(cells: Sequence[str], joined: str, unknown: frozenset[str]) -> bool:
+def special_values(unknown: frozenset[str]) -> frozenset[str]:
+    """Those that do not stand for themselves."""
+    return unknown.union(RESPELT)
+
+
+def are_canonical(cells: tuple[str, ...], joined: str, special: frozenset[str]) -> bool:
     """Whether `field_text` is sure to leave single values as they are, as it does most. `joined` has NULs between."""
     return (
         joined.count("\0") == len(cells) - 1
-        and not _MAY_CHANGE(f"\0{joined}\0")
+        and tuple(map(str.strip, cells)) == cells
+        and special.isdisjoint(cells)
+        and not ("." in joined and ".0\0" in joined + "\0")
         and (len(joined) <= SHORT_TEXT or max(map(len, cells)) <= SHORT_TEXT)
-        and (not unknown or unknown.isdisjoint(cells))
     )
 
 

@@ -31,6 +31,12 @@ def arrivals_of(entries: Sequence[Any]) -> Arrivals:
     return Arrivals(records, keys_of(ids[is_page].repeat(counts), shown), impressions)
 
 
+def named_ids(pages: Sequence[Page]) -> np.ndarray:
+    """The hashes of the ads' ids, and below them those of their campaigns'."""
+    joined = CELL_END.join([page.joined(field) for field in ("ad", "campaign") for page in pages])
+    return hash_joined(joined, 2 * sum([page.count for page in pages])).reshape(2, -1)
+
+
 def sale_keys(sales: Sequence[Conversion]) -> np.ndarray:
     return keys_of(hash_ids([sale.page for sale in sales]), hash_ids([sale.ad for sale in sales]))
 
@@ -41,9 +47,9 @@ def encode_pages(encoder: Encoder, pages: Sequence[Page], *, shown: bool = False
     columns = [CELL_END.join([page.joined(field) for page in pages]) for field in encoder.string_fields]
     rows = encoder.encode(sum(counts), columns, partial(numbers_of, pages))
     encoder.add_vectors(rows, lambda field: [c for page in pages for c in page.vector_cells(field)], shown=shown)
-    rows.facts["time"] = np.array([page.time for page in pages]).repeat(counts)
-    if not any(page.positions or "placement" in page.texts for page in pages):
-        slots = np.array([slot(page.shared.get("placement"), None) for page in pages]).repeat(counts)
+    rows.facts["time"] = _for_each_ad([page.time for page in pages], counts)
+    if not [page for page in pages if page.positions or "placement" in page.texts]:
+        slots = _for_each_ad([slot(page.shared.get("placement"), None) for page in pages], counts)
         return encoder.place(rows, slots, slots)
     placements = [placement for page in pages for placement in page.cells("placement")]
     positions = [position for page in pages for position in page.positions or [None] * page.count]
@@ -51,9 +57,13 @@ def encode_pages(encoder: Encoder, pages: Sequence[Page], *, shown: bool = False
     return encoder.place(rows, list(map(slot, placements, positions)), tops, positioned)
 
 
+def _for_each_ad(of_pages: list[int], counts: list[int]) -> np.ndarray | int:
+    return of_pages[0] if len(of_pages) == 1 else np.array(of_pages).repeat(counts)
+
+
 def numbers_of(pages: Sequence[Page], field: str, usual: float) -> np.ndarray | float:
     """A numeric field of each ad, or the usual value where it has none."""
-    if not any(field in page.numbers for page in pages):
+    if not [page for page in pages if field in page.numbers]:
         return usual
     column = np.array([value for page in pages for value in page.numbers.get(field) or [None] * page.count], float)
     return np.where(np.isnan(column), usual, column)

@@ -1,7 +1,7 @@
 """An auction request from end to end: its candidates, its slots, and the page that is the reply."""
 
+import os
 import random
-import secrets
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from typing import Any
@@ -13,7 +13,6 @@ from clickwise.auction.gsp import run_auction
 from clickwise.errors import UserError
 from clickwise.events.encoder import Encoder
 from clickwise.events.layout import NO_POSITION
-from clickwise.retrieval.catalogue import Terms
 from clickwise.schema.money import MAX_MONEY
 from clickwise.schema.roles import SESSION_MARK, VALUE_SEPARATOR, position_name
 from clickwise.schema.times import iso_time
@@ -21,6 +20,7 @@ from clickwise.schema.values import VECTOR_TYPE
 from clickwise.serving.candidates import CandidateFinder, Candidates
 from clickwise.serving.journal.entries import CELL_END, Page
 from clickwise.serving.schemas import LISTED_PRICE
+from clickwise.serving.spend.targets import Goal
 
 Reply = dict[str, Any]
 # A page to score, and what turns its ads' predictions into the reply.
@@ -34,10 +34,11 @@ class Auctioneer:
         self.model, self.finder, self.parser, self.settings = model, finder, finder.parser, finder.settings
         self._lists_price = "price" in model.config.log.numeric
         self._knows_clicks = "pclick" in model.outputs
+        self._clash = {"click_price", "pclick"}.intersection(model.layout.fields)
         self._random, self._slots = random.Random(), lru_cache(256)(self._name_slots)
 
     def job(self, request: Any) -> Job:
-        if clash := {"click_price", "pclick"}.intersection(self.model.layout.fields):
+        if clash := self._clash:
             raise UserError(f"An auction sets '{min(clash)}', which is a feature of this model. Give it another name.")
         if not self._knows_clicks:
             raise UserError("This model was trained on clicks alone, so it cannot rank ads. Train it on impressions.")
@@ -59,25 +60,26 @@ class Auctioneer:
             raise UserError("'slots' has an empty position, or one twice.")
         return named
 
-    def _bids(self, page: Page, terms: Sequence[Terms], scores: Scores) -> Sequence[Any]:
+    def _bids(self, page: Page, terms: np.ndarray, scores: Scores) -> Sequence[Any]:
         """A target's bid takes the place of the page's, which caps it."""
         bids: Any = page.numbers.get("bid") or [None] * page.count
-        for at, each in enumerate(terms if "pconversion" in scores else ()):
-            if each.target_cpa or each.target_roas:
-                value = scores["conversion_value"][at] if each.target_roas else 0
-                bid = min(self.finder.pacer.bid(each, page.time, scores["pconversion"][at], value), MAX_MONEY)
+        for at, (payer, _, _, cpa, roas) in enumerate(terms.tolist() if "pconversion" in scores else ()):
+            if cpa or roas:
+                chance, value = scores["pconversion"][at], scores["conversion_value"][at] if roas else 0
+                bid = min(self.finder.pacer.bid(Goal(payer, cpa, roas), page.time, chance, value), MAX_MONEY)
                 bids = page.numbers["bid"] = list(bids)
                 bids[at] = bid if bids[at] is None else min(bid, bids[at])
         return bids
 
     def _run(self, request: Any, candidates: Candidates, slots: dict[int, str | int], scores: Scores) -> Reply:
         pclicks = scores["pclick"]
-        page, sent, notes, dropped, terms, pace = candidates
+        page, sent, notes, dropped, terms, standings = candidates
         texts = {field: joined.split(CELL_END) for field, joined in page.texts.items()} if page.count else {}
         ads, advertisers = texts.get("ad") or page.cells("ad"), texts.get("advertiser") or page.cells("advertiser")
         bids: Any = page.numbers.get("bid", ())
-        if pace:  # So that no price is more than its budget can pay.
-            bids = list(map(min, self._bids(page, terms, scores), map(pace.left, terms)))
+        if terms is not None and standings is not None:  # So that no price is more than its budget can pay.
+            each = zip(self._bids(page, terms, scores), standings["left"].tolist(), strict=True)
+            bids = [left if left < bid else bid for bid, left in each]
         is_shuffled = self._random.random() < self.settings.randomize
         outcome = run_auction(
             ads[: page.count],
@@ -87,7 +89,7 @@ class Auctioneer:
             list(slots),
             max(request.threshold, self.settings.threshold),
             max(request.reserve, self.settings.reserve),
-            own_reserves=[each.reserve for each in terms],
+            own_reserves=None if terms is None else terms["reserve"].tolist(),
             one_per_advertiser=request.one_per_advertiser,
             shuffle=self._random if is_shuffled else None,
             explain=request.explain,
@@ -110,7 +112,7 @@ class Auctioneer:
                 ad[name] = values[at]
             ad["price"] = price
             shown.append(ad)
-        reply: Reply = {"type": "page", "page": page.page or secrets.token_hex(12), "time": iso_time(page.time)}
+        reply: Reply = {"type": "page", "page": page.page or os.urandom(12).hex(), "time": iso_time(page.time)}
         reply |= page.shared
         if reply.get("user", "").startswith(SESSION_MARK):
             del reply["user"]

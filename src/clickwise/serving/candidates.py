@@ -4,9 +4,11 @@ from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from clickwise.errors import UserError
-from clickwise.retrieval.catalogue import Catalogue, Terms
-from clickwise.retrieval.eligibility import ELIGIBLE, Occasion
+from clickwise.retrieval.catalogue import Catalogue
+from clickwise.retrieval.eligibility import Occasion
 from clickwise.retrieval.languages import ENGLISH
 from clickwise.retrieval.selection import CANDIDATES, CUT_OFF, Wish
 from clickwise.retrieval.terms import Query
@@ -15,7 +17,8 @@ from clickwise.schema.values import plain_text
 from clickwise.serving.journal.entries import Page
 from clickwise.serving.lookups import Lookups, fill, has_gaps
 from clickwise.serving.parser import RequestParser
-from clickwise.serving.spend.pacing import Pace, Pacer
+from clickwise.serving.screening import screen, within_budgets
+from clickwise.serving.spend.pacing import Pace, Pacer, standings_of
 
 Excluded = dict[str, set[str]]
 
@@ -40,8 +43,8 @@ class Candidates(NamedTuple):
     sent: Container[bytes | None] = ()  # The request's own vectors, which the reply must bring back as an event.
     notes: Sequence[str] = ()  # Why each was selected.
     dropped: Sequence[tuple[str, str]] = ()  # Other ads, and why they were not.
-    terms: Sequence[Terms] = ()  # Of each, if the catalogue has any,
-    pace: Pace | None = None  # and how budgets stand.
+    terms: np.ndarray | None = None  # Terms of each, if the catalogue has any,
+    standings: np.ndarray | None = None  # and the Standing of its budget.
 
 
 class CandidateFinder:
@@ -58,19 +61,25 @@ class CandidateFinder:
         find = self._select if request.ads is None else self._screen
         return find(request, self.lookups.catalogue.value, excluded)
 
+    def warm(self, page: Page) -> None:
+        """A catalogue may get its first control at any reload, so this loads their kernels whatever it has."""
+        if (catalogue := self.lookups.catalogue.value) is not None:
+            pace = self.pacer.at(page.time, 0)
+            terms = screen(catalogue, page, self._occasion(catalogue, page, None, {}), pace, explain=False).terms
+            standings_of(pace, terms)
+
     def _time(self, page: Page) -> int:
         return now() if self.settings.is_trial else page.time
 
-    def _pace(self, request: Any, catalogue: Catalogue, page: Page) -> Pace | None:
-        reserve = max(request.reserve, self.settings.reserve)
-        return self.pacer.at(self._time(page), reserve) if catalogue.has_terms else None
+    def _pace(self, request: Any, page: Page) -> Pace:
+        return self.pacer.at(self._time(page), max(request.reserve, self.settings.reserve))
 
     def _occasion(self, catalogue: Catalogue, page: Page, query: Query | None, excluded: Excluded) -> Occasion:
-        context = tuple(
+        context = [
             (plain_text(page.numbers[field][0]) or "") if field in page.numbers else page.first(field)
             for field in catalogue.eligibility.targeted
-        )
-        return catalogue.eligibility.occasion(query, self._time(page), context, excluded)
+        ]
+        return catalogue.eligibility.occasion(query, self._time(page), tuple(context), excluded)
 
     def _select(self, request: Any, catalogue: Catalogue | None, excluded: Excluded) -> Candidates:
         if catalogue is None:
@@ -86,17 +95,19 @@ class CandidateFinder:
             )
         if catalogue.eligibility.targeted:  # A table of users may know her country.
             self.lookups.join_tables(top)
-        query, pace, settings = Query(text) if text else None, self._pace(request, catalogue, top), self.settings
-        holds_back = (lambda row: pace.objection(catalogue.terms_of(row))) if pace and catalogue.budgets else None
-        wish = Wish(settings.candidates, settings.relevance, request.explain, settings.expansion, holds_back)
+        query, pace, settings = Query(text) if text else None, self._pace(request, top), self.settings
+        wish = Wish(settings.candidates, settings.relevance, request.explain, settings.expansion)
+        wish = within_budgets(wish, catalogue, pace) if catalogue.has_budgets else wish
         occasion, selector = self._occasion(catalogue, top, query, excluded), catalogue.selector
         found = selector.by_query(query, occasion, wish) if query else selector.by_topic(topic or "", occasion, wish)
         page = self.parser.page(request, len(found.rows))
         sent = _vectors_in(page)
         fill(page, catalogue.fields, list(map(catalogue.record, found.rows)), self.parser.kinds)
         self.lookups.join_tables(page)
-        terms = list(map(catalogue.terms_of, found.rows)) if pace else ()
-        return Candidates(page, sent, found.notes, found.dropped, terms, pace)
+        if not catalogue.has_terms:
+            return Candidates(page, sent, found.notes, found.dropped)
+        terms = catalogue.directory.terms.take(found.rows)
+        return Candidates(page, sent, found.notes, found.dropped, terms, standings_of(pace, terms))
 
     def _screen(self, request: Any, catalogue: Catalogue | None, excluded: Excluded) -> Candidates:
         sent = _vectors_in(page := self.parser.page(request))
@@ -105,39 +116,24 @@ class CandidateFinder:
             return Candidates(page)
         if has_gaps(page, "ad"):
             raise UserError(f"ads[{page.cells('ad').index('')}] has no 'ad', and an auction needs each ad's id.")
-        barred, terms, pace = dict[int, str](), list[Terms](), None
+        terms, standings, barred = None, None, dict[int, str]()
         if catalogue is not None and (catalogue.has_terms or catalogue.eligibility.is_needed):
-            pace = self._pace(request, catalogue, page)
-            terms = self._apply_controls(catalogue, page, pace, barred, request.explain)
+            occasion = self._occasion(catalogue, page, Query(text) if (text := page.first("query")) else None, {})
+            terms, standings, barred = screen(catalogue, page, occasion, self._pace(request, page), request.explain)
         for owner, ids in excluded.items():
             barred |= {at: f"excluded: by its {owner} id" for at, id_ in enumerate(page.cells(owner)) if id_ in ids}
         if has_gaps(page, "bid") or min(page.numbers["bid"]) < 0:  # type: ignore[type-var,operator]
             for at, bid in enumerate(page.numbers.get("bid") or [None] * page.count):
-                has_target = bid is None and terms and (terms[at].target_cpa or terms[at].target_roas)
+                has_target = bid is None and terms is not None and (terms[at]["target_cpa"] or terms[at]["target_roas"])
                 if (bid is None or bid < 0) and at not in barred and not has_target:
                     raise UserError(f"ads[{at}] needs a 'bid' of 0 or more.")
         if not barred:
-            return Candidates(page, sent, terms=terms, pace=pace)
+            return Candidates(page, sent, (), (), terms, standings)
         ads, kept = page.cells("ad"), [at for at in range(page.count) if at not in barred]
         dropped = [(ads[at], barred[at]) for at in sorted(barred)]
-        return Candidates(page.take(kept), sent, (), dropped, terms and [terms[at] for at in kept], pace)
-
-    def _apply_controls(
-        self, catalogue: Catalogue, page: Page, pace: Pace | None, barred: dict[int, str], explain: bool
-    ) -> list[Terms]:
-        """Adds to `barred`, and gives each ad's terms."""
-        ads, campaigns, eligibility = page.cells("ad"), page.cells("campaign"), catalogue.eligibility
-        rows = catalogue.rows_of(ads, campaigns)
-        if eligibility.is_needed:
-            occasion = self._occasion(catalogue, page, Query(text) if (text := page.first("query")) else None, {})
-            rows, reasons = eligibility.screen(rows, occasion)
-            for at in (at for at, reason in enumerate(reasons) if reason != ELIGIBLE):
-                barred[at] = eligibility.explain(rows[at], reasons[at], occasion) if explain else ""
-        if pace is None:
-            return []
-        terms = catalogue.terms_as_sent(rows, campaigns, ads)
-        barred |= {at: why for at, why in enumerate(map(pace.objection, terms)) if why and at not in barred}
-        return terms
+        if terms is not None and standings is not None:
+            terms, standings = terms.take(kept), standings.take(kept)
+        return Candidates(page.take(kept), sent, (), dropped, terms, standings)
 
 
 def _vectors_in(page: Page) -> set[bytes | None]:

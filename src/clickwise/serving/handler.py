@@ -1,7 +1,7 @@
 """One model at work: it answers predictions and auctions, and checks events. It knows no journal."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
@@ -10,9 +10,12 @@ import numpy as np
 
 from clickwise.api.model import Model
 from clickwise.errors import UserError
+from clickwise.schema.money import MICROS
+from clickwise.schema.roles import DAY
+from clickwise.schema.times import now
 from clickwise.serving.auctioneer import Auctioneer, Job, Reply, Scores
 from clickwise.serving.candidates import AuctionSettings, CandidateFinder
-from clickwise.serving.journal.entries import Entry, Page
+from clickwise.serving.journal.entries import Click, Entry, Page
 from clickwise.serving.lookups import Lookups
 from clickwise.serving.online_model import OnlineModel
 from clickwise.serving.parser import RequestParser
@@ -33,10 +36,11 @@ def as_body(request: Request) -> bytes:
     return request if isinstance(request, bytes) else msgspec.json.encode(request, enc_hook=_plain)
 
 
-def only(replies: Sequence[Reply | UserError]) -> Reply:
-    if isinstance(replies[0], UserError):
-        raise replies[0]
-    return replies[0]
+def only(replies: Iterable[Reply | UserError]) -> Reply:
+    (reply,) = replies
+    if isinstance(reply, UserError):
+        raise reply
+    return reply
 
 
 class RequestHandler:
@@ -77,6 +81,17 @@ class RequestHandler:
         handler.online_model = OnlineModel(self.model)
         return handler
 
+    def warm(self) -> None:
+        """Load every kernel that a request or an event needs. Nothing changes."""
+        self.online_model.warm()
+        page = Page("p", now(), 1, {"ad": "a", "user": "u"}, {}, {"price": [1.0]}, budgets=[MICROS])
+        ledger = Ledger()
+        ledger.fold([page, Click(page.page, page.time, "a")])
+        ledger.are_charged([1])
+        ledger.days[page.time // DAY].accounts.living(1, 0)
+        self.lookups.add_budgets([page])
+        self.auctioneer.finder.warm(page)
+
     def play(self, events: Sequence[Mapping[str, Any]]) -> None:
         """Fold events without a journal. Only for a `scratch` handler, and from one thread at a time."""
         self.online_model.fold(self.entries(as_body({"events": events}))[0])
@@ -84,14 +99,12 @@ class RequestHandler:
     def entries(self, body: bytes, others: Sequence[Lookups] = ()) -> tuple[list[Entry], int]:
         """`others` are those of other models that will fold the entries."""
         entries, count = self.parser.events(body, needs_ad="ad" in self.model.layout.fields)
-        for entry in entries:
-            if isinstance(entry, Page):
-                for lookups in (*others, self.lookups):
-                    lookups.complete(entry, to_journal=True)
-                entry.utc_offset, entry.budgets = (
-                    utc_offset(self.pacer.zone, entry.time),
-                    self.lookups.budgets_of(entry),
-                )
+        pages = [entry for entry in entries if isinstance(entry, Page)]
+        for page in pages:
+            for lookups in (*others, self.lookups):
+                lookups.complete(page, to_journal=True)
+            page.utc_offset = utc_offset(self.pacer.zone, page.time)
+        self.lookups.add_budgets(pages)
         return self.online_model.vectors.set_apart(entries), count
 
     def fold(self, entries: Sequence[Entry]) -> None:
@@ -104,8 +117,8 @@ class RequestHandler:
         """The reply to one "predict" or "auction" request."""
         return only(self.answer([(kind, as_body(request))]))
 
-    def answer(self, requests: Sequence[tuple[str, bytes]]) -> list[Reply | UserError]:
-        """Requests are scored in one pass, which saves time and changes no score."""
+    def answer(self, requests: Sequence[tuple[str, bytes]]) -> Iterator[Reply | UserError]:
+        """Requests are scored in one pass, which saves time and changes no score. No reply waits for the next."""
         jobs: list[Job | UserError] = []
         for kind, body in requests:
             try:
@@ -118,14 +131,12 @@ class RequestHandler:
         scores: dict[str, list[float]] = {
             name: getattr(prediction, name).tolist() if pages else [] for name in self._outputs
         }
-        replies: list[Reply | UserError] = []
         for job in jobs:
             if isinstance(job, tuple):
                 start, stop = stop, stop + job[0].count
-                replies.append(job[1]({name: each[start:stop] for name, each in scores.items()}))
+                yield job[1]({name: each[start:stop] for name, each in scores.items()})
             else:
-                replies.append(job)
-        return replies
+                yield job
 
     def _prediction(self, request: Any) -> Job:
         page = self.lookups.complete(self.parser.page(request))

@@ -3,6 +3,7 @@
 import glob
 import os
 from collections.abc import Callable, Container, Mapping, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,10 @@ from clickwise.io.reader import side_lookups
 from clickwise.io.vectors import check_sizes
 from clickwise.models.conversions.learner import CONVERSIONS, usual_sale
 from clickwise.retrieval.catalogue import Catalogue
+from clickwise.retrieval.directory import terms_as_sent
 from clickwise.schema.money import NO_BUDGET
 from clickwise.schema.roles import SESSION_MARK
+from clickwise.serving.arrivals import named_ids
 from clickwise.serving.journal.entries import CELL_END, Page
 from clickwise.serving.parser import merged
 from clickwise.serving.schemas import Kind
@@ -139,12 +142,12 @@ class Lookups:
         self.join_tables(page, self._unjournalled if to_journal else ())
         return page
 
-    def budgets_of(self, page: Page) -> list[int] | None:
-        if (catalogue := self.catalogue.value) is None or not catalogue.budgets:
-            return None
-        ads, campaigns = page.cells("ad"), page.cells("campaign")
-        budgets = [terms.budget for terms in catalogue.terms_as_sent(catalogue.rows_of(ads, campaigns), campaigns, ads)]
-        return budgets if max(budgets) != NO_BUDGET else None
+    def add_budgets(self, pages: Sequence[Page]) -> None:
+        if pages and (catalogue := self.catalogue.value) is not None and catalogue.has_budgets:
+            budgets = iter(terms_as_sent(catalogue.directory, named_ids(pages))["budget"].tolist())
+            for page in pages:
+                own = list(islice(budgets, page.count))
+                page.budgets = own if max(own) != NO_BUDGET else None
 
     def join_tables(self, page: Page, but: Container[str] = ()) -> None:
         """Each field is looked up once, so that a page in the journal stays the same when a table changes."""

@@ -12,6 +12,7 @@ from clickwise.events.cut_off import hand_over
 from clickwise.events.records import CLICK, PAGE, PEEK, Event
 from clickwise.events.text import hash_ids
 from clickwise.io.label_join import LabelJoin, keys_of
+from clickwise.kernels.jit import fixed_kernel
 from clickwise.kernels.threads import capped
 from clickwise.models.conversions.learner import Sale
 from clickwise.models.prediction import Prediction
@@ -27,6 +28,13 @@ from clickwise.state.stores import State
 
 # Scoring waits while a run of entries is folded, so runs are short.
 RUN_ENTRIES = 128
+
+
+@fixed_kernel
+def _count_present(ids: np.ndarray, present: np.ndarray) -> None:
+    for row in range(len(ids)):
+        for field in range(len(present)):
+            present[field] += ids[row, field] != 0
 
 
 class OnlineModel:
@@ -81,7 +89,7 @@ class OnlineModel:
                 events.append((page.time if tick is None else tick, first, page.count, PEEK))
                 first += page.count
             self.scored += first
-            self.present += np.add.reduce(rows.ids != 0)
+            _count_present(rows.ids, self.present)
             return self.stream.peek(rows, np.array(events, Event.dtype))
 
     def fold(self, entries: Sequence[Entry]) -> None:

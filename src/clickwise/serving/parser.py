@@ -62,12 +62,17 @@ class RequestParser:
         self._zone = zone_named(config.time_zone)
         self._unknown = {name: values.unknown_values(config, name) for name in (*self.schemas.ad_fields, "page")}
         # Letters and digits alone are canonical, but for these.
-        self._special = {name: unknown.union(values.RESPELT) for name, unknown in self._unknown.items()}
+        self._special = {name: values.special_values(unknown) for name, unknown in self._unknown.items()}
         self._unknown_numbers = {name: values.unknown_numbers(unknown) for name, unknown in self._unknown.items()}
         self._known = (*self.schemas.ad_fields, "ads", "time", "page", "slots", "threshold", "reserve", "exclude")
         self.position = lru_cache(4096, typed=True)(self._position)
 
     def decode(self, kind: str, body: bytes) -> Any:
+        if len(body) < 2 * MAX_OBJECTS and (usual := self.schemas.usual_decoders.get(kind)):
+            try:
+                return usual(body)
+            except ValueError, RecursionError:
+                pass
         return decode(self.schemas.decoders[kind], body, self._known)
 
     def text(self, field: str, value: Any) -> str:
@@ -92,10 +97,11 @@ class RequestParser:
             page.page = self.text("page", request.page)
         if ads:
             columns, blank, none = zip(*map(astuple, ads), strict=True), ("",) * len(ads), (None,) * len(ads)
-            for field, column in zip(self.schemas.text_fields, columns, strict=False):
+            text_fields, other_fields = self.schemas.fields_of[type(ads[0])]
+            for field, column in zip(text_fields, columns, strict=False):
                 if column != blank:
                     texts[field] = self._column(field, column)
-            for field, column in zip(self.schemas.ad_fields[len(self.schemas.text_fields) :], columns, strict=True):
+            for field, column in zip(other_fields, columns, strict=True):
                 if column != none:
                     self._add_numbers(page, field, column, is_event)
         for field, value in zip(self.schemas.top_fields, astuple(request), strict=False):
@@ -158,14 +164,14 @@ class RequestParser:
             return None
         return Dwell(page_id, self.time(event.time), ad, event.dwell)
 
-    def _column(self, field: str, column: Sequence[Any]) -> str:
+    def _column(self, field: str, column: tuple[Any, ...]) -> str:
         if self.kinds[field] == "text":
             try:
                 joined = CELL_END.join(column)
             except TypeError:
-                column = [cell if type(cell) is str else self._plain(field, cell) for cell in column]
+                column = tuple([cell if type(cell) is str else self._plain(field, cell) for cell in column])
                 joined = CELL_END.join(column)
-            if values.are_canonical(column, joined, self._unknown[field]):
+            if values.are_canonical(column, joined, self._special[field]):
                 return joined
         return CELL_END.join([self.text(field, cell) for cell in column])
 
@@ -224,7 +230,7 @@ def merged(own: Sequence[Any] | None, others: Sequence[Any]) -> Sequence[Any]:
 
 
 def _check_shared(pages: Sequence[Page]) -> None:
-    if sum(page.count * sum(map(len, page.shared.values())) for page in pages) > MAX_SHARED_CHARACTERS:
+    if sum([page.count * len("".join(page.shared.values())) for page in pages]) > MAX_SHARED_CHARACTERS:
         raise TooLargeError(
             f"Top-level text, counted once for each ad, passes the limit of {MAX_SHARED_CHARACTERS:,} characters."
         )

@@ -104,7 +104,7 @@ def recover(
             logger.info("The model has a snapshot, so the log to catch up on is not read.")
         elif has_caught_up := _catch_up(model, online_model, catch_up):
             online_model.forget(list(journal.tombstones()))
-    online_model.warm()
+    handler.warm()
     if model.cut_off is not None and model.cut_off > now() + MAX_FUTURE:
         logger.warning(
             "The model's cut-off, %s, is in the future, so `update` will refuse it. Train it anew.",

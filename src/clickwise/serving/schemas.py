@@ -53,6 +53,10 @@ AUCTION_FIELDS: list[tuple[str, Any, Any]] = [
     ("exclude", dict[Owner, Excluded] | Excluded | None, None),
     ("one_per_advertiser", bool, True),
 ]
+SELDOM_ON_ADS = {
+    *("user", "session", "query", "placement", "experiment", *roles.CONTEXT_ROLES),
+    *(*roles.OUTCOME_ROLES, *roles.CONVERSION_ROLES, *NUMBER_ROLES.keys() - {"bid"}),
+}
 # A feature with one of these names can be given on each ad, but not at the top level.
 RESERVED = ("type", "ads", "model", "explain", *(name for name, _, _ in AUCTION_FIELDS))
 
@@ -103,11 +107,14 @@ def field_kinds(config: LogConfig) -> dict[str, Kind]:
 
 
 class RequestSchemas:
-    """The request types. As a tuple, an ad is its `ad_fields` and a request starts with its `top_fields`."""
+    """The request types. As a tuple, an ad is its `fields_of`, and a request starts with its `top_fields`.
+
+    Every field of a type costs time for every ad, so `usual_decoders` know only those that ads to score tend to have.
+    """
 
     def __init__(self, kinds: Mapping[str, Kind], features: tuple[str, ...]) -> None:
-        self.text_fields = tuple(name for name, kind in kinds.items() if kind in ("text", "multi"))
-        types = {name: VALUES[kinds[name]] for name in self.text_fields}
+        text_fields = tuple(name for name, kind in kinds.items() if kind in ("text", "multi"))
+        types = {name: VALUES[kinds[name]] for name in text_fields}
         for name in (name for name, kind in kinds.items() if kind == "number"):
             types[name] = (
                 NUMBER_ROLES[name] | None if name in NUMBER_ROLES and name not in features else VALUES["number"]
@@ -124,19 +131,30 @@ class RequestSchemas:
             rename = {attribute: name for name, attribute in names.items()}
             return msgspec.defstruct(name, fields, bases=(Strict,), rename=rename, **options)
 
-        ad = define("Ad", [(names[name], types[name], "" if name in self.text_fields else None) for name in types])
-        ads: Any = Annotated[list[ad], Meta(max_length=MAX_ADS)]  # type: ignore[valid-type]
+        self.fields_of: dict[type, tuple[list[str], list[str]]] = {}  # Those that hold text, and then the others.
+
+        def ads_with(fields: list[str]) -> Any:
+            ad = define("Ad", [(names[name], types[name], "" if name in text_fields else None) for name in fields])
+            self.fields_of[ad] = [f for f in fields if f in text_fields], [f for f in fields if f not in text_fields]
+            return Annotated[list[ad], Meta(max_length=MAX_ADS)]  # type: ignore[valid-type]
+
+        def to_score(ads: Any) -> dict[str, Any]:
+            auction = [*unnamed, ("ads", ads | None, None), *AUCTION_FIELDS, ("explain", bool, False)]
+            return {
+                "predict": define("PredictRequest", [*unnamed, ("ads", ads)], kw_only=True),
+                "auction": define("AuctionRequest", auction),
+            }
+
+        ads = ads_with(list(types))
         top = [(names[name], types[name], None) for name in self.top_fields] + [("time", str | None, None)]
         unnamed = [*top, ("page", Id | None, None)]
-        auction = [*unnamed, ("ads", ads | None, None), *AUCTION_FIELDS, ("explain", bool, False)]
         # An auction's request and its reply may both be posted as the page that was shown.
         shown = [*top, ("page", Id), ("ads", ads), ("model", Id | None, None), *AUCTION_FIELDS, ("explain", Any, None)]
         page = define("PageEvent", shown, tag="page", kw_only=True)
         events = Annotated[list[page | ClickEvent | DwellEvent | ConversionEvent], Meta(max_length=MAX_EVENTS)]  # type: ignore[valid-type]
-        self.types: dict[str, Any] = {
-            "predict": define("PredictRequest", [*unnamed, ("ads", ads)], kw_only=True),
-            "auction": define("AuctionRequest", auction),
-            "page": page,
-            "events": define("EventsRequest", [("events", events)]),
-        }
-        self.decoders = {name: msgspec.json.Decoder(kind, strict=False).decode for name, kind in self.types.items()}
+        self.types = to_score(ads) | {"page": page, "events": define("EventsRequest", [("events", events)])}
+        usual = to_score(ads_with([name for name in types if name not in SELDOM_ON_ADS or name in features]))
+        self.decoders, self.usual_decoders = (
+            {name: msgspec.json.Decoder(kind, strict=False).decode for name, kind in each.items()}
+            for each in (self.types, usual)
+        )

@@ -176,7 +176,8 @@ class HashTable(Store):
         return self.entries[place]
 
     def living(self, key: int, now: int) -> np.void | None:
-        found = self.entries[(place := _place_of(self.entries, u64(key))) : place + 1]
+        entries = self.entries  # Another thread may put larger ones in their place.
+        found = entries[(place := _place_of(entries, u64(key))) : place + 1]
         return found[0] if found["key"][0] and self.alive(found, now)[0] else None
 
     def _lacks(self, room: int) -> bool:

@@ -23,7 +23,7 @@ class HashedWeights(Store):
         self, schema: Any, bits: int, sums: Sums, user_places: Callable[[np.ndarray], np.ndarray] | None = None
     ) -> None:
         self.values, self.sums, self.user_places = aligned(2**bits, schema), sums, user_places
-        self.notes = NO_NOTES
+        self.floats, self.notes = self.values.view(np.float32), NO_NOTES
 
     def forget(self, users: np.ndarray) -> None:
         if self.user_places:
@@ -37,7 +37,7 @@ class HashedWeights(Store):
     def restore(self, state: State) -> None:
         self.values = aligned(len(self.values), self.values.dtype)
         self.values.put(state["places"], conform(state["weights"], self.values.dtype))
-        self.notes = NO_NOTES
+        self.floats, self.notes = self.values.view(np.float32), NO_NOTES
 
     def track(self) -> None:
         self.notes = notes_on(self.values)

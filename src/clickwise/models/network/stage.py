@@ -64,7 +64,8 @@ class Network(Stage):
         if advance and count and self.shape.recurrent:
             table.reserve(count, batch.context["now"][0])
         sequences, added = link(self.flat, batch, np.arange(count, dtype=np.int32), advance, table.entries)
-        table.used += added
+        if added:
+            table.used += added
         return self.run(batch, sequences, advance)
 
     def run(self, batch: Batch, sequences: Sequences, advance: bool) -> Scores:

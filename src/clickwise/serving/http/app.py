@@ -1,6 +1,5 @@
-"""The HTTP interface. Scoring takes a bare ASGI path, and the rest goes through Starlette."""
+"""The HTTP interface. Scoring and events take a bare ASGI path, and the rest goes through Starlette."""
 
-import asyncio
 import time
 from functools import partial
 from typing import Any
@@ -18,6 +17,7 @@ from clickwise.errors import UserError
 from clickwise.serving.engine import Engine
 from clickwise.serving.experiments import ChallengerRequest
 from clickwise.serving.http import playground
+from clickwise.serving.http.batches import Batches
 from clickwise.serving.http.guards import ADVICE, JSON, Guards, RefusedError, read_body
 from clickwise.serving.http.metrics import Metrics
 from clickwise.serving.http.openapi import describe_api
@@ -28,8 +28,7 @@ from clickwise.serving.schemas import SwapRequest
 
 SCORING = {"/v1/predict": "predict", "/v1/auction": "auction"}
 STATUSES = {MalformedError: 400, TooLargeError: 413, UnavailableError: 503}
-# The most requests that are scored in one pass, and the size of one that is better read on another thread.
-TOGETHER, LARGE_BODY = 32, 256 << 10
+LARGE_BODY = 256 << 10  # Such a request is better read on another thread.
 # How long a write to the journal may wait for a thread, and then take. To send it again is harmless.
 JOURNAL_SECONDS = 5
 encode = msgspec.json.Encoder().encode
@@ -41,6 +40,14 @@ def status_of(error: UserError) -> int:
     return next((status for kind, status in STATUSES.items() if isinstance(error, kind)), 422)
 
 
+def refusal_of(error: UserError) -> tuple[int, bytes]:
+    return status_of(error), encode({"error": str(error)})
+
+
+def json_headers(status: int, content: bytes) -> list[tuple[bytes, bytes]]:
+    return [JSON, (b"content-length", b"%d" % len(content)), *ADVICE.get(status, ())]
+
+
 def json_response(content: Any, status: int = 200, headers: Any = None) -> Response:
     return Response(encode(content), status, headers, "application/json")
 
@@ -50,8 +57,7 @@ class App:
         self.engine, self.guards, self.metrics = engine, guards, Metrics(engine)
         self._scorers, self._swapper = Workers("scoring", 4), Workers("swap", 1)
         self._writers = Workers("journal", 16, JOURNAL_SECONDS)
-        self._asked: list[tuple[str, bytes]] = []
-        self._askers: list[asyncio.Future[Any]] = []
+        self.batches = Batches(engine)
         routes = [
             Route("/healthz", self._health),
             Route("/metrics", self._metrics),
@@ -69,59 +75,27 @@ class App:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         started, path, status = time.perf_counter(), scope["path"], 500
-        headers = [JSON]
         try:
-            self.guards.check(scope)
+            self.guards.check(scope["method"], path, dict(scope["headers"]))
             body = await read_body(receive)
             if path not in SCORING and path != "/v1/events":
                 status = await self._pass_on(scope, body, send)
                 return
             if scope["method"] != "POST":
-                headers.append((b"allow", b"POST"))
                 raise RefusedError(405, f"{path} takes POST.")
             if path not in SCORING:
                 reply = await self._writers.run(self.engine.events, body, size=len(body))
             elif len(body) > LARGE_BODY:
                 reply = await self._scorers.run(self.engine.ask, SCORING[path], body, size=len(body))
             else:
-                reply = await self._ask(SCORING[path], body)
-            status = 200
+                reply = await self.batches.ask(SCORING[path], body)
+            status, content = 200, encode(reply)
         except UserError as error:
-            status, reply = status_of(error), {"error": str(error)}
-            headers += ADVICE.get(status, ())
+            status, content = refusal_of(error)
         finally:
             self.metrics.count(path, status, time.perf_counter() - started)
-        content = encode(reply)
-        headers.append((b"content-length", b"%d" % len(content)))
-        await send({"type": "http.response.start", "status": status, "headers": headers})
+        await send({"type": "http.response.start", "status": status, "headers": json_headers(status, content)})
         await send({"type": "http.response.body", "body": content})
-
-    def _ask(self, kind: str, body: bytes) -> asyncio.Future[Any]:
-        """Requests that arrive in one turn of the event loop are scored together. None waits for others."""
-        loop = asyncio.get_running_loop()
-        if not self._asked:
-            loop.call_soon(self._answer)
-        self._asked.append((kind, body))
-        self._askers.append(asker := loop.create_future())
-        return asker
-
-    def _answer(self) -> None:
-        asked, askers = self._asked[:TOGETHER], self._askers[:TOGETHER]
-        del self._asked[:TOGETHER], self._askers[:TOGETHER]
-        if self._asked:
-            asyncio.get_running_loop().call_soon(self._answer)
-        replies: list[Any]
-        try:
-            replies = self.engine.replica.arms.answer(asked)
-        except Exception as error:
-            replies = [error] * len(asked)
-        for asker, reply in zip(askers, replies, strict=True):
-            if asker.cancelled():
-                continue
-            if isinstance(reply, Exception):
-                asker.set_exception(reply)
-            else:
-                asker.set_result(reply)
 
     async def _pass_on(self, scope: Scope, body: bytes, send: Send) -> int:
         status = 500

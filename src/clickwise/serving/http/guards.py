@@ -4,7 +4,7 @@ import ipaddress
 from functools import lru_cache
 from hmac import compare_digest
 
-from starlette.types import Receive, Scope
+from starlette.types import Receive
 
 from clickwise.errors import UserError
 from clickwise.serving.parser import TooLargeError
@@ -13,7 +13,7 @@ from clickwise.serving.schemas import MAX_BODY_BYTES
 TOKEN, ADMIN_TOKEN = "CLICKWISE_TOKEN", "CLICKWISE_ADMIN_TOKEN"
 OPEN_PATHS = ("/", "/healthz")
 TOO_LARGE = f"The body is larger than the limit of {MAX_BODY_BYTES >> 20} MiB."
-ADVICE = {401: [(b"www-authenticate", b"Bearer")], 503: [(b"retry-after", b"1")]}
+ADVICE = {401: [(b"www-authenticate", b"Bearer")], 405: [(b"allow", b"POST")], 503: [(b"retry-after", b"1")]}
 JSON = (b"content-type", b"application/json")
 
 
@@ -43,13 +43,12 @@ class Guards:
             raise UserError(f"{ADMIN_TOKEN} must differ from {TOKEN}, or every client could swap models.")
         self.has_token = bool(self._token)
 
-    def check(self, scope: Scope) -> None:
-        headers, method = dict(scope["headers"]), scope["method"]
+    def check(self, method: str, path: str, headers: dict[bytes, bytes]) -> None:
         if method in ("PUT", "DELETE"):
             if not self._admin_token:
                 raise RefusedError(403, f"{method} is switched off. Start the server with {ADMIN_TOKEN} set.")
             _demand(headers, ADMIN_TOKEN, self._admin_token)
-        elif method != "POST" and scope["path"] in OPEN_PATHS:
+        elif method != "POST" and path in OPEN_PATHS:
             pass
         elif self._token:
             _demand(headers, TOKEN, self._token, self._admin_token)

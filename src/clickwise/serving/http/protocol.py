@@ -4,11 +4,14 @@ import asyncio
 from typing import Any, Literal
 
 import httptools
-import msgspec
-from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
+from uvicorn.protocols.http.flow_control import HIGH_WATER_LIMIT
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
+from clickwise.errors import UserError
+from clickwise.serving.http.app import App, refusal_of
 from clickwise.serving.http.connections import Connections
-from clickwise.serving.http.guards import ADVICE, JSON, TOO_LARGE, RefusedError
+from clickwise.serving.http.exchange import CLOSE, SHORT_PATHS, ShortExchange, head_of, response
+from clickwise.serving.http.guards import TOO_LARGE, RefusedError
 from clickwise.serving.schemas import MAX_BODY_BYTES
 
 MAX_HEAD_BYTES, MAX_HEADERS, MAX_PIPELINED = 32 << 10, 100, 100
@@ -23,9 +26,9 @@ LARGE_HEAD = RefusedError(431, f"The URL and headers are over {MAX_HEAD_BYTES >>
 
 
 class HttpProtocol(HttpToolsProtocol):
-    def __init__(self, connections: Connections, **arguments: Any) -> None:
+    def __init__(self, app: App, connections: Connections, **arguments: Any) -> None:
         super().__init__(**arguments)
-        self._connections = connections
+        self._app, self._connections = app, connections
         self._owed: Literal["head", "body"] | None = "head"
         # Bytes of the unfinished request: in packets of its own, and at most in one shared with the request before.
         self._received = self._shared = 0
@@ -75,7 +78,10 @@ class HttpProtocol(HttpToolsProtocol):
         if len(self.pipeline) >= MAX_PIPELINED:
             raise ValueError
         if not self.parser.should_upgrade():
-            HttpToolsProtocol.on_headers_complete(self)
+            if exchange := self._short_exchange():
+                self.cycle = exchange
+            else:
+                HttpToolsProtocol.on_headers_complete(self)
             self._owed = "body"
             if not self.pipeline:
                 self._answering = self.cycle
@@ -85,8 +91,11 @@ class HttpProtocol(HttpToolsProtocol):
     def on_message_complete(self) -> None:
         if self._owed == "body":  # Or else it is the head of an upgrade, which is parsed again.
             self._owed, self._received, self._shared = None, 0, 0
-            self.cycle.more_body = False
-            self.cycle.message_event.set()
+            if type(self.cycle) is ShortExchange:
+                self.cycle.ask()
+            else:
+                self.cycle.more_body = False
+                self.cycle.message_event.set()
 
     def on_response_complete(self) -> None:
         self._answering = None
@@ -116,8 +125,25 @@ class HttpProtocol(HttpToolsProtocol):
         is_next = self._answering is (self.cycle if self._owed == "body" else None) and not self.pipeline
         if refusal and self._owed and self.headers is not None and is_next and not self.transport.is_closing():
             self.transport.set_write_buffer_limits(0)  # Or uvloop would put the write off.
-            self.transport.write(_last_reply(refusal))
+            self.transport.write(response(*refusal_of(refusal), CLOSE))
         self.transport.abort()
+
+    def _short_exchange(self) -> Any:
+        """Unless the request is refused, has to wait, or is anything but a small one to score."""
+        parser, headers = self.parser, dict(self.headers)
+        if self.url not in SHORT_PATHS or self._answering or self.flow.write_paused or self.expect_100_continue:
+            return None
+        if parser.get_method() != b"POST" or parser.get_http_version() != "1.1" or not parser.should_keep_alive():
+            return None
+        if len(headers) < len(self.headers) or b"host" not in headers or b"transfer-encoding" in headers:
+            return None
+        try:
+            self._app.guards.check("POST", path := SHORT_PATHS[self.url], headers)
+        except UserError:
+            return None
+        return (
+            ShortExchange(self, self._app, path) if int(headers.get(b"content-length", 0)) <= HIGH_WATER_LIMIT else None
+        )
 
     def _refuse(self, refusal: RefusedError) -> None:
         if self._answering and self._owed != "body":  # The whole requests before this one are still answered.
@@ -148,14 +174,4 @@ class HttpProtocol(HttpToolsProtocol):
 
     def _head(self) -> bytes:
         start = b"%b %b HTTP/%b" % (self.parser.get_method(), self.url, self.parser.get_http_version().encode())
-        return _lines(start + b"\r\n", [header for header in self.headers if header[0] != b"upgrade"])
-
-
-def _lines(first: bytes, headers: list[tuple[bytes, bytes]]) -> bytes:
-    return b"".join([first, *(b"%b: %b\r\n" % header for header in headers), b"\r\n"])
-
-
-def _last_reply(refusal: RefusedError) -> bytes:
-    body = msgspec.json.encode({"error": str(refusal)})
-    headers = [JSON, (b"content-length", b"%d" % len(body)), (b"connection", b"close"), *ADVICE.get(refusal.status, ())]
-    return _lines(STATUS_LINE[refusal.status], headers) + body
+        return head_of(start + b"\r\n", [header for header in self.headers if header[0] != b"upgrade"])

@@ -30,8 +30,8 @@ def serve(start_engine: Callable[[], Engine], host: str, port: int) -> None:
         raise UserError(f"Other machines could reach {host or 'that address'}. Set {TOKEN} to a secret for clients.")
     with _bound(host, port) as listener, start_engine() as engine:
         config = uvicorn.Config(
-            App(engine, guards),
-            http=partial(HttpProtocol, Connections(make_room_for_connections())),  # type: ignore[arg-type]
+            app := App(engine, guards),
+            http=partial(HttpProtocol, app, Connections(make_room_for_connections())),  # type: ignore[arg-type]
             lifespan="off",
             ws="none",
             log_level="warning",

@@ -8,10 +8,11 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from clickwise.kernels.record import Record, i4, i8, u8
+from clickwise.kernels.record import Record, i8, u8
 from clickwise.kernels.simd import aligned
 from clickwise.schema.money import MICROS
 from clickwise.serving.journal.entries import CELL_END
+from clickwise.serving.spend.accounts import Account, Accounts
 from clickwise.state.stores import conform
 
 NAMES = ("advertiser", "campaign", "ad")
@@ -32,38 +33,20 @@ class Line(Record):
 class Charge(Record):
     key: u8  # Of the page and the ad.
     time: i8  # The page's.
-    line: i4
-    account: i4
+    payer: u8
+    line: i8
     clicks: i8  # Those that were charged.
     amount: i8
 
 
-class Account(msgspec.Struct, array_like=True, gc=False):
-    """Of one payer: a campaign, or an ad that has none."""
-
-    number: int
-    spend: int = 0
-    charged_clicks: int = 0
-    # The expected cost of its latest impressions, whose clicks may be on their way, and when that was last added to.
-    pending: float = 0.0
-    pending_at: int = 0
-    expected: float = 0.0  # The same of all its impressions.
-    # The bids of its charged clicks. Of all its clicks, the sales and the value that were predicted, and that came.
-    bids: float = 0.0
-    predicted_sales: float = 0.0
-    predicted_value: float = 0.0
-    sales: int = 0
-    value: float = 0.0
-
-
 class _Stored(msgspec.Struct):
-    """The three large parts are compressed where they lie, since no other thread runs while bytes are copied."""
+    """The large parts are compressed where they lie, since no other thread runs while bytes are copied."""
 
     names: bytes
     lines: bytes
     charges: bytes
+    accounts: bytes
     schemas: tuple[list[tuple[str, str]], ...]
-    accounts: dict[str, Account]
     pages: list[int]
 
 
@@ -92,9 +75,7 @@ class Day:
 
     def __init__(self) -> None:
         self.lines, self.charges = Records(np.zeros(0, Line)), Records(np.zeros(0, Charge))
-        self.accounts: dict[str, Account] = {}
-        self.numbered_accounts: list[Account] = []
-        self.pages = [0] * PERIODS
+        self.accounts, self.pages = Accounts(), [0] * PERIODS
         self._names, self._packed = bytearray(), b""
         self._starts = array("q", [0])  # Of each line's name, while there is an index.
         self._index: list[dict[str, int]] = []  # In pieces, since no thread runs while a dictionary grows.
@@ -134,24 +115,17 @@ class Day:
             lines.append(line)
         return lines
 
-    def account(self, payer: str) -> Account:
-        if payer not in self.accounts:
-            self.accounts[payer] = Account(len(self.accounts))
-            self.numbered_accounts.append(self.accounts[payer])
-        return self.accounts[payer]
-
     def add_to_charge(self, at: int, clicks: int, amount: int) -> None:
         charge = self.charges.array[at]
-        line, account = self.lines.array[charge["line"]], self.numbered_accounts[charge["account"]]
         charge["clicks"], charge["amount"] = charge["clicks"] + clicks, charge["amount"] + amount
-        line["charged_clicks"], line["spend"] = line["charged_clicks"] + clicks, line["spend"] + amount
-        account.charged_clicks, account.spend = account.charged_clicks + clicks, account.spend + amount
+        for book in self.lines.array[charge["line"]], self.accounts.of(charge["payer"]):
+            book["charged_clicks"], book["spend"] = book["charged_clicks"] + clicks, book["spend"] + amount
 
     def add_sale(self, at: int, value: int) -> None:
         charge = self.charges.array[at]
-        line, account = self.lines.array[charge["line"]], self.numbered_accounts[charge["account"]]
+        line, account = self.lines.array[charge["line"]], self.accounts.of(charge["payer"])
         line["conversions"], line["conversion_value"] = line["conversions"] + 1, line["conversion_value"] + value
-        account.sales, account.value = account.sales + 1, account.value + value / MICROS
+        account["sales"], account["value"] = account["sales"] + 1, account["value"] + value / MICROS
 
     def without_charges(self) -> bytes:
         self.charges = Records(np.zeros(0, Charge))
@@ -164,21 +138,23 @@ class Day:
 
     def packed(self) -> bytes:
         if not self._packed:
-            lines, charges = self.lines.values, self.charges.values
-            schemas: Any = lines.dtype.descr, charges.dtype.descr
-            parts: Any = self._names, lines.view(np.uint8), charges.view(np.uint8)
-            names, lines_part, charges_part = (zstd.compress(part, 1) for part in parts)
-            stored = _Stored(names, lines_part, charges_part, schemas, self.accounts, self.pages)
-            self._packed = msgspec.msgpack.encode(stored)
+            books = self.lines.values, self.charges.values, self.accounts.state(0)["entries"]
+            parts: Any = self._names, *(book.view(np.uint8) for book in books)
+            schemas: Any = tuple(book.dtype.descr for book in books)
+            names, lines, charges, accounts = (zstd.compress(part, 1) for part in parts)
+            self._packed = msgspec.msgpack.encode(_Stored(names, lines, charges, accounts, schemas, self.pages))
         return self._packed
 
     @classmethod
     def unpacked(cls, packed: bytes) -> Self:
         stored, day = msgspec.msgpack.decode(packed, type=_Stored), cls()
-        day.lines, day.charges = (
-            Records(conform(np.frombuffer(zstd.decompress(data), schema), record).copy())
-            for data, schema, record in zip((stored.lines, stored.charges), stored.schemas, (Line, Charge), strict=True)
+        parts = zip(
+            (stored.lines, stored.charges, stored.accounts), stored.schemas, (Line, Charge, Account), strict=True
         )
-        day.accounts, day.numbered_accounts, day.pages = stored.accounts, list(stored.accounts.values()), stored.pages
+        lines, charges, accounts = (
+            conform(np.frombuffer(zstd.decompress(data), schema), record).copy() for data, schema, record in parts
+        )
+        day.lines, day.charges, day.pages = Records(lines), Records(charges), stored.pages
+        day.accounts.restore({"entries": accounts, "payload": np.empty((len(accounts), 0), np.float32)})
         day._names, day._packed = bytearray(zstd.decompress(stored.names)), packed
         return day

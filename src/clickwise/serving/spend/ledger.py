@@ -13,11 +13,12 @@ from clickwise.events.text import hash_ids
 from clickwise.io.label_join import LabelJoin
 from clickwise.kernels.record import Record, f4, i4, i8, u8
 from clickwise.kernels.scalar import u64
+from clickwise.retrieval.directory import payers_of
 from clickwise.schema.events import CLICK, NEVER, PAGE
-from clickwise.schema.money import MAX_MONEY, MICROS, NO_BUDGET, micros, payer_of
-from clickwise.schema.roles import DAY, SECOND
+from clickwise.schema.money import MAX_MONEY, MICROS, NO_BUDGET, micros
+from clickwise.schema.roles import DAY
 from clickwise.schema.targets import CLICKS, MAX_WINDOW_DAYS
-from clickwise.serving.arrivals import arrivals_of, numbers_of, sale_keys
+from clickwise.serving.arrivals import arrivals_of, named_ids, numbers_of, sale_keys
 from clickwise.serving.journal.contract import LEDGERS, Journal, UnavailableError
 from clickwise.serving.journal.entries import CELL_END, Click, Conversion, Entry, Forget, Page, Refund
 from clickwise.serving.spend.days import NAMES, PERIODS, Day, Records
@@ -28,7 +29,6 @@ from clickwise.system.progress import logger
 LEDGER = "ledger"
 # A user's further clicks on an ad are free for so long after one that was charged.
 REPEAT_WINDOW = DAY
-PENDING_HALF_LIFE = 180 * SECOND
 OPEN_DAYS = 32
 USUAL_PCLICK = 0.05  # For a page that does not say.
 _OWNER = int(OWNER)
@@ -40,6 +40,7 @@ class Shown(Record):
 
     key: u8
     user: u8
+    payer: u8
     time: i8
     shown_at: i8  # By the ledger's clock.
     price: i8
@@ -67,10 +68,6 @@ class Clicked(Record):
 class Stamp(Record):
     key: u8
     stamp: i8
-
-
-def pending_now(pending: float, since: int, time: int) -> float:
-    return pending * 0.5 ** (max(time - since, 0) / PENDING_HALF_LIFE)
 
 
 class Ledger:
@@ -165,17 +162,18 @@ class Ledger:
         shown["budget"] = [budget for page in pages for budget in page.budgets or [NO_BUDGET] * page.count]
         for field, name in ("bid", "bid"), ("pconversion", "pconversion"), ("value", "pconversion_value"):
             shown[field] = numbers_of(pages, name, 0)
+        shown["payer"], costs = payers_of(named_ids(pages)), shown["price"] * numbers_of(pages, "pclick", USUAL_PCLICK)
+        is_paced = (shown["budget"] != NO_BUDGET) & (shown["price"] > 0)
         impressions, first = np.full(len(keys), numbers_of(pages, "impressions", 1), np.int64), 0
         for number, alike in groupby(pages, lambda page: page.local_time // DAY):
             day, names = self._day(number), list[str]()
             for page in alike:
                 day.pages[page.local_time % DAY * PERIODS // DAY] += 1
                 names += map(_LINE_NAME.format, *map(page.cells, NAMES))
-                if page.budgets:
-                    self._expect(day, page)
             rows, first = slice(first, first + len(names)), first + len(names)
             shown["line"][rows] = day.lines_of(names)
             np.add.at(day.lines.array["impressions"], shown["line"][rows], impressions[rows])
+            day.accounts.expect(*(part[rows][is_paced[rows]] for part in (shown["payer"], shown["time"], costs)))
 
     def _room_for(self, count: int, now: int) -> np.ndarray:
         if self._shown.count + count > len(self._shown.array):
@@ -187,39 +185,28 @@ class Ledger:
         gone = int(self._shown.values["shown_at"].searchsorted(now - CLICKS.window))
         self._shown, self._base = Records(self._shown.values[gone:]), self._base + gone
 
-    @staticmethod
-    def _expect(day: Day, page: Page) -> None:
-        pclicks = page.numbers.get("pclick") or [None] * page.count
-        ads = zip(page.cells("campaign"), page.cells("ad"), page.budgets or (), page.click_prices, pclicks, strict=True)
-        for campaign, ad, budget, price, pclick in ads:
-            if budget != NO_BUDGET and price:
-                account = day.account(payer_of(campaign, ad))
-                cost = micros(price) * (USUAL_PCLICK if pclick is None else pclick)
-                account.pending = cost + pending_now(account.pending, account.pending_at, page.time)
-                account.pending_at, account.expected = max(account.pending_at, page.time), account.expected + cost
-
     def _charge(self, shown: np.void, clicks: int, clicked_at: int, now: int) -> None:
         """A click that its budget cannot pay in full is free."""
-        key, user, time, _, price, budget, number, line, bid, pconversion, value = shown.item()
+        key, user, payer, time, _, price, budget, number, line, bid, pconversion, value = shown.item()
         day = self._day(number)
-        _, campaign, ad = day.name_of(line)
-        account, charged = day.account(payer_of(campaign, ad)), clicks if price else 0
+        ad = day.name_of(line)[-1]
+        account, charged = day.accounts.of(payer), clicks if price else 0
         if user and charged:
             last = self._repeats.entry(
                 xxhash.xxh3_64_intdigest(ad.encode(), user) & ~_OWNER | user & _OWNER | 1 << 32, now
             )
             charged = int(not last["stamp"] or now - last["stamp"] > REPEAT_WINDOW)
         if budget != NO_BUDGET and charged:
-            charged = min(charged, max(budget - account.spend, 0) // price)
+            charged = min(charged, max(budget - int(account["spend"]), 0) // price)
         if user and charged:
             last["stamp"] = now
         at = day.charges.extend()
-        day.charges.array[at] = key, time, line, account.number, 0, 0
+        day.charges.array[at] = key, time, payer, line, 0, 0
         day.lines.array[line]["clicks"] += clicks
+        account["bids"] += charged * bid
+        account["predicted_sales"] += clicks * pconversion
+        account["predicted_value"] += clicks * pconversion * value
         day.add_to_charge(at, charged, charged * price)
-        account.bids += charged * bid
-        account.predicted_sales += clicks * pconversion
-        account.predicted_value += clicks * pconversion * value
         entry = self._clicked.entry(key, now)
         entry["sales"] *= not entry["charge"]  # Or else its page's id has been used before.
         entry["stamp"], entry["day"], entry["charge"] = max(clicked_at, time), number, at + 1

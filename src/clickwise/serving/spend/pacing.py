@@ -2,18 +2,23 @@
 
 from datetime import datetime, tzinfo
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
 from clickwise.api.model import Model
+from clickwise.kernels.jit import fixed_kernel, inlined
+from clickwise.kernels.record import Record, f8, i8
+from clickwise.kernels.simd import prefetch
 from clickwise.models.conversions.learner import CONVERSIONS
-from clickwise.retrieval.catalogue import Terms
 from clickwise.schema.money import MICROS, NO_BUDGET
 from clickwise.schema.roles import DAY, SECOND
 from clickwise.schema.times import zone_named
+from clickwise.serving.spend.accounts import Account, pending_at
 from clickwise.serving.spend.days import PERIODS
-from clickwise.serving.spend.ledger import Ledger, pending_now
-from clickwise.serving.spend.targets import bid_factor, worth
+from clickwise.serving.spend.ledger import Ledger
+from clickwise.serving.spend.targets import Goal, bid_factor, worth
+from clickwise.state.table import find, home
 
 # Spend may be so far ahead of the traffic, as a share of the budget: at the day's start, at its end, and with the
 # clicks that are to come.
@@ -22,9 +27,26 @@ FIRST_LEAD, LAST_LEAD, PENDING_LEAD = 0.04, 0.01, 0.1
 CURVE_DAYS, SAME_WEEKDAY = 7, 4
 # With so many clicks' worth left, half of it may be pending. The last click's money is hardly shared.
 CAUTION = 12
+LAST_STRETCH = 0.92  # One click's money is kept until this share of the day's traffic has come.
 EVEN_SHARE = 0.01
 FACTOR_PERIOD = 900 * SECOND  # A target's bid factor is worked out anew so often.
 QUARTER = 900 * SECOND  # Clocks change only at such times.
+RUNNING, SPENT, PACED = range(3)
+NO_ACCOUNTS = np.zeros(1, Account)
+
+
+class Pace(NamedTuple):
+    """Budgets as they stand at one request."""
+
+    accounts: np.ndarray  # Today's table of Account.
+    time: int
+    share: float  # Of the day's traffic, so far.
+    reserve: float
+
+
+class Standing(Record):
+    left: f8  # The most that a click can be charged.
+    held: i8  # RUNNING, SPENT or PACED
 
 
 @lru_cache(4096)
@@ -56,58 +78,73 @@ class Pacer:
         whole = [number for number in range(today - CURVE_DAYS, today) if number in days and number > min(days)]
         counts = [np.array(days[number].pages) * SAME_WEEKDAY ** (number == today - 7) for number in whole]
         pages = np.sum(counts, axis=0) if counts else self._trained
-        return [0.0, *np.cumsum(shares := pages + (EVEN_SHARE * pages.sum() + 1) / PERIODS) / shares.sum()]
+        shares = pages + (EVEN_SHARE * pages.sum() + 1) / PERIODS
+        return [0.0, *(np.cumsum(shares) / shares.sum()).tolist()]
 
-    def bid(self, terms: Terms, time: int, pconversion: float, value: float) -> float:
+    def bid(self, goal: Goal, time: int, pconversion: float, value: float) -> float:
         """For an ad with a target."""
-        return worth(terms, pconversion, pconversion * value) * self._factor(terms, time // FACTOR_PERIOD)
+        return worth(goal, pconversion, pconversion * value) * self._factor(goal, time // FACTOR_PERIOD)
 
-    def _work_out_factor(self, terms: Terms, period: int) -> float:
+    def _work_out_factor(self, goal: Goal, period: int) -> float:
         time = (period + 1) * FACTOR_PERIOD - 1
-        return bid_factor(
-            terms, self.ledger.days.copy(), time + utc_offset(self.zone, time) * SECOND, self._checkpoints
-        )
+        return bid_factor(goal, self.ledger.days.copy(), time + utc_offset(self.zone, time) * SECOND, self._checkpoints)
 
     def at(self, time: int, reserve: float) -> Pace:
         today, since_midnight = divmod(time + utc_offset(self.zone, time) * SECOND, DAY)
         period, part = divmod(since_midnight * PERIODS, DAY)
         start, stop = self._curve(today, period)[period : period + 2]
         day = self.ledger.days.get(today)
-        return Pace(day.accounts if day else {}, time, float(start + (stop - start) * part / DAY), reserve)
+        return Pace(
+            day.accounts.entries if day else NO_ACCOUNTS, time, start + (stop - start) * part / DAY, float(reserve)
+        )
 
 
-class Pace:
-    """Budgets as they stand at one request."""
+@inlined
+def _is_ahead(pace: Pace, account: Account, budget: float) -> bool:
+    spend = float(account.spend)
+    due = (pace.share + FIRST_LEAD + pace.share * (LAST_LEAD - FIRST_LEAD)) * budget
+    price = spend / account.charged_clicks if spend else 0.0
+    # Its clicks may be likelier than was said.
+    pending = pending_at(account, pace.time) * max((spend + price) / (account.expected + price + 1), 1)
+    kept = price if pace.share < LAST_STRETCH else 0.0
+    left = budget - spend - kept
+    if left < kept or (spend > 0 and spend + price / 2 > due and due < budget):
+        return True
+    return pending > left**2 / (left + CAUTION * price) or spend + pending > due + PENDING_LEAD * budget
 
-    def __init__(self, accounts: dict, time: int, share: float, reserve: float) -> None:
-        self._accounts, self._time, self._reserve = accounts, time, reserve
-        self._share = share + FIRST_LEAD + share * (LAST_LEAD - FIRST_LEAD)
 
-    def left(self, terms: Terms) -> float:
-        """The most that a click can be charged."""
-        if terms.budget == NO_BUDGET:
-            return np.inf
-        account = self._accounts.get(terms.payer)
-        return (terms.budget - (account.spend if account else 0)) / MICROS
+@inlined
+def judge_budgets(pace: Pace, terms: np.ndarray, standings: np.ndarray) -> int:
+    """Gives how many are held back."""
+    accounts, held = pace.accounts, 0
+    for at in range(len(terms)):
+        prefetch(accounts, home(accounts, terms[at].payer))
+    for at in range(len(terms)):
+        own, standing = terms[at], standings[at]
+        standing.left, standing.held = np.inf, RUNNING
+        if own.budget != NO_BUDGET:
+            account = accounts[find(accounts, own.payer)]
+            standing.left = (own.budget - account.spend) / MICROS
+            if standing.left <= 0 or standing.left < max(pace.reserve, own.reserve):
+                standing.held = SPENT
+            elif _is_ahead(pace, account, float(own.budget)):
+                standing.held = PACED
+        held += standing.held != RUNNING
+    return held
 
-    def objection(self, terms: Terms) -> str | None:
-        if (budget := terms.budget) == NO_BUDGET:
-            return None
-        account = self._accounts.get(terms.payer)
-        if (
-            (left := (budget - (spend := account.spend if account else 0)) / MICROS) <= 0
-            or left < self._reserve
-            or left < terms.reserve
-        ):
-            return f"budget spent: {max(left, 0):g} of {budget / MICROS:g} is left for today"
-        if account is None:
-            return None
-        due = self._share * budget
-        price = spend / account.charged_clicks if spend else 0
-        is_ahead = spend and spend + price / 2 > due and due < budget
-        pending = pending_now(account.pending, account.pending_at, self._time)
-        pending *= max((spend + price) / (account.expected + price + 1), 1)  # Its clicks may be likelier than was said.
-        room = (budget - spend) ** 2 / (budget - spend + CAUTION * price)
-        if is_ahead or pending > room or spend + pending > due + PENDING_LEAD * budget:
-            return "budget paced: with the clicks that may be on their way, its spend is ahead of the day's traffic"
-        return None
+
+@fixed_kernel
+def _judge(pace: Pace, terms: np.ndarray, standings: np.ndarray) -> None:
+    judge_budgets(pace, terms, standings)
+
+
+def standings_of(pace: Pace, terms: np.ndarray) -> np.ndarray:
+    _judge(pace, terms, standings := np.empty(len(terms), Standing.dtype))
+    return standings
+
+
+def objection(terms: np.void, standing: np.void) -> str:
+    """Why an ad is held back."""
+    if standing["held"] == SPENT:
+        return f"budget spent: {max(standing['left'], 0):g} of {terms['budget'] / MICROS:g} is left for today"
+    return "budget paced: with the clicks that may be on their way, its spend is ahead of the day's traffic"

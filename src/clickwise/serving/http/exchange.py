@@ -1,0 +1,58 @@
+"""The short way for a request to score: from the parser to its batch and back, with no task and no ASGI messages."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
+
+from clickwise.errors import UserError
+from clickwise.serving.http.app import SCORING, App, encode, json_headers, refusal_of
+from clickwise.serving.http.guards import RefusedError
+
+SHORT_PATHS = {path.encode(): path for path in SCORING}
+CLOSE = [(b"connection", b"close")]
+FAULT = RefusedError(500, "The server failed. Its log says why.")
+
+
+def head_of(first_line: bytes, headers: Sequence[tuple[bytes, bytes]]) -> bytes:
+    return first_line + b"\r\n".join([*map(b": ".join, headers), b"\r\n"])
+
+
+def response(status: int, content: bytes, headers: list[tuple[bytes, bytes]]) -> bytes:
+    return head_of(STATUS_LINE[status], headers + json_headers(status, content)) + content
+
+
+class Unheard:
+    """An event for which no task waits."""
+
+    def set(self) -> None:
+        pass
+
+
+class ShortExchange:
+    """It stands in for Uvicorn's `RequestResponseCycle`, and has what the protocol reads and sets of one."""
+
+    message_event = Unheard()
+    keep_alive, disconnected, response_started, response_complete = True, False, False, False
+
+    def __init__(self, protocol: HttpToolsProtocol, app: App, path: str) -> None:
+        self._protocol, self._app, self._path, self._started = protocol, app, path, time.perf_counter()
+        self.body = b""
+
+    def ask(self) -> None:
+        self._app.batches.add(SCORING[self._path], self.body, self._reply)
+
+    def _reply(self, reply: Any) -> None:
+        protocol = self._protocol
+        if isinstance(reply, Exception) and not isinstance(reply, UserError):
+            protocol.logger.error("A request failed.", exc_info=reply)
+            reply, self.keep_alive = FAULT, False
+        status, content = refusal_of(reply) if isinstance(reply, UserError) else (200, encode(reply))
+        if not (self.disconnected or protocol.transport.is_closing()):
+            usual, self.response_complete = protocol.server_state.default_headers, True
+            protocol.transport.write(response(status, content, usual if self.keep_alive else usual + CLOSE))
+            if not self.keep_alive:
+                protocol.transport.close()
+            protocol.on_response_complete()
+        self._app.metrics.count(self._path, status, time.perf_counter() - self._started)
