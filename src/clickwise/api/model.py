@@ -67,6 +67,7 @@ class Model:
     deletions: np.ndarray = field(default_factory=NO_DELETIONS.copy)  # Those that it has carried out.
     id: str = ""  # Worked out from the rest when it is made, and then stored.
     folder: str = ""  # That it was loaded from.
+    single_use: bool = False  # Scoring a log takes its state, which saves as much memory, and leaves it of no use.
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "id", self.id or self._digest())
@@ -268,7 +269,15 @@ class Model:
     def _scoring(self, sources: list[Source], frozen: bool, position: str | int | None) -> Scoring:
         known = self._known_rows(sources)
         return Scoring(
-            self.layout, self.stage.pack(), self.state, known, self.deletions, frozen, position, self.outputs
+            self.layout,
+            self.stage.pack(),
+            self.state,
+            known,
+            self.deletions,
+            frozen,
+            position,
+            self.outputs,
+            self.single_use,
         )
 
     def _on_shards[T](

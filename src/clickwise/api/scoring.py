@@ -85,6 +85,7 @@ def score_log(
     Unless `frozen`, the rest are folded as production would have folded them.
     """
     fold = stream.fold
+    fold.expect(log.rows)
     if stream.conversions and not frozen:
         stream.conversions.hear(sales_in(log, stream.conversions))
 
@@ -120,6 +121,7 @@ class Scoring(NamedTuple):
     frozen: bool
     position: str | int | None
     outputs: Sequence[str]
+    uses_up: bool = False  # Whether it lets go of the stored state once it has its own.
 
     def of_shard(self, rank: int, shards: int) -> Self:
         return self._replace(state=state_of_shard(self.state, self.layout, rank, shards)) if shards > 1 else self
@@ -127,6 +129,8 @@ class Scoring(NamedTuple):
     def parts(self, log: Log, communicator: Communicator = ALONE) -> Iterator[Part]:
         refuse_clicks_without_time(log, self.layout, self.frozen)
         stream, in_sample = Stream(self.layout, unpack(self.stage), self.state), 0
+        if self.uses_up:
+            self.state.clear()
         frozen, code = (
             self.frozen or "click" not in log.columns,
             None if self.position is None else parse_position(self.position),

@@ -1,8 +1,9 @@
 """`train`: train, validate and test on three successive spans, then train on over the last two."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,44 +12,31 @@ import numpy as np
 
 from clickwise.api.backend import backend_at
 from clickwise.api.model import Location, Model
+from clickwise.api.train_report import report_on_sales, report_task
 from clickwise.config import DEFAULT_MEMORY, Config, ConfigSource, make_config, memory_bytes
 from clickwise.errors import UserError
-from clickwise.evaluation.columns import discount_notes, free_name, scored, top_position
-from clickwise.evaluation.conversions import Conversions
-from clickwise.evaluation.report import Report, build_report, conversion_report
+from clickwise.evaluation.report import Report
 from clickwise.features.layout import Layout
 from clickwise.io.outputs import refuse_model_overwriting
-from clickwise.kernels.threads import capped
+from clickwise.kernels.threads import both, capped
 from clickwise.models.conversions.learner import CONVERSIONS
-from clickwise.models.influence import importance
 from clickwise.models.shard_states import join_states
-from clickwise.models.stage import Packed, Stage, unpack
-from clickwise.retrieval.learn import learn_matching
+from clickwise.models.stage import Packed, unpack
+from clickwise.retrieval.learn import matching_task
 from clickwise.state.storage import check_replaceable
 from clickwise.state.stores import State
 from clickwise.state.user_tables import Tables, with_users
 from clickwise.system.progress import logger, progress
 from clickwise.system.scratch import scratch_folder
-from clickwise.training.auto import choose
 from clickwise.training.backend import Shard, Shards
-from clickwise.training.backtest import backtest, final_state, first_scorer
+from clickwise.training.backtest import final_state, first_scorer
 from clickwise.training.conversions import fit_conversions, has_clicks_only
-from clickwise.training.examples import Examples
-from clickwise.training.feature_cache import FeatureCache
-from clickwise.training.grid_search import choice_notes, chosen_for
-from clickwise.training.recipes import Lr, Net, Plan, Recipe, describe, ingredients, network_settings, plan_of
+from clickwise.training.recipes import Net, ingredients, network_settings, plan_of
 from clickwise.training.resume import Checkpoints, ResumingTrainer, checkpoints_for, run_key
 from clickwise.training.sampling import keep
-from clickwise.training.spans import Spans
-from clickwise.training.trainer import Fitted, Trainer, has_sequences
+from clickwise.training.stages import fit_stages
+from clickwise.training.trainer import has_sequences
 from clickwise.training.training_set import TrainingSet
-
-
-class Stages(NamedTuple):
-    recipe: Recipe
-    fitted: Fitted  # On the training span.
-    lr: Fitted  # The same, to compare with.
-    final: Stage
 
 
 def train(
@@ -139,21 +127,22 @@ class Job(NamedTuple):
             if has_cell and not has_sequences(data, sequence):
                 columns = sequence.replace("_", " or ")
                 logger.info("The log has no %s column, so the network has no recurrent cell.", columns)
-            stages = fit_stages(plan, ResumingTrainer(settings, self.finished, tell), data)
+            fit = partial(fit_stages, plan, ResumingTrainer(settings, self.finished, tell), data)
+            stages, matching = both(fit, matching_task(log, cache.discounts, None, communicator))
+            scorer = first_scorer(stages.final, stages.fitted, cache, plan.calibrated)
             sales, conversions = fit_conversions(
                 log, cache.layout, cache.discounts, training_set.spans.test, communicator
             ) or (None, None)
             if all(communicator.gather(has_clicks_only(log))):
                 if not communicator.gather(conversions)[0]:
                     raise UserError(f"{log.name} has neither non-clicks nor enough sales to learn from.")
-                report = conversion_report(conversions, f"Conversions on {log.name}") if conversions else None
+                measure: Callable[[], Report | None] = partial(report_on_sales, log.name, cache, scorer, conversions)
             else:
-                report = _report(training_set, cache, plan, stages, self.baseline_column, conversions)
-            recipe, stage = msgspec.to_builtins(stages.recipe), stages.final
-            scorer, kept = first_scorer(stage, stages.fitted, cache, plan.calibrated), keep(data)
-            del data, stages  # The examples make room for the state.
+                measure = report_task(training_set, cache, plan, stages, scorer, self.baseline_column, conversions)
+            recipe, stage, kept = msgspec.to_builtins(stages.recipe), stages.final, keep(data)
+            del data, stages, fit  # The examples make room for the state, which is read meanwhile.
+            report, _ = both(measure, lambda: cache.state)
             with progress("Putting the model together"):
-                matching = learn_matching(log, cache.discounts, None, communicator)
                 state, users = join_states(final_state(cache, scorer, plan.calibrated), communicator)
                 state = state | {CONVERSIONS: sales} if state and sales else state
         return Learned(users, cache.layout, recipe, stage.pack(), state, matching, kept, report)
@@ -174,52 +163,3 @@ def _put_together(settings: Config, shards: Shards, learned: list[Learned]) -> M
     sources = [] if layout.timed else [source.digest for source in shards.sources]
     parts = settings, layout, recipe, unpack(stage), state, sources, matching, kept, report
     return Model(*parts, deletions=shards.deletions)
-
-
-def fit_stages(plan: Plan, trainer: Trainer, data: Examples) -> Stages:
-    recipe = choose(trainer, plan.recipe, data)
-    fitted = trainer.fit(recipe, data)
-    lr = trainer.fit(Net("none", "zhang-lr") if plan.features == "zhang" else Lr(), data)
-    with progress("Training on over the last two spans"):
-        return Stages(recipe, fitted, lr, trainer.fit_whole(recipe, data))
-
-
-def _report(
-    training_set: TrainingSet,
-    cache: FeatureCache,
-    plan: Plan,
-    stages: Stages,
-    baseline_column: str | None,
-    conversions: Conversions | None,
-) -> Report | None:
-    """Only the first shard makes it."""
-    name, lr_name = training_set.config.model, "zhang-lr" if plan.features == "zhang" else "lr"
-    models = {name: stages.fitted, lr_name: stages.lr}
-    scorers = [first_scorer(each.stage, each, cache, plan.calibrated) for each in models.values()]
-    with progress("Measuring"):
-        facts, found = backtest(cache, scorers, training_set.spans.test)
-        spans, shards = Spans(*cache.communicator.total(np.array(training_set.spans))), cache.communicator.size
-        if cache.communicator.rank:
-            return None
-        scores = {name: prediction.pclick for name, prediction in zip(models, found, strict=True)}
-        production = baseline_column and free_name(baseline_column, scores)
-        notes = [
-            f"{name} is {describe(stages.recipe, bool(scorers[0].networks))}.",
-            f"It was {spans.describe(len(facts))}. The saved model has trained on over all of them.",
-            *["lr is the Bayesian LR among its features, and not `--model lr`."] * (plan.features == "standard"),
-            *[f"The log was folded in {shards} shards, by user."] * (shards > 1),
-            *(note for each, fitted in models.items() for note in choice_notes(each, chosen_for(fitted.stage))),
-            "A feature's importance is the mean change in log odds when its values are shuffled.",
-            *discount_notes(cache.all_discounts),
-        ]
-        logger.info(notes[0])
-        return build_report(
-            scored(facts, scores, production),
-            title=f"{name} on {training_set.log.name}",
-            baseline=production or (lr_name if name != lr_name else None),
-            top_position=top_position(cache.layout),
-            importance=importance(scorers[0].stage, cache.layout, stages.fitted.data.batch),
-            notes=notes,
-            conversions=conversions,
-            is_test_span=True,
-        )

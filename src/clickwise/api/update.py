@@ -75,6 +75,7 @@ def update(
         scorer.restore(model.state["scorer"])
         scorer.calibrator.beliefs["value"][SLOPE] = slope
         scorer.calibrator.let_learn(SLOPE, False)
+        backtest(cache, [scorer], cache.rows)
         state = final_state(cache, scorer, plan_of(model.name).calibrated)
         if conversions:
             conversions.refit_delay()

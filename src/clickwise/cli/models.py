@@ -1,5 +1,6 @@
 """The commands that make and use models."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -71,7 +72,8 @@ def predict(
     from clickwise.api.model import load
     from clickwise.config import split_names
 
-    rows = load(model).write_predictions(logs, output, keep=split_names(keep), position=position, parts=parts, **shared)
+    loaded = replace(load(model), single_use=True)
+    rows = loaded.write_predictions(logs, output, keep=split_names(keep), position=position, parts=parts, **shared)
     print(f"Wrote {rows:,} rows to {output}.")
 
 

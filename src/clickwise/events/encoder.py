@@ -14,7 +14,7 @@ from clickwise.events.layout import NO_POSITION, RowLayout
 from clickwise.events.records import Facts, Rows
 from clickwise.events.text import CELL_END, caseless, hash_cells, hash_joined, normalise
 from clickwise.kernels.jit import kernel
-from clickwise.kernels.scalar import mix, u64
+from clickwise.kernels.scalar import count_under, mix, u64
 from clickwise.schema.roles import DEFAULTS, VALUE_SEPARATOR
 
 QUANTILES = 16
@@ -31,7 +31,7 @@ def _rank(knots: np.ndarray, values: np.ndarray, numbers: np.ndarray, ids: np.nd
             if math.isnan(value):
                 numbers[row, field], ids[row, first + field] = np.nan, 0
                 continue
-            under, over = np.searchsorted(knots[field], value), np.searchsorted(knots[field], value, side="right")
+            under, over = count_under(knots[field], value, False), count_under(knots[field], value, True)
             if under < over or under == 0 or under > last:
                 place = (under + over - 1) / 2
             else:

@@ -13,7 +13,7 @@ from clickwise.events.records import SCORE
 from clickwise.features.feature import Chunk, Columns, Feature, Output, Run, Survey, Trait, write
 from clickwise.kernels.hashing import hash_ids
 from clickwise.kernels.jit import fixed_kernel
-from clickwise.kernels.scalar import FEATURE_UNIT, f32, u64
+from clickwise.kernels.scalar import FEATURE_UNIT, count_under, f32, u64
 from clickwise.schema.roles import ROLES
 from clickwise.state.stores import Stores
 
@@ -35,7 +35,7 @@ def _run(own: Codebook, chunk: Chunk) -> None:
         step = chunk.steps[index]
         if step.kind == SCORE:
             value = chunk.rows.ids[u64(step.row), own.field]
-            at = min(np.searchsorted(own.ids, value), len(own.ids) - 1)
+            at = min(count_under(own.ids, value, False), len(own.ids) - 1)
             write(chunk.x, step.scored, own.column, f32(own.codes[at] * (own.ids[at] == value) / FEATURE_UNIT))
 
 

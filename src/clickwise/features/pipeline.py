@@ -1,5 +1,6 @@
 """The fold: all the features of a layout, following one timeline. Training, prediction and serving share it."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from functools import partial
@@ -63,6 +64,7 @@ class Work(NamedTuple):
     base: int | None  # Of its rows in the stream, or None if they are only scored.
     signals: Signals
     frame: Any = None  # Where they came from.
+    to_come: float = math.inf  # The rows that are to follow, for each that has been folded.
 
 
 class Fold:
@@ -72,6 +74,7 @@ class Fold:
         self.layout, self.timeline = layout, Timeline(layout)
         self.encoder, self.stores = self.timeline.encoder, Stores({TIMELINE: self.timeline})
         self.runs: dict[str, Run] = {}
+        self._expected: range | None = None
         given: set[str] = set()
         for feature in layout.features:
             for missing in (name for name in feature.needs() if name not in given):
@@ -92,10 +95,11 @@ class Fold:
 
     def fold(self, rows: Rows, events: np.ndarray) -> Folded:
         """Take events in the order given. `rows` are those of their pages, and continue the stream's numbering."""
-        work = self.plan(rows, events)
-        for name in self.runs:
-            self._run(name, work)
-        return self._folded(work)
+        return self._folded(self._run(self.runs, self.plan(rows, events)))
+
+    def expect(self, rows: int) -> None:
+        """No more than so many rows are to be folded, so tables need not grow for more."""
+        self._expected = range(end := self.timeline.buffer.span["end"], end + rows)
 
     def reserve(self, rows: Rows, events: np.ndarray, peeking: AbstractContextManager) -> None:
         """Grow now as `fold` would, while other threads `peek` under a lock."""
@@ -112,11 +116,21 @@ class Fold:
     def plan(self, rows: Rows, events: np.ndarray, frame: Any = None) -> Work:
         """Move the timeline alone. It may run ahead of the features, since it only adds to the rows that they read."""
         (steps, context), buffer = self.timeline.fold(rows, events), self.timeline.buffer
-        return Work(self._chunk(buffer.held, steps, context), context, buffer.span["base"], {}, frame)
+        done = buffer.span["end"] - len(context) - self._expected.start if self._expected else 0
+        to_come = max(len(self._expected or ()) - done, 0) / done if done else math.inf
+        return Work(self._chunk(buffer.held, steps, context), context, buffer.span["base"], {}, frame, to_come)
 
     def follow(self, plans: Iterator[Work]) -> Iterator[tuple[Any, Folded]]:
-        """Each plan's frame and features. Every feature has a thread, so all work at once, on successive chunks."""
-        for work in ahead(pipelined(plans, (partial(self._run, name) for name in self.runs))):
+        """Each plan's frame and features. Features work at once, on successive chunks.
+
+        Each that has state has a thread, and takes on the stateless ones after it: every thread holds two chunks.
+        """
+        stages: list[list[str]] = []
+        for name in self.runs:
+            if self.stores[name] or not stages:
+                stages.append([])
+            stages[-1].append(name)
+        for work in ahead(pipelined(plans, (partial(self._run, names) for names in stages))):
             yield work.frame, self._folded(work)
 
     def pool(self, communicator: Communicator) -> None:
@@ -157,10 +171,11 @@ class Fold:
     def _chunk(self, rows: Rows, steps: np.ndarray, context: np.ndarray) -> Chunk:
         return Chunk(rows, steps, np.zeros((len(context), self.layout.width), np.int16))
 
-    def _run(self, name: str, work: Work) -> Work:
-        if work.base is not None:
-            make_room(self.stores[name], work.chunk.steps)
-        self.runs[name](work.chunk, work.signals)
+    def _run(self, names: Iterable[str], work: Work) -> Work:
+        for name in names:
+            if work.base is not None:
+                make_room(self.stores[name], work.chunk.steps, work.to_come)
+            self.runs[name](work.chunk, work.signals)
         return work
 
     def _folded(self, work: Work) -> Folded:
@@ -171,11 +186,11 @@ class Fold:
         return Folded(Batch(chunk.x, work.context, keys, tokens), chunk.steps, work.base or 0, chunk.rows)
 
 
-def make_room(stores: Stores, steps: np.ndarray) -> None:
+def make_room(stores: Stores, steps: np.ndarray, to_come: float) -> None:
     for table in stores.values():
         if isinstance(table, HashTable) and len(steps):
             room = sum(int(np.count_nonzero(steps["kind"] == kind)) * keys for kind, keys in table.grows.items())
-            table.reserve(room, steps["now"][0])
+            table.reserve(room, steps["now"][0], to_come)
 
 
 def replay(fold: Fold, frames: Iterable[pl.DataFrame], planned: Listener = id) -> Iterator[tuple[pl.DataFrame, Folded]]:

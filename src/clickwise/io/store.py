@@ -4,6 +4,7 @@ import tempfile
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 import polars as pl
@@ -11,7 +12,7 @@ import polars as pl
 from clickwise.errors import UserError
 from clickwise.io import pages
 from clickwise.io.sorting import sorted_frames
-from clickwise.kernels.threads import waiting
+from clickwise.kernels.threads import together, waiting
 from clickwise.schema.roles import OPENS_PAGE, ROW
 from clickwise.system.progress import progress
 
@@ -44,7 +45,11 @@ class Store:
         self._bytes += size_of(frame)
         self.rows += frame.height
         if self.on_disk:
-            self._parts = [self._spilled(part) if isinstance(part, pl.DataFrame) else part for part in self._parts]
+            held = [at for at, part in enumerate(self._parts) if isinstance(part, pl.DataFrame)]
+            together([partial(self._spill, at) for at in held])
+
+    def _spill(self, at: int) -> None:
+        self._parts[at] = self._spilled(_loaded(self._parts[at]))
 
     def frames(self) -> Iterator[pl.DataFrame]:
         return map(_loaded, self._parts)

@@ -4,6 +4,7 @@ Kernels allocate nothing and count no references: their callers hand them every 
 and never use `fastmath`, so a row's result does not depend on the rows around it.
 """
 
+import os
 import re
 import sys
 from collections.abc import Callable
@@ -22,6 +23,7 @@ from clickwise.kernels.cache import CheckedCache
 from clickwise.system.progress import logger
 
 PACKAGE = Path(__file__).parent.parent
+_IMPORT = re.compile(r"\nfrom clickwise\.([\w.]+) import")
 NUMBA: Any = numba.config
 CACHE = Path(NUMBA.CACHE_DIR or platformdirs.user_cache_dir("clickwise"))
 OPTIONS: dict[str, Any] = {"nogil": True, "_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
@@ -31,7 +33,7 @@ INNER_OPTIONS: dict[str, Any] = OPTIONS | {"no_cpython_wrapper": True}
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function that Python calls, and keep the machine code for later runs."""
     dispatcher = numba.njit(**OPTIONS)(function)
-    source = Path(sys.modules[function.__module__].__file__ or "")
+    source = sys.modules[function.__module__].__file__
     usual, NUMBA.CACHE_DIR = NUMBA.CACHE_DIR, str(CACHE / fingerprint(source))
     with suppress(RuntimeError):  # Nowhere to write: compile in every process.
         dispatcher.enable_caching()
@@ -77,12 +79,12 @@ def intrinsic(function: Callable[..., Any]) -> Any:
 
 
 @cache
-def fingerprint(source: Path) -> str:
+def fingerprint(source: str) -> str:
     """Digest a module and all of ours that it imports, since Numba notices changes to the module alone."""
-    text = source.read_text(encoding="utf-8")
-    modules = re.findall(r"^from clickwise\.([\w.]+) import", text, re.MULTILINE)
-    paths = [PACKAGE / f"{module.replace('.', '/')}.py" for module in modules]
-    return xxhash.xxh3_64_hexdigest((text + "".join(fingerprint(path) for path in paths if path.exists())).encode())
+    with open(source, encoding="utf-8") as file:
+        text = file.read()
+    paths = [f"{PACKAGE}/{module.replace('.', '/')}.py" for module in _IMPORT.findall(f"\n{text}")]
+    return xxhash.xxh3_64_hexdigest((text + "".join(map(fingerprint, filter(os.path.exists, paths)))).encode())
 
 
 class CompileNotice(event.Listener):

@@ -73,6 +73,17 @@ def fixed(value: Any) -> Any:
 
 
 @inlined
+def count_under(ordered: Any, value: Any, or_equal: bool) -> int:
+    """As `np.searchsorted`, whose compiled form imports SciPy whenever it is loaded."""
+    low, high = 0, len(ordered)
+    while low < high:
+        middle = (low + high) >> 1
+        is_under = ordered[middle] <= value if or_equal else ordered[middle] < value
+        low, high = (middle + 1, high) if is_under else (low, middle)
+    return low
+
+
+@inlined
 def sigmoid(logit: Any) -> Any:
     return 1 / (1 + math.exp(-logit))
 

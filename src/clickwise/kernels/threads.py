@@ -76,6 +76,12 @@ def together[T](tasks: Sequence[Callable[[], T]]) -> list[T]:
     return first + [future.result() for future in others]
 
 
+def both[A, B](first: Callable[[], A], second: Callable[[], B]) -> tuple[A, B]:
+    """As `together`. The first runs on this thread, so it alone may meet other shards."""
+    tasks: list[Any] = [first, second]
+    return tuple(together(tasks))
+
+
 def ahead[T](items: Iterator[T]) -> Iterator[T]:
     """Prepare each item on another thread while the caller works on the one before."""
     coming = _submit(take := partial(next, items, None))

@@ -34,10 +34,14 @@ def logits_with(stage: Stage, batch: Batch, groups: list[list[int]], values: np.
     return stage.score(copies, False).logit.reshape(len(groups), count)
 
 
-def importance(stage: Stage, layout: Layout, batch: Batch) -> dict[str, float]:
-    """The mean change in log odds when a family's values are shuffled among the latest rows."""
-    random, groups, count = np.random.default_rng(0), families(layout), len(batch.x)
-    sample = batch.take(random.integers(3 * count // 4, count, SAMPLE_ROWS))
+def latest_rows(batch: Batch) -> Batch:
+    """A sample of its last quarter."""
+    return batch.take(np.random.default_rng(0).integers(3 * len(batch.x) // 4, len(batch.x), SAMPLE_ROWS))
+
+
+def importance(stage: Stage, layout: Layout, sample: Batch) -> dict[str, float]:
+    """The mean change in log odds when a family's values are shuffled among these rows."""
+    random, groups = np.random.default_rng(0), families(layout)
     logits = logits_with(stage, sample, [[], *groups.values()], random.permutation(sample.x))
     return dict(zip(groups, np.abs(logits[1:] - logits[0]).mean(axis=1).tolist(), strict=True))
 

@@ -19,15 +19,11 @@ from clickwise.retrieval.index import KIND, LANGUAGE, MATCH_TYPES, KeywordIndex
 from clickwise.retrieval.terms import BLOCK, Query
 from clickwise.schema.events import NEVER
 from clickwise.schema.limits import MAX_TERMS
-from clickwise.state.table import find
+from clickwise.state.table import Key, find
 
 # Why a row is barred. Before these come the OWNERS that can exclude it, and after them the targeted fields.
 ELIGIBLE, PAUSED, NOT_STARTED, ENDED, NEGATIVE, UNTARGETED = -1, *range(len(OWNERS), len(OWNERS) + 5)
 _AGES, _OLDEST = re.compile(r"(\d+) *(?:(?:-|\u2013|to) *(\d+)|\+|or more)"), 120
-
-
-class Key(Record):
-    key: u8
 
 
 class Rule(Record):

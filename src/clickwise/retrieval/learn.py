@@ -1,5 +1,6 @@
 """Learning query expansions and the relevance model from a sample of a log."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -19,19 +20,21 @@ from clickwise.state.communicator import ALONE, Communicator, joined
 MIN_ROWS, MAX_ROWS = 60_000, 1_000_000
 
 
-def learn_matching(
-    log: Log, discounts: Discounts, previous: dict[str, Any] | None = None, communicator: Communicator = ALONE
-) -> dict[str, Any]:
-    """A nest of arrays for `Catalogue`, which goes on from `previous`. A log without text adds nothing.
+def learn_matching(log: Log, discounts: Discounts, previous: dict[str, Any] | None = None) -> dict[str, Any]:
+    """A nest of arrays for `Catalogue`, which goes on from `previous`. A log without text adds nothing."""
+    return matching_task(log, discounts, previous)()
 
-    The first shard learns from the samples of all.
-    """
-    previous = previous or {}
-    texts = [name for name in AD_TEXT if name in log.columns]
-    if not texts or not {"query", "click"} <= {*log.columns}:
-        return previous
-    samples = communicator.collect(_sample(log, texts, discounts, communicator))
-    return _learned(joined(samples), texts, previous) if samples else previous
+
+def matching_task(
+    log: Log, discounts: Discounts, previous: dict[str, Any] | None = None, communicator: Communicator = ALONE
+) -> Callable[[], dict[str, Any]]:
+    """The rest of `learn_matching`, in which shards do not meet. The first learns from the samples of all."""
+    previous, texts = previous or {}, [name for name in AD_TEXT if name in log.columns]
+    has_text = texts and {"query", "click"} <= {*log.columns}
+    samples = communicator.collect(_sample(log, texts, discounts, communicator)) if has_text else []
+    return lambda: (
+        _learned(joined([samples.pop(0) for _ in range(len(samples))]), texts, previous) if samples else previous
+    )
 
 
 def _learned(rows: pl.DataFrame, texts: list[str], previous: dict[str, Any]) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -43,21 +44,22 @@ def write_folder(path: Path, kind: str, parts: dict[str, Any]) -> None:
     path = path.resolve()
     if not path.exists():
         with staged(path) as draft:
-            _write_parts(draft, kind, parts)
+            write_parts(draft, kind, parts)
         return
     clear_drafts(path.parent)  # The save that made the folder may have left one there.
     with write_errors(path), draft_in(path) as draft:
-        _write_parts(draft, kind, parts)
+        write_parts(draft, kind, parts)
         with folder_lock(path, shared=False):
             _move_in(path, kind)  # What a killed save left.
             publish(draft, path / INCOMING)
             _move_in(path, kind)
 
 
-def _write_parts(folder: Path, kind: str, parts: dict[str, Any]) -> None:
+def write_parts(folder: Path, kind: str, parts: dict[str, Any]) -> None:
+    """A new folder, which reads as damaged unless this ends. That is enough for scratch space."""
     folder.mkdir()
-    together([partial(_write_part, folder, name, part) for name, part in parts.items()])
-    files = {file.name: _checksum(file) for file in sorted(folder.iterdir())}
+    written = together([partial(_write_part, folder, name, part) for name, part in parts.items()])
+    files = dict(sorted(chain.from_iterable(written)))
     manifest = {"clickwise": kind, "format": FORMAT_VERSION, "parts": list(parts), "files": files}
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n", encoding="utf-8")
 
@@ -167,7 +169,8 @@ def split_arrays(part: Any) -> tuple[str, dict[str, np.ndarray]]:
     return json.dumps(part, default=set_aside, allow_nan=False, indent=1), arrays
 
 
-def _write_part(folder: Path, name: str, part: Any) -> None:
+def _write_part(folder: Path, name: str, part: Any) -> list[tuple[str, str]]:
+    """Gives each file's name and checksum."""
     text, arrays = split_arrays(part)
     (folder / f"{name}.json").write_text(text + "\n", encoding="utf-8")
     if arrays:
@@ -177,6 +180,7 @@ def _write_part(folder: Path, name: str, part: Any) -> None:
             raise OSError(str(error)) from error
         # The library makes its files private, whatever the umask.
         (folder / f"{name}.safetensors").chmod((folder / f"{name}.json").stat().st_mode)
+    return [(file, _checksum(folder / file)) for file in (f"{name}.json", f"{name}.safetensors")[: 1 + bool(arrays)]]
 
 
 def _checksum(file: Path) -> str:

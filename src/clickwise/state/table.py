@@ -5,6 +5,7 @@ result depends on when the table drops it. A key's high half picks its place, an
 that owns it, so that all of one user's entries can be found.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from copy import copy
@@ -13,13 +14,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from clickwise.kernels.jit import inlined, kernel
+from clickwise.kernels.record import Record, u8
 from clickwise.kernels.scalar import mix, u64
 from clickwise.kernels.simd import aligned, prefetch
 from clickwise.state.notes import NO_NOTES, Notes, note, notes_on, put_notes, take_notes
 from clickwise.state.stores import Scope, State, Store, conform
 from clickwise.state.sums import LOCAL, Changes, Sums
 
-FULL, AFTER_REBUILD, STRIDE = 0.72, 0.48, 4
+# The shares of its places that a table uses: at most, after it has grown, and at the end of a log of known length.
+FULL, AFTER_REBUILD, AFTER_LAST_REBUILD = 0.72, 0.48, 0.66
+STRIDE = 4
 OWNER = u64(0xFFFFFFFF)
 # A table of more entries than this is moved in pieces, so that its old and its new places are never held together.
 PIECE = 2**22
@@ -34,6 +38,18 @@ class Places(NamedTuple):
     entries: np.ndarray
     used: np.ndarray  # one int64
     notes: Notes
+
+
+class Key(Record):
+    key: u8
+
+
+class Words(NamedTuple):
+    """Entries whatever their schema, so that one kernel serves for all."""
+
+    keys: np.ndarray  # Key
+    entries: np.ndarray  # uint64 [place, word]
+    payload: np.ndarray
 
 
 @inlined
@@ -86,13 +102,19 @@ def _place_of(entries: np.ndarray, key: Any) -> int:
 
 
 @kernel
-def _move(source: np.ndarray, payload: np.ndarray, keep: np.ndarray, target: np.ndarray, moved: np.ndarray) -> None:
-    for old in range(len(source)):
+def _move(source: Words, keep: np.ndarray, target: Words) -> None:
+    for old in range(len(keep)):
         if keep[old]:
-            place = find(target, source[old].key)
-            target[place] = source[old]
-            for column in range(payload.shape[1]):
-                moved[place, column] = payload[old, column]
+            place = find(target.keys, source.keys[old].key)
+            for column in range(source.entries.shape[1]):
+                target.entries[place, column] = source.entries[old, column]
+            for column in range(source.payload.shape[1]):
+                target.payload[place, column] = source.payload[old, column]
+
+
+def _words(entries: np.ndarray, payload: np.ndarray) -> Words:
+    words = entries.view(u64).reshape(-1, entries.itemsize // 8)
+    return Words(words[:, 0].view(Key.dtype), words, payload)
 
 
 def parts_of(table: State) -> list[State]:
@@ -122,14 +144,15 @@ class HashTable(Store):
         self.alive: Alive = expiry if callable(expiry) else lambda entries, now: now - entries["stamp"] <= expiry
         self.entries, self.used = np.zeros(1, schema), np.zeros(1, np.int64)
         self.payload = np.zeros((1, width), np.float32)
+        self._restored = 0  # The keys that it started with.
         self.retired = False  # It is of no further use, so `state` may take its memory instead of a copy.
 
     @property
     def places(self) -> Places:
         return Places(self.entries, self.used, self._notes)
 
-    def reserve(self, room: int, now: int) -> Places:
-        """Make sure that `room` more keys fit."""
+    def reserve(self, room: int, now: int, to_come: float = math.inf) -> Places:
+        """Make sure that `room` more keys fit. At most `to_come` rows are to follow for each that it has had."""
         if self._lacks(room):
             places, before = take_notes(self._notes, self.entries.dtype)
             keys, pieces = self.entries["key"][places], [(self.entries, self.payload, self._living(now))]
@@ -138,7 +161,7 @@ class HashTable(Store):
             if len(self.entries) > PIECE:
                 living = self._living_pieces(pieces.pop()[2], PIECE)
                 pieces = [(*piece, np.ones(len(piece[0]), bool)) for piece in living]
-            self._rebuild(pieces, room, STRIDE)
+            self._rebuild(pieces, room, STRIDE, to_come)
             if self._is_shared:
                 self.track()
                 put_notes(self._notes, self._claimed(keys), before)
@@ -209,7 +232,8 @@ class HashTable(Store):
         """Users' entries may come in `parts`, one from each shard."""
         parts = [(conform(part["entries"], self.entries.dtype), part["payload"]) for part in parts_of(state)]
         room = sum(len(entries) for entries, _ in parts) // 8
-        self._rebuild([(*part, np.ones(len(part[0]), bool)) for part in parts], room, STRIDE - 1)
+        self._rebuild([(*part, np.ones(len(part[0]), bool)) for part in parts], room, STRIDE // 2)
+        self._restored = self.used.item()
 
     def _living(self, now: int) -> np.ndarray:
         blocks = np.array_split(self.entries, 1 + len(self.entries) // 2**15)  # Temporaries stay in the cache.
@@ -219,11 +243,13 @@ class HashTable(Store):
         for piece in (slice(start, start + size) for start in range(0, len(living), size)):
             yield self.entries[piece].compress(living[piece]), self.payload[piece].compress(living[piece], axis=0)
 
-    def _rebuild(self, pieces: list[Piece], room: int, stride: int) -> None:
+    def _rebuild(self, pieces: list[Piece], room: int, stride: int, to_come: float = math.inf) -> None:
         """Keys keep their order, so the new table's pages are touched only as the pieces are let go."""
         used = sum(int(np.count_nonzero(keep)) for _, _, keep in pieces)
         # A small table grows in long strides, since moving it costs more than the room does.
-        capacity = int(max((used + room) / AFTER_REBUILD, min(stride * (used + room), PIECE))) + 64
+        usual = max((used + room) / AFTER_REBUILD, min(stride * (used + room), PIECE))
+        enough = (used + room + max(used - self._restored, 1) * to_come) / AFTER_LAST_REBUILD
+        capacity = int(min(usual, enough)) + 64
         width = self.payload.shape[1]
         self.entries, self.payload = (
             aligned(capacity, self.entries.dtype),
@@ -231,4 +257,5 @@ class HashTable(Store):
         )
         self.used[0] = used
         while pieces:
-            _move(*pieces.pop(0), self.entries, self.payload)
+            entries, payload, keep = pieces.pop(0)
+            _move(_words(entries, payload), keep, _words(self.entries, self.payload))

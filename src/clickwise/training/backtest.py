@@ -1,11 +1,13 @@
 """Running fitted stages over cached features as production would: to report on them, and to update their state."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import polars as pl
 
 from clickwise.evaluation.columns import credited
+from clickwise.kernels.threads import together
 from clickwise.models.calibrator import LEVEL, SLOPE, Calibrator
 from clickwise.models.prediction import Prediction, concatenate
 from clickwise.models.stage import Stage
@@ -51,8 +53,9 @@ def backtest(cache: FeatureCache, scorers: Sequence[Scorer], first: int) -> tupl
     predictions: list[list[Prediction]] = [[] for _ in scorers]
     for chunk in cache:
         skipped = max(first - chunk.first, 0)
-        for scorer, found in zip(scorers, predictions, strict=True):
-            found.append(scorer.fold(chunk.folded).take(np.arange(skipped, len(chunk.facts))))  # A view would hold all.
+        scored = together([partial(scorer.fold, chunk.folded) for scorer in scorers])
+        for prediction, found in zip(scored, predictions, strict=True):
+            found.append(prediction.take(np.arange(skipped, len(chunk.facts))))  # A view would hold all.
         if skipped < len(chunk.facts) or not facts:
             facts.append(chunk.facts[skipped:])
     own = pl.concat(facts).with_columns(pl.col("page") * communicator.size + communicator.rank)
@@ -64,9 +67,7 @@ def backtest(cache: FeatureCache, scorers: Sequence[Scorer], first: int) -> tupl
 
 
 def final_state(cache: FeatureCache, scorer: Scorer, calibrated: bool) -> State:
-    """The state of the features and of the scorer, once it has followed the feature cache to its end."""
-    for chunk in cache:
-        scorer.fold(chunk.folded)
+    """The state of the features and of the scorer, once a backtest has taken it through the feature cache."""
     # New weights will show other ads than the log's ranker did, so the level is in doubt again.
     for term in (SLOPE, LEVEL):
         scorer.calibrator.let_learn(term, calibrated)

@@ -16,14 +16,14 @@ from clickwise.errors import UserError
 from clickwise.evaluation.columns import EvaluationColumns
 from clickwise.events.discounts import DiscountFinder, Discounts
 from clickwise.events.position_prior import position_priors
-from clickwise.events.records import LEARN, Batch, Folded
+from clickwise.events.records import LEARN, Batch, Context, Folded, Step
 from clickwise.features.layout import Layout
 from clickwise.features.pipeline import Fold, replay_shard
 from clickwise.io.reader import Log
 from clickwise.kernels.threads import ahead
 from clickwise.state.communicator import ALONE, Communicator
-from clickwise.state.storage import read_folder, write_folder
-from clickwise.state.stores import State
+from clickwise.state.storage import read_folder, write_parts
+from clickwise.state.stores import State, conform
 from clickwise.system.progress import progress
 from clickwise.system.scratch import scratch_errors
 
@@ -65,6 +65,7 @@ class FeatureCache:
         with progress("Computing features", log.rows) as advance, scratch_errors():
             if log.rows * row_bytes(fold.layout) > memory:
                 self.folder = Path(tempfile.mkdtemp(dir=scratch))
+            fold.expect(log.rows)
             for frame, folded in replay_shard(fold, frames, log.blank(), communicator, finder.follow):
                 follow(folded)
                 facts, steps = evaluation_columns.facts(frame, folded.batch), folded.steps
@@ -81,7 +82,8 @@ class FeatureCache:
         self.all_discounts = Discounts.joined(communicator.gather(self.discounts))
         if self.folder:  # The state is as large as the tables were, and is not needed until the model is put together.
             summary = [msgspec.to_builtins(self.layout), *(getattr(self, name) for name in SUMMARY)]
-            write_folder(self.folder / KIND, KIND, {"summary": summary, "state": self._state})
+            states = {str(at): each for at, each in enumerate(self._state.items())}  # Parts are written side by side.
+            write_parts(self.folder / KIND, KIND, {"summary": summary} | states)
             self._state = None
 
     @classmethod
@@ -101,7 +103,8 @@ class FeatureCache:
         """Of the fold, at the end of the log."""
         if self._state is None:
             assert self.folder
-            self._state = read_folder(self.folder / KIND, KIND, ("state",))["state"]
+            parts = read_folder(self.folder / KIND, KIND)
+            self._state = dict(part for name, part in parts.items() if name != "summary")
         return self._state
 
     @property
@@ -137,8 +140,9 @@ class FeatureCache:
             arrays = [np.load(file) for _ in range(len(Batch._fields) + 3)]
         if _digest(arrays) != self._digests[index]:
             raise UserError(f"The scratch file {self.folder / str(index)} has been damaged. Run the command again.")
-        (first, base), *batch, steps, facts = arrays
-        return Chunk(int(first), Folded(Batch(*batch), steps, int(base)), pl.read_ipc(facts.tobytes()))
+        (first, base), x, context, keys, tokens, steps, facts = arrays
+        folded = Folded(Batch(x, conform(context, Context), keys, tokens), conform(steps, Step), int(base))
+        return Chunk(int(first), folded, pl.read_ipc(facts.tobytes()))
 
 
 def _digest(arrays: list[np.ndarray]) -> str:

@@ -1,9 +1,13 @@
 """A few quick trees, to tell whether boosting would find anything. Importing LightGBM takes longer than they do."""
 
+from functools import partial
+from itertools import pairwise
+
 import numpy as np
 
 from clickwise.kernels.jit import kernel
 from clickwise.kernels.scalar import u64
+from clickwise.kernels.threads import together
 from clickwise.models.stage import CLICKS, IMPRESSIONS
 
 TREES, DEPTH, RATE = 12, 4, 0.2
@@ -15,11 +19,20 @@ CHANCE_GAIN = 0.5
 
 
 @kernel
-def _add_up(bins: np.ndarray, leaves: np.ndarray, slopes: np.ndarray, curvatures: np.ndarray, sums: np.ndarray) -> None:
+def _add_up(
+    bins: np.ndarray,
+    leaves: np.ndarray,
+    slopes: np.ndarray,
+    curvatures: np.ndarray,
+    sums: np.ndarray,
+    first: int,
+    stop: int,
+) -> None:
     for row in range(len(slopes)):
-        for column in range(bins.shape[1]):
-            sums[u64(leaves[row]), column, u64(bins[row, column]), 0] += slopes[row]
-            sums[u64(leaves[row]), column, u64(bins[row, column]), 1] += curvatures[row]
+        leaf, slope, curvature = sums[u64(leaves[row])], slopes[row], curvatures[row]
+        for column in range(u64(first), u64(stop)):
+            leaf[column, u64(bins[row, column]), 0] += slope
+            leaf[column, u64(bins[row, column]), 1] += curvature
 
 
 def _best_split(sums: np.ndarray, codes: np.ndarray) -> tuple[int, np.ndarray]:
@@ -39,8 +52,10 @@ def _best_split(sums: np.ndarray, codes: np.ndarray) -> tuple[int, np.ndarray]:
 def _leaves(bins: np.ndarray, codes: np.ndarray, slopes: np.ndarray, curvatures: np.ndarray) -> np.ndarray:
     """Each row's leaf in one tree, which is grown a level at a time on the rows that have slopes."""
     leaves, width = np.zeros(len(bins), np.int64), int(bins.max()) + 1
+    shares = list(pairwise((0, len(codes) // 2, len(codes))))
     for depth in range(DEPTH):
-        _add_up(bins, leaves, slopes, curvatures, sums := np.zeros((2**depth, len(codes), width, 2)))
+        sums = np.zeros((2**depth, len(codes), width, 2))
+        together([partial(_add_up, bins, leaves, slopes, curvatures, sums, *share) for share in shares])
         columns, moves = map(np.array, zip(*(_best_split(leaf, codes) for leaf in sums), strict=True))
         leaves = 2 * leaves + moves[leaves, bins[np.arange(len(bins)), columns[leaves]]]
     return leaves

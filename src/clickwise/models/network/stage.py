@@ -19,6 +19,7 @@ from clickwise.state.table import HashTable
 TRACKS, TIME_STEPS = 32, 3
 # Threads share the sequences, if each gets so many rows.
 THREAD_ROWS = 4096
+MANY_ROWS = 2**16  # From so many on, counting their sequences costs less than room for a state for each row.
 
 
 @fixed_kernel
@@ -60,10 +61,11 @@ class Network(Stage):
         self.flat.layout["idle"] = -1
 
     def score(self, batch: Batch, advance: bool) -> Scores:
-        count, table = len(batch.x), self.states
-        if advance and count and self.shape.recurrent:
-            table.reserve(count, batch.context["now"][0])
-        sequences, added = link(self.flat, batch, np.arange(count, dtype=np.int32), advance, table.entries)
+        rows, table = np.arange(len(batch.x), dtype=np.int32), self.states
+        if advance and len(rows) and self.shape.recurrent:
+            keys = len(rows) if len(rows) < MANY_ROWS else len(link(self.flat, batch, rows, True)[0].starts)
+            table.reserve(keys, batch.context["now"][0])
+        sequences, added = link(self.flat, batch, rows, advance, table.entries)
         if added:
             table.used += added
         return self.run(batch, sequences, advance)
