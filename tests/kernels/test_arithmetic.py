@@ -76,6 +76,6 @@ def test_a_cached_kernel_goes_stale_with_a_module_that_it_imports(tmp_path, monk
     for text in ("f = 1", "f = 2"):
         (tmp_path / "callee.py").write_text(text)
         fingerprint.cache_clear()
-        digests.add(fingerprint(caller))
+        digests.add(fingerprint(str(caller)))
     fingerprint.cache_clear()
     assert len(digests) == 2

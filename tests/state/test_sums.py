@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from clickwise.features.precisions import Precisions
 from clickwise.features.running_mean import HALF_LIFE, SUMS, Mean, add_value, alive
 from clickwise.kernels.jit import kernel
 from clickwise.kernels.scalar import mix, u64
@@ -77,3 +78,27 @@ def test_a_table_is_read_as_it_was_until_its_new_places_are_ready():
 
     table.reserve_aside(10_000, 0, Lock())
     assert seen == [True, True]
+
+
+def test_shards_multiply_their_changes_of_a_precision_within_bounds():
+    shards = [Precisions([("precision", "f4"), ("squares", "f4")], 3, 30, (1, 100)) for _ in range(2)]
+    for shard, moved in zip(shards, ([45, 3, 60], [24, 30, 60]), strict=True):
+        shard.track()
+        shard.values["precision"], shard.values["squares"] = moved, 2
+    changes = [shard.take_changes(0, 2) for shard in shards]
+    for shard in shards:
+        for each in changes:
+            shard.add_changes(each, 0)
+        assert shard.values["precision"] == pytest.approx([36, 30 / np.e, 100])
+        assert shard.values["squares"].tolist() == [4] * 3
+
+
+def test_a_table_grows_no_further_than_the_rest_of_a_log_needs():
+    sizes = []
+    for to_come in (0.25, np.inf):
+        table = HashTable(Mean, Scope.ENTITY, alive)
+        _add_each(table.reserve(1000, 0), keys_of(range(1000)), 0)
+        _add_each(table.reserve(3000, 0, to_come), keys_of(range(1000, 4000)), 0)
+        assert np.count_nonzero(table.entries["key"]) == 4000
+        sizes.append(len(table.entries))
+    assert 4250 / 0.72 < sizes[0] < sizes[1] / 2

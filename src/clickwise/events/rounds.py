@@ -12,7 +12,7 @@ from clickwise.schema.roles import OPENS_PAGE, ROW, SECOND
 from clickwise.state.communicator import Communicator
 
 # A round has at most this share of the rows before it, or else the learners' summed steps overshoot.
-ROUND_SHARE = 0.05
+ROUND_SHARE = 0.025
 # A round's rows: at least so many on each shard, and at most so many on each, and on all together.
 MIN_ROWS, MAX_ROWS, MAX_ROWS_IN_ALL = 128, 65_536, 262_144
 PIECE_ROWS = 16_384

@@ -26,13 +26,14 @@ from clickwise.features.hashed import (
     usual_groups,
     write_score,
 )
+from clickwise.features.precisions import Precisions
 from clickwise.kernels.hashing import hash_ids
 from clickwise.kernels.jit import fixed_kernel, inlined, routine
 from clickwise.kernels.record import Record, f4, i4
 from clickwise.kernels.scalar import f32, logit, sigmoid
 from clickwise.state.notes import Notes
-from clickwise.state.stores import Array, Stores
-from clickwise.state.sums import LOCAL, Sums
+from clickwise.state.stores import Stores
+from clickwise.state.sums import Sums
 
 BAYESIAN_LR = "bayesian_lr"
 # An output, and a signal: the `Opinion` at each SCORE and LEARN step.
@@ -173,7 +174,7 @@ class BayesianLr(HashedLr, frozen=True):
         )
 
     def stores(self) -> Stores:
-        priors = Array(Prior, FIELDS + len(self.groups), LOCAL, precision=FIRST_PRECISION)
+        priors = Precisions(Prior, FIELDS + len(self.groups), FIRST_PRECISION, (MIN_PRECISION, MAX_PRECISION))
         return Stores(
             weights=self.weights(Belief, Sums.of(Belief, limit=("information", MAX_INFORMATION))), priors=priors
         )

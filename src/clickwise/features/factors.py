@@ -17,6 +17,7 @@ from clickwise.events.records import LEARN, SCORE, Step
 from clickwise.features.bayesian_lr import BAYESIAN_LR, OPINIONS, likelihood
 from clickwise.features.feature import Chunk, Columns, Feature, Output, Run, Signals, Survey, Trait, write
 from clickwise.features.layout import Layout
+from clickwise.features.precisions import Precisions
 from clickwise.features.sides import sides_of
 from clickwise.kernels.hashing import hash_ids
 from clickwise.kernels.jit import fixed_kernel, inlined, routine
@@ -24,8 +25,8 @@ from clickwise.kernels.record import Record, i4, i8, u8
 from clickwise.kernels.scalar import f32, mix, u64, uniforms
 from clickwise.kernels.simd import LANES, aligned, floats, fma, if_greater, load, padded, prefetch, store, total
 from clickwise.state.notes import Notes, note
-from clickwise.state.stores import Array, Scope, Stores
-from clickwise.state.sums import LOCAL, Sums
+from clickwise.state.stores import Scope, Stores
+from clickwise.state.sums import Sums
 from clickwise.state.table import HashTable, Places, claim, find, home, owned_key
 from clickwise.state.weights import HashedWeights
 
@@ -260,7 +261,7 @@ class Factors(Feature, frozen=True):
         return Stores(
             shared=HashedWeights(beliefs, self.bits, Sums.of(beliefs, limit=("information", MAX_INFORMATION))),
             users=HashTable(User, Scope.USER, IDLE, width=2 * width, grows={LEARN: "user" in self.viewer}),
-            priors=Array(schema, sums=LOCAL, precision=first.ravel()),
+            priors=Precisions(schema, 1, first.ravel(), (MIN_PRECISION, MAX_PRECISION)),
         )
 
     def start(self, layout: RowLayout, columns: Columns, stores: Stores) -> Run:

@@ -20,7 +20,7 @@ from clickwise.state.table import find, owned_key
 PIECE = 32
 LONG_AGO = -(2**30)
 
-STATE = np.dtype([("key", "u8"), ("stamp", "i8")])
+STATE = np.dtype([("key", "u8"), ("stamp", "i8")], align=True)
 
 
 class States(NamedTuple):
