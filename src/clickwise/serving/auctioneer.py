@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from clickwise.api.model import Model
-from clickwise.auction.gsp import run_auction
+from clickwise.auction.gsp import Outcome, run_auction
 from clickwise.errors import UserError
 from clickwise.events.encoder import Encoder
 from clickwise.events.layout import NO_POSITION
@@ -73,7 +73,7 @@ class Auctioneer:
 
     def _run(self, request: Any, candidates: Candidates, slots: dict[int, str | int], scores: Scores) -> Reply:
         pclicks = scores["pclick"]
-        page, sent, notes, dropped, terms, standings = candidates
+        page, _, notes, dropped, terms, standings = candidates
         texts = {field: joined.split(CELL_END) for field, joined in page.texts.items()} if page.count else {}
         ads, advertisers = texts.get("ad") or page.cells("ad"), texts.get("advertiser") or page.cells("advertiser")
         bids: Any = page.numbers.get("bid", ())
@@ -82,8 +82,8 @@ class Auctioneer:
             bids = [left if left < bid else bid for bid, left in each]
         is_shuffled = self._random.random() < self.settings.randomize
         outcome = run_auction(
-            ads[: page.count],
-            advertisers[: page.count],
+            ads,
+            advertisers,
             bids,
             pclicks,
             list(slots),
@@ -94,24 +94,7 @@ class Auctioneer:
             shuffle=self._random if is_shuffled else None,
             explain=request.explain,
         )
-        page.numbers.pop("randomized", None)
-        shown: list[Reply] = []
-        for at, position, price in zip(outcome.winners, outcome.positions, outcome.prices, strict=True):
-            ad: Reply = {field: cells[at] for field, cells in texts.items() if cells[at]}
-            for field, numbers in page.numbers.items():
-                if numbers[at] is not None:
-                    ad[field] = numbers[at]
-            for field in page.vectors:
-                if (cell := page.vector_cells(field)[at]) and cell in sent:
-                    ad[field] = np.frombuffer(cell, VECTOR_TYPE).tolist()
-            if self._lists_price:
-                ad |= {LISTED_PRICE: ad["price"]} if "price" in ad else {}
-                ad["click_price"] = price
-            ad["position"] = slots[position]
-            for name, values in scores.items():
-                ad[name] = values[at]
-            ad["price"] = price
-            shown.append(ad)
+        shown = self._shown(candidates, texts, scores, outcome, slots) if outcome.winners else []
         reply: Reply = {"type": "page", "page": page.page or os.urandom(12).hex(), "time": iso_time(page.time)}
         reply |= page.shared
         if reply.get("user", "").startswith(SESSION_MARK):
@@ -127,3 +110,30 @@ class Auctioneer:
             reply["explain"] = [{"ad": ad, "bid": bid, "pclick": p, "reason": why} for ad, bid, p, why in scored]
             reply["explain"] += [{"ad": ad, "reason": why} for ad, why in dropped]
         return reply
+
+    def _shown(
+        self,
+        candidates: Candidates,
+        texts: dict[str, list[str]],
+        scores: Scores,
+        outcome: Outcome,
+        slots: dict[int, str | int],
+    ) -> list[Reply]:
+        """The winners, each with all that is known of it."""
+        page, shown = candidates.page, []
+        columns: dict[str, Sequence[Any]] = {**texts, **page.numbers, **scores}
+        columns.pop("randomized", None)
+        if self._lists_price and "price" in columns:
+            columns[LISTED_PRICE] = columns.pop("price")
+        rows = list(zip(*columns.values(), strict=True))
+        for at, position, price in zip(outcome.winners, outcome.positions, outcome.prices, strict=True):
+            ad = dict(zip(columns, rows[at]), position=slots[position], price=price)  # noqa: B905
+            if not all(rows[at]):
+                ad = {field: value for field, value in ad.items() if value not in ("", None)}
+            for field in page.vectors:
+                if (cell := page.vector_cells(field)[at]) and cell in candidates.sent:
+                    ad[field] = np.frombuffer(cell, VECTOR_TYPE).tolist()
+            if self._lists_price:
+                ad["click_price"] = price
+            shown.append(ad)
+        return shown

@@ -118,7 +118,7 @@ class RequestHandler:
         return only(self.answer([(kind, as_body(request))]))
 
     def answer(self, requests: Sequence[tuple[str, bytes]]) -> Iterator[Reply | UserError]:
-        """Requests are scored in one pass, which saves time and changes no score. No reply waits for the next."""
+        """Requests are scored in one pass, which saves time and changes no score."""
         jobs: list[Job | UserError] = []
         for kind, body in requests:
             try:

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
+from itertools import compress
+from operator import is_not_none
 from typing import Any
 
 import msgspec
@@ -104,9 +106,8 @@ class RequestParser:
             for field, column in zip(other_fields, columns, strict=True):
                 if column != none:
                     self._add_numbers(page, field, column, is_event)
-        for field, value in zip(self.schemas.top_fields, astuple(request), strict=False):
-            if value is None:
-                continue
+        top = astuple(request)
+        for field, value in compress(zip(self.schemas.top_fields, top, strict=False), map(is_not_none, top)):
             if self.kinds.get(field, "number") in ("number", "vector"):
                 self._add_numbers(page, field, (value,) * page.count, is_event)
             elif text := self.text(field, value):

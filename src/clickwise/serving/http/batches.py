@@ -35,7 +35,9 @@ class Batches:
         if self._asked:
             asyncio.get_running_loop().call_soon(self._answer)
         try:
-            for reply in self._engine.replica.arms.answer(asked):
+            replies = self._engine.replica.arms.answer(asked)
+            # One alone is sent before its working is cleared away. For several, sending in between would be slower.
+            for reply in replies if len(asked) == 1 else list(replies):
                 askers.pop(0)(reply)
         except Exception as error:
             for deliver in askers:
