@@ -1,6 +1,7 @@
 """The command line. Commands import what they need when they run, so that `--help` is quick."""
 
 import atexit
+import ctypes
 import gc
 import io
 import logging
@@ -14,6 +15,8 @@ import typer
 from clickwise.cli import init, models, serve, simulated, studies
 from clickwise.errors import UserError
 from clickwise.system.progress import logger
+
+M_ARENA_MAX = -8  # From glibc's malloc.h.
 
 app = typer.Typer(
     help="""Calibrated click prediction for sponsored search.
@@ -46,6 +49,8 @@ def run() -> None:
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Our products are tiny, and its idle threads spin.
+    if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "mallopt"):
+        libc.mallopt(M_ARENA_MAX, 1)  # One thread frees what another made, so heaps of their own would lie idle.
     main()
 
 
