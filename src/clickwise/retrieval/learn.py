@@ -1,6 +1,7 @@
 """Learning query expansions and the relevance model from a sample of a log."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -32,9 +33,7 @@ def matching_task(
     previous, texts = previous or {}, [name for name in AD_TEXT if name in log.columns]
     has_text = texts and {"query", "click"} <= {*log.columns}
     samples = communicator.collect(_sample(log, texts, discounts, communicator)) if has_text else []
-    return lambda: (
-        _learned(joined([samples.pop(0) for _ in range(len(samples))]), texts, previous) if samples else previous
-    )
+    return partial(_learned, joined(samples), texts, previous) if samples else lambda: previous
 
 
 def _learned(rows: pl.DataFrame, texts: list[str], previous: dict[str, Any]) -> dict[str, Any]:

@@ -28,16 +28,14 @@ ADS_PER_TURN = 3
 
 
 class Wish(NamedTuple):
-    """At most `limit` ads, whose relevance reaches `cut_off`. `holds_back` says which of some rows to pass over, and
-    `why_held` of one that is.
-    """
+    """At most `limit` ads, whose relevance reaches `cut_off`."""
 
     limit: int = CANDIDATES
     cut_off: float = CUT_OFF
     explain: bool = False
     expand: bool = True
-    holds_back: Callable[[np.ndarray], np.ndarray] | None = None
-    why_held: Callable[[int], str] = str
+    holds_back: Callable[[np.ndarray], np.ndarray] | None = None  # Which of some rows to pass over,
+    why_held: Callable[[int], str] = str  # and why.
 
 
 class Selection(NamedTuple):

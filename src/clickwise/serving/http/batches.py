@@ -38,7 +38,8 @@ class Batches:
             replies = self._engine.replica.arms.answer(asked)
             # One alone is sent before its working is cleared away. For several, sending in between would be slower.
             for reply in replies if len(asked) == 1 else list(replies):
-                askers.pop(0)(reply)
+                askers[0](reply)
+                del askers[0]
         except Exception as error:
             for deliver in askers:
                 deliver(error)
