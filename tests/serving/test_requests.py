@@ -56,8 +56,8 @@ def test_requests_scored_together_get_their_own_replies(auction_settings, events
     pages = [json.dumps(event | {"type": None}).replace('"type": null, ', "") for event in events if "ads" in event]
     requests = [("predict", body.encode()) for body in (*pages[:20], "{", '{"ads": []}', *pages[20:30])]
     together, alone = (
-        list(auction_settings.handler.answer(requests)),
-        [reply for request in requests for reply in auction_settings.handler.answer([request])],
+        auction_settings.handler.answer(requests),
+        [auction_settings.handler.answer([request])[0] for request in requests],
     )
     assert list(map(str, together)) == list(map(str, alone))
     assert [isinstance(reply, UserError) for reply in together] == [at == 20 for at in range(32)]

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from math import ceil, floor
-from operator import mul
 from random import Random
 from typing import NamedTuple
 
@@ -47,8 +46,8 @@ def run_auction(
     >>> run_auction(["a", "b", "c"], ["x", "y", "z"], [1.0, 2.0, 1.0], [0.1, 0.1, 0.05], [1, 2])
     Outcome(winners=[1, 0], positions=[1, 2], prices=[1.0, 0.5], reasons=None)
     """
-    reserves = own_reserves or [0.0] * len(bids)
-    scores = list(map(mul, bids, pclicks, strict=True))
+    reserves = [max(reserve, own) for own in own_reserves] if own_reserves else [reserve] * len(bids)
+    scores = [bid * pclick for bid, pclick in zip(bids, pclicks, strict=True)]
     order = sorted(range(len(scores)), key=scores.__getitem__, reverse=True)
     if len(set(scores)) < len(scores):
         order.sort(key=lambda at: (-scores[at], ads[at], bids[at], pclicks[at], advertisers[at] or ""))
@@ -60,7 +59,7 @@ def run_auction(
     for at in order:
         if scores[at] < threshold or len(ranked) > len(slots):
             break
-        if reserve <= bids[at] >= reserves[at] and ads[at] not in by_ad and advertisers[at] not in by_advertiser:
+        if bids[at] >= reserves[at] and ads[at] not in by_ad and advertisers[at] not in by_advertiser:
             ranked.append(at)
             by_ad[ads[at]] = at
             if one_per_advertiser and advertisers[at]:
@@ -73,21 +72,18 @@ def run_auction(
     if shuffle and winners:
         shuffle.shuffle(winners)
         to_beat = to_beat[-1:] * len(winners)
-    prices = [
-        _price(score, pclicks[at], bids[at], max(reserve, reserves[at]))
-        for at, score in zip(winners, to_beat, strict=True)
-    ]
+    prices = [_price(score, pclicks[at], bids[at], reserves[at]) for at, score in zip(winners, to_beat, strict=True)]
     positions = sorted(slots)[: len(winners)]
     if not explain:
         return Outcome(winners, positions, prices, None)
 
     def reason(at: int) -> str:
-        least = max(reserve, reserves[at])
+        reserve = reserves[at]
         score = f"bid x pClick is {scores[at]:.6g}"
         if at in winners:
             place, rank = winners.index(at), ranked.index(at)
             rivals = ranked[len(winners) if shuffle else rank + 1 :]
-            if least > 0 and least * pclicks[at] >= to_beat[place]:
+            if reserve > 0 and reserve * pclicks[at] >= to_beat[place]:
                 pays = "the reserve"
             elif rivals:
                 pays = f"the least that keeps it ahead of ad {ads[rivals[0]]}"
@@ -95,8 +91,8 @@ def run_auction(
                 pays = "the least that clears the threshold" if threshold else "nothing, as no rival follows it"
             how = f"{position_name(positions[place])}{' by shuffle' if shuffle else ''}"
             return f"placed at {how}: {score}, rank {rank + 1}; pays {pays}"
-        if bids[at] < least:
-            return f"below reserve: its bid of {bids[at]:.6g} is under {least:.6g}"
+        if bids[at] < reserve:
+            return f"below reserve: its bid of {bids[at]:.6g} is under {reserve:.6g}"
         if scores[at] < threshold:
             return f"below threshold: {score}, under {threshold:.6g}"
         if by_ad.get(ads[at], at) != at:

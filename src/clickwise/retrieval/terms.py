@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -60,8 +61,11 @@ class Query:
     """A query's words, in each reading of its apostrophes."""
 
     def __init__(self, text: str) -> None:
-        self._readings = readings(without_spaces(fold(text.replace(CELL_END, ""))))
-        self._terms: dict[str, list[QueryTerms]] = {}
+        self._text, self._terms = text, dict[str, list[QueryTerms]]()
+
+    @cached_property
+    def _readings(self) -> list[str]:
+        return readings(without_spaces(fold(self._text.replace(CELL_END, ""))))
 
     def terms(self, language: str = ENGLISH) -> list[QueryTerms]:
         if language not in self._terms:

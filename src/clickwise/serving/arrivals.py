@@ -44,7 +44,7 @@ def sale_keys(sales: Sequence[Conversion]) -> np.ndarray:
 def encode_pages(encoder: Encoder, pages: Sequence[Page], *, shown: bool = False) -> Rows:
     """The rows of pages that each have an ad, in the order given."""
     counts, slot = [page.count for page in pages], encoder.slot
-    columns = list(map(CELL_END.join, zip(*[map(page.joined, encoder.string_fields) for page in pages], strict=True)))
+    columns = [CELL_END.join([page.joined(field) for page in pages]) for field in encoder.string_fields]
     rows = encoder.encode(sum(counts), columns, partial(numbers_of, pages))
     encoder.add_vectors(rows, lambda field: [c for page in pages for c in page.vector_cells(field)], shown=shown)
     rows.facts["time"] = _for_each_ad([page.time for page in pages], counts)

@@ -1,7 +1,7 @@
 """An auction request from end to end: its candidates, its slots, and the page that is the reply."""
 
-import os
 import random
+import secrets
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from typing import Any
@@ -38,8 +38,10 @@ class Auctioneer:
         self._random, self._slots = random.Random(), lru_cache(256)(self._name_slots)
 
     def job(self, request: Any) -> Job:
-        if clash := self._clash:
-            raise UserError(f"An auction sets '{min(clash)}', which is a feature of this model. Give it another name.")
+        if self._clash:
+            raise UserError(
+                f"An auction sets '{min(self._clash)}', which is a feature of this model. Give it another name."
+            )
         if not self._knows_clicks:
             raise UserError("This model was trained on clicks alone, so it cannot rank ads. Train it on impressions.")
         candidates = self.finder.find(request)
@@ -94,8 +96,8 @@ class Auctioneer:
             shuffle=self._random if is_shuffled else None,
             explain=request.explain,
         )
-        shown = self._shown(candidates, texts, scores, outcome, slots) if outcome.winners else []
-        reply: Reply = {"type": "page", "page": page.page or os.urandom(12).hex(), "time": iso_time(page.time)}
+        shown = self._shown(candidates, texts, scores, outcome, slots)
+        reply: Reply = {"type": "page", "page": page.page or secrets.token_hex(12), "time": iso_time(page.time)}
         reply |= page.shared
         if reply.get("user", "").startswith(SESSION_MARK):
             del reply["user"]
@@ -121,19 +123,21 @@ class Auctioneer:
     ) -> list[Reply]:
         """The winners, each with all that is known of it."""
         page, shown = candidates.page, []
-        columns: dict[str, Sequence[Any]] = {**texts, **page.numbers, **scores}
-        columns.pop("randomized", None)
-        if self._lists_price and "price" in columns:
-            columns[LISTED_PRICE] = columns.pop("price")
-        rows = list(zip(*columns.values(), strict=True))
+        page.numbers.pop("randomized", None)
         for at, position, price in zip(outcome.winners, outcome.positions, outcome.prices, strict=True):
-            ad = dict(zip(columns, rows[at]), position=slots[position], price=price)  # noqa: B905
-            if not all(rows[at]):
-                ad = {field: value for field, value in ad.items() if value not in ("", None)}
+            ad: Reply = {field: cells[at] for field, cells in texts.items() if cells[at]}
+            for field, numbers in page.numbers.items():
+                if numbers[at] is not None:
+                    ad[field] = numbers[at]
             for field in page.vectors:
                 if (cell := page.vector_cells(field)[at]) and cell in candidates.sent:
                     ad[field] = np.frombuffer(cell, VECTOR_TYPE).tolist()
             if self._lists_price:
+                ad |= {LISTED_PRICE: ad["price"]} if "price" in ad else {}
                 ad["click_price"] = price
+            ad["position"] = slots[position]
+            for name, values in scores.items():
+                ad[name] = values[at]
+            ad["price"] = price
             shown.append(ad)
         return shown

@@ -1,7 +1,7 @@
 """One model at work: it answers predictions and auctions, and checks events. It knows no journal."""
 
 import copy
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
@@ -36,11 +36,10 @@ def as_body(request: Request) -> bytes:
     return request if isinstance(request, bytes) else msgspec.json.encode(request, enc_hook=_plain)
 
 
-def only(replies: Iterable[Reply | UserError]) -> Reply:
-    (reply,) = replies
-    if isinstance(reply, UserError):
-        raise reply
-    return reply
+def only(replies: Sequence[Reply | UserError]) -> Reply:
+    if isinstance(replies[0], UserError):
+        raise replies[0]
+    return replies[0]
 
 
 class RequestHandler:
@@ -117,7 +116,7 @@ class RequestHandler:
         """The reply to one "predict" or "auction" request."""
         return only(self.answer([(kind, as_body(request))]))
 
-    def answer(self, requests: Sequence[tuple[str, bytes]]) -> Iterator[Reply | UserError]:
+    def answer(self, requests: Sequence[tuple[str, bytes]]) -> list[Reply | UserError]:
         """Requests are scored in one pass, which saves time and changes no score."""
         jobs: list[Job | UserError] = []
         for kind, body in requests:
@@ -131,12 +130,14 @@ class RequestHandler:
         scores: dict[str, list[float]] = {
             name: getattr(prediction, name).tolist() if pages else [] for name in self._outputs
         }
+        replies: list[Reply | UserError] = []
         for job in jobs:
             if isinstance(job, tuple):
                 start, stop = stop, stop + job[0].count
-                yield job[1]({name: each[start:stop] for name, each in scores.items()})
+                replies.append(job[1]({name: each[start:stop] for name, each in scores.items()}))
             else:
-                yield job
+                replies.append(job)
+        return replies
 
     def _prediction(self, request: Any) -> Job:
         page = self.lookups.complete(self.parser.page(request))

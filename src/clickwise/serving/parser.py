@@ -3,8 +3,6 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
-from itertools import compress
-from operator import is_not_none
 from typing import Any
 
 import msgspec
@@ -106,8 +104,9 @@ class RequestParser:
             for field, column in zip(other_fields, columns, strict=True):
                 if column != none:
                     self._add_numbers(page, field, column, is_event)
-        top = astuple(request)
-        for field, value in compress(zip(self.schemas.top_fields, top, strict=False), map(is_not_none, top)):
+        for field, value in zip(self.schemas.top_fields, astuple(request), strict=False):
+            if value is None:
+                continue
             if self.kinds.get(field, "number") in ("number", "vector"):
                 self._add_numbers(page, field, (value,) * page.count, is_event)
             elif text := self.text(field, value):
@@ -231,7 +230,7 @@ def merged(own: Sequence[Any] | None, others: Sequence[Any]) -> Sequence[Any]:
 
 
 def _check_shared(pages: Sequence[Page]) -> None:
-    if sum([page.count * len("".join(page.shared.values())) for page in pages]) > MAX_SHARED_CHARACTERS:
+    if sum(page.count * sum(map(len, page.shared.values())) for page in pages) > MAX_SHARED_CHARACTERS:
         raise TooLargeError(
             f"Top-level text, counted once for each ad, passes the limit of {MAX_SHARED_CHARACTERS:,} characters."
         )

@@ -146,6 +146,7 @@ class App:
         return json_response({"error": f"{error.detail}. See /openapi.json."}, error.status_code, error.headers)
 
     async def _refusal(self, _: Request, error: UserError) -> Response:
-        response = json_response({"error": str(error)}, status_of(error))
-        response.raw_headers += ADVICE.get(response.status_code, ())
+        status, content = refusal_of(error)
+        response = Response(content, status)
+        response.raw_headers = json_headers(status, content)
         return response

@@ -35,9 +35,7 @@ class Batches:
         if self._asked:
             asyncio.get_running_loop().call_soon(self._answer)
         try:
-            replies = self._engine.replica.arms.answer(asked)
-            # One alone is sent before its working is cleared away. For several, sending in between would be slower.
-            for reply in replies if len(asked) == 1 else list(replies):
+            for reply in self._engine.replica.arms.answer(asked):
                 askers[0](reply)
                 del askers[0]
         except Exception as error:
