@@ -1,5 +1,6 @@
 """A request and a file agree on every value."""
 
+import json
 from zoneinfo import ZoneInfo
 
 import polars as pl
@@ -13,7 +14,8 @@ from clickwise.io.times import parse_time
 from clickwise.schema.config import LogConfig
 from clickwise.schema.roles import SIDEBAR
 from clickwise.schema.times import from_iso
-from clickwise.schema.values import are_canonical, field_text, id_text, parse_position, special_values, unknown_values
+from clickwise.schema.values import field_text, id_text, parse_position, unknown_values
+from clickwise.serving.doubtful import DoubtfulStrings
 
 CONFIG = LogConfig(multi=("tags",), unknown={"*": ("a",), "ad": 42})
 PIECES = [*"a0-.,|[]'\" \t\n\0\1\x1f\xa0\u3000靴", "42", ".0", "NULL", "null", "\\N", "True"]
@@ -62,10 +64,19 @@ def test_times():
             parse_time(text, LogConfig())
 
 
-@given(st.lists(TEXTS, min_size=1, max_size=3))
-def test_the_shortcut_passes_only_values_that_need_no_cleaning(cells):
-    if are_canonical(tuple(cells), "\0".join(cells), special_values(unknown_values(CONFIG, "ad"))):
-        assert [field_text(cell, "ad", CONFIG) or "" for cell in cells] == cells
+@settings(max_examples=400, derandomize=True, deadline=None, database=None)
+@given(st.lists(TEXTS | st.text(max_size=3), min_size=1, max_size=4), st.booleans(), st.sampled_from([None, 1]))
+def test_a_body_has_no_string_to_clean_but_the_doubtful(cells, escaped, indent):
+    config = LogConfig(unknown={"ad": ("a", 42, "靴", "é😀")})
+    body = json.dumps({"ads": [*cells, "é😀", "Boots 1.5"]}, ensure_ascii=escaped, indent=indent).encode()
+    doubtful = DoubtfulStrings(unknown_values(config, "ad")).of(body)
+    assert {cell for cell in cells if (field_text(cell, "ad", config) or "") != cell} | {"é😀"} <= doubtful
+    assert doubtful <= {*cells, "é😀"}
+
+
+@pytest.mark.parametrize("text", ["\\u004eULL", "x\\u00A0", "1\\u002e0", "a\\u0000b", "a " * 3000 + "a"])
+def test_an_escape_or_a_great_length_hides_no_doubtful_string(text):
+    assert DoubtfulStrings([]).of(f'{{"ad": "{text}"}}'.encode()) == {json.loads(f'"{text}"')}
 
 
 @pytest.mark.parametrize(

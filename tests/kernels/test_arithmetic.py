@@ -3,6 +3,7 @@ import math
 import numpy as np
 import pytest
 
+from clickwise.events.records import Facts
 from clickwise.kernels.jit import fingerprint, kernel
 from clickwise.kernels.matrix import Matrix, multiply
 from clickwise.kernels.scalar import decay, fixed, log2, mix, uniforms
@@ -79,3 +80,10 @@ def test_a_cached_kernel_goes_stale_with_a_module_that_it_imports(tmp_path, monk
         digests.add(fingerprint(str(caller)))
     fingerprint.cache_clear()
     assert len(digests) == 2
+
+
+def test_packed_records_are_those_that_numpy_makes():
+    expected = np.zeros(2, Facts)
+    expected[["time", "weight", "top_slot", "earlier"]] = [(-5, 0.1, 3, 2**32 - 1), (2**62, 7, -1, 0)]
+    pack = Facts.packer("time", "weight", "top_slot", "earlier")
+    assert Facts.unpacked([pack(-5, 0.1, 3, 2**32 - 1), pack(2**62, 7, -1, 0)]).tolist() == expected.tolist()

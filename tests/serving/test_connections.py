@@ -175,6 +175,32 @@ def test_a_request_gets_one_reply_however_it_arrives(server, connect, body):
     assert expected[0] == {ASKED: 200, b"{": 400}.get(body, 422)
 
 
+def test_a_head_that_is_known_changes_no_reply(server, connect):
+    """From its second time on, a head is not parsed, unless the packet has more or less than its body."""
+    client, request, other = connect(server), post(ASKED), post(ASKED.replace(b"ad", b"AD"))
+    first, *later = [client.send(request).reply() for _ in range(4)]
+    assert first[0] == 200 and later == [first] * 3
+    assert [client.send(each).reply()[0] for each in (other, request.replace(b"secret", b"public"))] == [422, 401]
+    client.send(request + request[:-1])
+    time.sleep(0.02)
+    assert [client.reply(), client.send(request[-1:]).reply(), connect(server, request).reply()] == [first] * 3
+    client.send(request).send(HEALTH).send(request)
+    assert [client.reply() for _ in range(3)] == [first, (200, {"status": "ok"}), first]
+
+
+def test_a_fault_in_scoring_gets_a_500_and_the_server_goes_on(model_path, tmp_path, connect, monkeypatch):
+    faulty = "import runpy, clickwise.serving.auctioneer as a; a.run_auction = None; runpy.run_module('clickwise')"
+    monkeypatch.setattr(traffic, "command", lambda *arguments: [sys.executable, "-c", faulty, *map(str, arguments)])
+    server = Server(tmp_path, model_path, CLICKWISE_TOKEN="secret")
+    try:
+        client = connect(server.ready(), post(b'{"ads": [{"ad": "a1", "bid": 1}]}', path="/v1/auction"))
+        assert client.reply() == (500, {"error": "The server failed. Its log says why."})
+        assert client.headers["connection"] == "close" and "TypeError" in server.output.read_text()
+        assert connect(server, post(ASKED)).reply()[0] == 200
+    finally:
+        server.kill()
+
+
 def test_a_long_pipeline_is_answered_up_to_the_limit(server, connect):
     client = connect(server, HEALTH * 500)
     assert [client.reply()[0] for _ in range(101)] == [200] * 101

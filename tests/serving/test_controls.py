@@ -64,6 +64,14 @@ def test_negative_keywords_match_by_their_type(engine):
     assert {"listed", "minus", "campaign"} & shown("boots") == {"minus", "campaign"}
 
 
+def test_words_that_were_harmless_before_do_not_hide_a_negative_keyword(engine):
+    def shown(query):
+        return [ad["ad"] for ad in engine.auction(REQUEST | {"query": query, "ads": [{"ad": "ok"}]})["ads"]]
+
+    queries = ("warm socks", "socks warm", "warm FREE socks", "warm socks", "free", "socks,free")
+    assert list(map(shown, queries)) == [["ok"], ["ok"], [], ["ok"], [], []]
+
+
 def test_a_targeted_ad_needs_the_field(engine):
     assert not engine.auction(REQUEST | {"country": None, "ads": [{"ad": "ok"}]})["ads"]
 

@@ -56,8 +56,8 @@ def test_requests_scored_together_get_their_own_replies(auction_settings, events
     pages = [json.dumps(event | {"type": None}).replace('"type": null, ', "") for event in events if "ads" in event]
     requests = [("predict", body.encode()) for body in (*pages[:20], "{", '{"ads": []}', *pages[20:30])]
     together, alone = (
-        auction_settings.handler.answer(requests),
-        [auction_settings.handler.answer([request])[0] for request in requests],
+        list(auction_settings.handler.answer(requests)),
+        [next(auction_settings.handler.answer([request])) for request in requests],
     )
     assert list(map(str, together)) == list(map(str, alone))
     assert [isinstance(reply, UserError) for reply in together] == [at == 20 for at in range(32)]
@@ -130,7 +130,7 @@ def test_the_catalogue_reloads_and_a_bad_file_leaves_the_last_good_one(model, tm
 
 
 AWKWARD = st.sampled_from(["", " ", "\0", "NULL", "\\N", "True", "7", ".0", "-", "a", "\u3000", "é", "|", "n/a", "0"])
-VALUE = st.lists(AWKWARD, max_size=3).map("".join) | st.sampled_from([None, 7, 7.0, 7.5, True, 2**53 + 1])
+VALUE = st.lists(AWKWARD, max_size=3).map("".join) | st.sampled_from([None, 0, 7, 7.0, 7.5, True, 2**53 + 1])
 CONFIG = LogConfig(multi=("tags",), unknown={"device": ("n/a", 0)})
 PARSER = RequestParser(CONFIG, field_kinds(CONFIG))
 
@@ -142,7 +142,7 @@ def test_a_requests_values_follow_the_rules_of_a_files(field, cells):
         ({"ads": [{field: cell} for cell in cells]}, cells),
         ({field: cells[0], "ads": [{}]}, cells[:1]),
     ):
-        page = PARSER.page(PARSER.decode("predict", json.dumps(request).encode()))
+        page = PARSER.page(*PARSER.decode("predict", json.dumps(request).encode()))
         assert page.cells(field) == [field_text(cell, field, CONFIG) or "" for cell in sent]
 
 

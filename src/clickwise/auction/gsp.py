@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from math import ceil, floor
+from operator import mul
 from random import Random
 from typing import NamedTuple
 
@@ -46,8 +47,8 @@ def run_auction(
     >>> run_auction(["a", "b", "c"], ["x", "y", "z"], [1.0, 2.0, 1.0], [0.1, 0.1, 0.05], [1, 2])
     Outcome(winners=[1, 0], positions=[1, 2], prices=[1.0, 0.5], reasons=None)
     """
-    reserves = [max(reserve, own) for own in own_reserves] if own_reserves else [reserve] * len(bids)
-    scores = [bid * pclick for bid, pclick in zip(bids, pclicks, strict=True)]
+    reserves = [own if own > reserve else reserve for own in own_reserves] if own_reserves else [reserve] * len(bids)
+    scores = list(map(mul, bids, pclicks, strict=True))
     order = sorted(range(len(scores)), key=scores.__getitem__, reverse=True)
     if len(set(scores)) < len(scores):
         order.sort(key=lambda at: (-scores[at], ads[at], bids[at], pclicks[at], advertisers[at] or ""))

@@ -2,9 +2,8 @@
 
 import math
 from bisect import bisect_right
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, partial
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -65,26 +64,26 @@ class Encoder:
         self.separators = np.array(list(separators.encode()), np.uint8)
         self._caseless = [self.string_fields.index(field) for field in layout.caseless]
         self.knots = np.array(list(layout.knots.values()) or np.empty((0, 2)), np.float64)
+        self.usual_numbers: dict[str, float] = dict.fromkeys(layout.knots, np.nan) | DEFAULTS  # For a row with none.
+        self._first_text = len(self.string_fields) - len(layout.text)
+        self._field_count, self._split_count = len(layout.fields), len(layout.split_fields)
         self.slot = lru_cache(4096)(self._slot)
         self.ad_vectors = {field: AdVectors(each.size) for field, each in layout.vectors.items() if each.of_ad}
         self._components = sum(projection.width for projection in layout.vectors.values())
 
-    def encode(self, count: int, columns: Sequence[str], numeric: Callable[[str, float], Any]) -> Rows:
-        """Rows that still lack their page, their time, their `place` and their vectors.
+    def encode(self, facts: np.ndarray, columns: list[str], numbers: Mapping[str, np.ndarray | float]) -> Rows:
+        """Rows that still lack their vectors. `numbers` has those of `usual_numbers` that any row has.
 
-        Each of `columns` is the `count` values of one of `string_fields`, joined by NULs, with "" for a missing one.
-        `numeric(field, usual)` gives a field's values with `usual` for a missing one, or one value for all rows.
+        Each of `columns` is the values of one of `string_fields`, joined by NULs, with "" for a missing one.
         """
-        layout = self.layout
-        first_text = len(columns) - len(layout.text)
-        cells = list(columns[:first_text])
+        layout, count, cells = self.layout, len(facts), columns[: self._first_text]
         if layout.text:
-            cells.append(normalise(CELL_END.join(columns[first_text:])))
+            cells.append(normalise(CELL_END.join(columns[self._first_text :])))
         for at in self._caseless:
             cells[at] = caseless(cells[at])
         data = CELL_END.join([*cells, ""]).encode() if count else b""
-        ids = np.empty((count, len(layout.fields)), np.uint64)
-        spans = np.empty((count, len(layout.split_fields), 2), np.int32)
+        ids = np.empty((count, self._field_count), np.uint64)
+        spans = np.empty((count, self._split_count, 2), np.int32)
         terms = np.empty(len(data) // 2 + 1, np.uint32)
         if (term_count := hash_cells(data, self.separators, ids, spans, terms)) < 0:
             raise ValueError("A value holds a NUL, or a column has the wrong number of values.")
@@ -95,12 +94,11 @@ class Encoder:
         if len(self.knots) and count:
             values = np.empty((len(self.knots), count))
             for index, field in enumerate(layout.knots):
-                values[index] = numeric(field, np.nan)
+                values[index] = numbers.get(field, np.nan)
             _rank(self.knots, values, ranks, ids)
-        facts = _USUAL_FACTS.repeat(count)
-        for name, usual in DEFAULTS.items():
-            if (given := numeric(name, usual)) is not usual:
-                facts[name] = given
+        for name in numbers:
+            if name in DEFAULTS:
+                facts[name] = numbers[name]
         return Rows(facts, ids, ranks, spans, terms, np.zeros((count, self._components), np.float32))
 
     def add_vectors(self, rows: Rows, cells_of: Callable[[str], Sequence[bytes | None]], *, shown: bool) -> None:
@@ -115,15 +113,8 @@ class Encoder:
             rows.vectors[:, first : first + projection.width] = projection.components(cells)
             first += projection.width
 
-    def place(self, rows: Rows, slots: Any, top_slots: Any, positioned: Any = None) -> Rows:
-        """Set each row's slot, the top slot of its placement, and whether it has a position."""
-        rows.facts["slot"], rows.facts["top_slot"] = slots, top_slots
-        if positioned is not None and self.layout.has_positions:
-            rows.facts["positioned"] = positioned
-        return rows
-
     def no_rows(self) -> Rows:
-        return self.encode(0, [""] * len(self.string_fields), lambda _, usual: usual)
+        return self.encode(np.empty(0, Facts), [""] * len(self.string_fields), {})
 
     def _slot(self, placement: str | None, position: int | None) -> int:
         """The slot of a position: the top one for none, and the nearest above for one that training never saw."""
@@ -139,14 +130,17 @@ def encode_frame(encoder: Encoder, frame: pl.DataFrame, *, shown: bool = False) 
     count, present = len(frame), [field for field in (*encoder.string_fields, "page") if field in frame.columns]
     joined = frame.select(pl.col(field).fill_null("").str.join(CELL_END) for field in present)
     columns = [joined[field][0] if field in present else CELL_END * (count - 1) for field in encoder.string_fields]
-    rows = encoder.encode(count, columns, partial(column, frame))
+    numbers = {name: frame[name].to_numpy() for name in encoder.usual_numbers if name in frame.columns}
+    rows = encoder.encode(_USUAL_FACTS.repeat(count), columns, numbers)
     encoder.add_vectors(rows, partial(_vector_cells, frame), shown=shown)
     rows.facts["time"] = column(frame, "time", 0)
     if "page" in present:
         rows.facts["page"] = hash_joined(joined["page"][0], count)
-    positioned = frame["position"].is_not_null().to_numpy() if "position" in frame.columns else None
-    top_slots = slots_at(encoder, frame.drop("position", strict=False))
-    return encoder.place(rows, slots_at(encoder, frame), top_slots, positioned)
+    rows.facts["slot"] = slots_at(encoder, frame)
+    rows.facts["top_slot"] = slots_at(encoder, frame.drop("position", strict=False))
+    if "position" in frame.columns and encoder.layout.has_positions:
+        rows.facts["positioned"] = frame["position"].is_not_null().to_numpy()
+    return rows
 
 
 def _vector_cells(frame: pl.DataFrame, field: str) -> list[bytes | None]:

@@ -46,7 +46,7 @@ class RowLayout(msgspec.Struct, frozen=True, dict=True):
     def vector_sizes(self) -> dict[str, int]:
         return {field: projection.size for field, projection in self.vectors.items()}
 
-    @property
+    @cached_property
     def has_positions(self) -> bool:
         return any(position != NO_POSITION for _, position in self.slots)
 

@@ -140,7 +140,9 @@ def _apply(own: Learner, weights: np.ndarray, active: np.ndarray, step: Step, op
     start = f32(logit(min(step.prior / examination, f32(0.999))))
     score, total_variance = weigh(weights, own.priors, active, own.variances, start)
     for index in range(len(active)):
-        opinion.user_weight = active[index].weight if active[index].group == own.user_group else opinion.user_weight
+        if active[index].group == own.user_group:
+            opinion.user_weight = active[index].weight
+            break
     opinion.logit, opinion.variance = score, total_variance
     if step.kind == SCORE:
         write_score(own.inputs, active, score, x, step.scored)

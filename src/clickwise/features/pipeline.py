@@ -88,10 +88,12 @@ class Fold:
 
     def peek(self, rows: Rows, events: np.ndarray) -> Batch:
         """The features of `rows`, whose pages the PEEK events give."""
-        work = self.plan_peek(rows, events)
+        steps, context = self.timeline.peek(rows, events)
+        chunk = self._chunk(rows, steps, context)
+        signals: Signals = {}
         for run in self.runs.values():
-            run(work.chunk, work.signals)
-        return self._folded(work).batch
+            run(chunk, signals)
+        return self._batch(chunk, context)
 
     def fold(self, rows: Rows, events: np.ndarray) -> Folded:
         """Take events in the order given. `rows` are those of their pages, and continue the stream's numbering."""
@@ -179,11 +181,13 @@ class Fold:
         return work
 
     def _folded(self, work: Work) -> Folded:
-        chunk, count = work.chunk, len(work.context)
-        keys = np.empty((count, len(KEY_FIELDS)), u64)
-        tokens = np.empty((count, len(self._identifiers.tokens)), np.uint32)
+        return Folded(self._batch(work.chunk, work.context), work.chunk.steps, work.base or 0, work.chunk.rows)
+
+    def _batch(self, chunk: Chunk, context: np.ndarray) -> Batch:
+        keys = np.empty((len(context), len(KEY_FIELDS)), u64)
+        tokens = np.empty((len(context), len(self._identifiers.tokens)), np.uint32)
         _identify(self._identifiers, chunk, keys, tokens)
-        return Folded(Batch(chunk.x, work.context, keys, tokens), chunk.steps, work.base or 0, chunk.rows)
+        return Batch(chunk.x, context, keys, tokens)
 
 
 def make_room(stores: Stores, steps: np.ndarray, to_come: float) -> None:

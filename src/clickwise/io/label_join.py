@@ -231,7 +231,7 @@ class LabelJoin:
 
     def _with_room(self, pages: int, rows: int) -> Tables:
         for table, added, room in ((self.pages, "new_pages", pages), (self.impressions, "new_rows", rows)):
-            table.used += self.read(added)
+            table.used[0] += self.read(added)
             self.status[added] = 0
             table.reserve(room, self.read("now"))
         return Tables(self.status, self.pages.entries, self.impressions.entries, self.window)

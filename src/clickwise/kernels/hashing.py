@@ -2,15 +2,23 @@
 
 import numpy as np
 
-from clickwise.kernels.jit import fixed_kernel, kernel
+from clickwise.kernels.jit import fixed_kernel, inlined
 from clickwise.kernels.scalar import mix, u64
 
 CELL_END = "\0"
 FNV_START, FNV_PRIME = u64(0xCBF29CE484222325), u64(0x100000001B3)
-_UNSPLIT = np.zeros(1, np.uint8), np.empty((0, 0, 2), np.int32), np.empty(0, np.uint32)
 
 
-@kernel
+@inlined
+def _term(data: bytes, cursor: int, separator: int) -> tuple[int, int]:
+    """The digest of the bytes up to the next NUL or separator, and the place after that."""
+    term = FNV_START
+    while data[cursor] != 0 and data[cursor] != separator:
+        term, cursor = (term ^ u64(data[cursor])) * FNV_PRIME, cursor + u64(1)
+    return term, cursor + u64(1)
+
+
+@fixed_kernel
 def hash_cells(data: bytes, separators: np.ndarray, ids: np.ndarray, spans: np.ndarray, terms: np.ndarray) -> int:
     """Hash UTF-8 cells that lie column after column, each ended by a NUL. An empty cell hashes to 0.
 
@@ -26,11 +34,8 @@ def hash_cells(data: bytes, separators: np.ndarray, ids: np.ndarray, spans: np.n
                 return -1
             whole, start, byte = u64(0), count, np.uint8(1)
             while byte != 0:
-                term, byte = FNV_START, data[cursor]
-                cursor += u64(1)
-                while byte != 0 and byte != separator:
-                    term, byte = (term ^ u64(byte)) * FNV_PRIME, data[cursor]
-                    cursor += u64(1)
+                term, cursor = _term(data, cursor, separator)
+                byte = data[cursor - u64(1)]
                 if term != FNV_START:
                     whole = mix(whole, term)
                     if column >= first_split:
@@ -42,15 +47,25 @@ def hash_cells(data: bytes, separators: np.ndarray, ids: np.ndarray, spans: np.n
     return count if cursor == u64(len(data)) else -1
 
 
+@inlined
+def hash_unsplit(data: bytes, ids: np.ndarray) -> None:
+    """As `hash_cells`, for cells that are not split, into `ids` [column, row]."""
+    cursor = u64(0)
+    for column in range(len(ids)):
+        for row in range(ids.shape[1]):
+            term, cursor = _term(data, cursor, np.uint8(0)) if cursor < len(data) else (FNV_START, cursor)
+            ids[column, row] = mix(u64(0), term) if term != FNV_START else u64(0)
+
+
 @fixed_kernel
-def _hash_column(data: bytes, whole: tuple[np.ndarray, np.ndarray, np.ndarray], ids: np.ndarray) -> None:
-    hash_cells(data, whole[0], ids[:, None], whole[1], whole[2])
+def _hash_columns(data: bytes, ids: np.ndarray) -> None:
+    hash_unsplit(data, ids)
 
 
 def hash_joined(values: str, count: int) -> np.ndarray:
     """The hashes of `count` ids that are joined by NULs."""
-    _hash_column((values + CELL_END).encode(), _UNSPLIT, ids := np.empty(count, u64))
-    return ids
+    _hash_columns((values + CELL_END).encode(), ids := np.empty((1, count), u64))
+    return ids[0]
 
 
 def hash_ids(values: list[str]) -> np.ndarray:

@@ -1,5 +1,7 @@
 """Record types, whose annotations give NumPy their layout and mypy their fields."""
 
+from collections.abc import Callable, Iterable
+from struct import Struct
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
@@ -30,6 +32,21 @@ class Record:
     def __init_subclass__(cls) -> None:
         cls.dtype = np.dtype([(name, hint.__metadata__[0]) for name, hint in cls.__annotations__.items()], align=True)
         cls.fields = tuple(cls.__annotations__)
+
+    @classmethod
+    def packer(cls, *names: str) -> Callable[..., bytes]:
+        """What makes a record's bytes of these fields, which are in the order declared. The others are zero.
+
+        For a request's few rows, this and `unpacked` take a fraction of the time of NumPy's own ways.
+        """
+        layout, end = "", 0
+        for kind, offset in (cls.dtype.fields[name][:2] for name in names):  # type: ignore[index]
+            layout, end = f"{layout}{offset - end}x{kind.char}", offset + kind.itemsize
+        return Struct(f"{layout}{cls.dtype.itemsize - end}x").pack
+
+    @classmethod
+    def unpacked(cls, packed: Iterable[bytes]) -> np.ndarray:
+        return np.frombuffer(bytearray().join(packed), cls.dtype)
 
 
 def whole(records: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from clickwise.events.records import LEARN, Folded, Step
-from clickwise.kernels.jit import inlined, kernel
+from clickwise.kernels.jit import fixed_kernel, inlined
 from clickwise.kernels.record import Record, f8
 from clickwise.kernels.scalar import sigmoid
 from clickwise.models.stage import MAX_LOGIT
@@ -54,7 +54,7 @@ def _learn(beliefs: np.ndarray, logit: float, step: Step, unit: float) -> None:
         belief.variance -= curvature * damping * (belief.variance * value) ** 2
 
 
-@kernel
+@fixed_kernel
 def _run(
     beliefs: np.ndarray,
     unit: float,

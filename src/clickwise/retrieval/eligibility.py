@@ -16,7 +16,7 @@ from clickwise.kernels.simd import prefetch
 from clickwise.retrieval.ads import MARK, OWNERS, RUNS, Ads
 from clickwise.retrieval.controls import TARGETED
 from clickwise.retrieval.index import KIND, LANGUAGE, MATCH_TYPES, KeywordIndex
-from clickwise.retrieval.terms import BLOCK, Query
+from clickwise.retrieval.terms import BLOCK, KNOWN_WORDS, LONGEST_KNOWN, Query
 from clickwise.schema.events import NEVER
 from clickwise.schema.limits import MAX_TERMS
 from clickwise.state.table import Key, find
@@ -209,6 +209,7 @@ class Eligibility:
         self._holders = _table_of(mix.py_func(keys, held["number"].to_numpy().astype(u64)) | u64(1))
         self._index = KeywordIndex(self._negatives.join(ads.rows.select(LANGUAGE).unique(), how="cross"))
         self._first_terms, self._no_negatives = set(self._index.first_terms.tolist()), self._index.numbers[:0]
+        self._harmless_words: set[str] = set()
         bits = u64(1) << held["number"].to_numpy().astype(u64) % u64(64)
         return pl.DataFrame({"key": keys, "bits": bits}).group_by("key").agg(pl.col("bits").bitwise_or())
 
@@ -252,10 +253,17 @@ class Eligibility:
 
     def _may_bar(self, query: Query) -> bool:
         """Most queries hold no word that a negative keyword starts with."""
+        words = query.text.split()
+        if self._harmless_words.issuperset(words):
+            return False
         for language in self._index.languages:
             for terms in query.terms(language):
                 if not self._first_terms.isdisjoint(terms.held):
                     return True
+        if len(self._harmless_words) > KNOWN_WORDS:
+            self._harmless_words.clear()
+        if query.text.isascii():  # In some other scripts, a term may span a space.
+            self._harmless_words.update(word for word in words if len(word) <= LONGEST_KNOWN)
         return False
 
     def explain(self, row: int, reason: int, occasion: Occasion) -> str:

@@ -61,11 +61,12 @@ class Query:
     """A query's words, in each reading of its apostrophes."""
 
     def __init__(self, text: str) -> None:
-        self._text, self._terms = text, dict[str, list[QueryTerms]]()
+        self.text = text
+        self._terms: dict[str, list[QueryTerms]] = {}
 
     @cached_property
     def _readings(self) -> list[str]:
-        return readings(without_spaces(fold(self._text.replace(CELL_END, ""))))
+        return readings(without_spaces(fold(self.text.replace(CELL_END, ""))))
 
     def terms(self, language: str = ENGLISH) -> list[QueryTerms]:
         if language not in self._terms:

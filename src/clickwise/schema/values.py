@@ -144,22 +144,6 @@ def field_text(value: Any, column: str, config: LogConfig, unknown: frozenset[st
     return text
 
 
-def special_values(unknown: frozenset[str]) -> frozenset[str]:
-    """Those that do not stand for themselves."""
-    return unknown.union(RESPELT)
-
-
-def are_canonical(cells: tuple[str, ...], joined: str, special: frozenset[str]) -> bool:
-    """Whether `field_text` is sure to leave single values as they are, as it does most. `joined` has NULs between."""
-    return (
-        joined.count("\0") == len(cells) - 1
-        and tuple(map(str.strip, cells)) == cells
-        and special.isdisjoint(cells)
-        and not ("." in joined and ".0\0" in joined + "\0")
-        and (len(joined) <= SHORT_TEXT or max(map(len, cells)) <= SHORT_TEXT)
-    )
-
-
 def wrong_size(found: int, size: int) -> str:
     return f"has {found:,} numbers, where this field's vectors have {size:,}."
 

@@ -1,18 +1,21 @@
 """Journal entries as the arrays that the label join and the fold read."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from clickwise.events.encoder import Encoder
-from clickwise.events.records import CLICK, DWELL, PAGE, Rows
+from clickwise.events.records import CLICK, DWELL, PAGE, Facts, Rows
 from clickwise.events.text import hash_ids, hash_joined
 from clickwise.io.label_join import Arrival, Arrivals, keys_of
+from clickwise.schema.roles import DEFAULTS
 from clickwise.serving.journal.entries import CELL_END, Click, Conversion, Dwell, Page
 
 KINDS: dict[type, int] = {Page: PAGE, Click: CLICK, Dwell: DWELL}
+NAMED = ("ad", "campaign")
+_IMPRESSIONS, _WEIGHT = DEFAULTS["impressions"], DEFAULTS["weight"]
+_pack_facts = Facts.packer("time", "impressions", "weight", "slot", "top_slot", "positioned")
 
 
 def arrivals_of(entries: Sequence[Any]) -> Arrivals:
@@ -33,7 +36,7 @@ def arrivals_of(entries: Sequence[Any]) -> Arrivals:
 
 def named_ids(pages: Sequence[Page]) -> np.ndarray:
     """The hashes of the ads' ids, and below them those of their campaigns'."""
-    joined = CELL_END.join([page.joined(field) for field in ("ad", "campaign") for page in pages])
+    joined = CELL_END.join([page.joined(field) for field in NAMED for page in pages])
     return hash_joined(joined, 2 * sum([page.count for page in pages])).reshape(2, -1)
 
 
@@ -42,23 +45,43 @@ def sale_keys(sales: Sequence[Conversion]) -> np.ndarray:
 
 
 def encode_pages(encoder: Encoder, pages: Sequence[Page], *, shown: bool = False) -> Rows:
-    """The rows of pages that each have an ad, in the order given."""
-    counts, slot = [page.count for page in pages], encoder.slot
-    columns = [CELL_END.join([page.joined(field) for page in pages]) for field in encoder.string_fields]
-    rows = encoder.encode(sum(counts), columns, partial(numbers_of, pages))
-    encoder.add_vectors(rows, lambda field: [c for page in pages for c in page.vector_cells(field)], shown=shown)
-    rows.facts["time"] = _for_each_ad([page.time for page in pages], counts)
-    if not [page for page in pages if page.positions or "placement" in page.texts]:
-        slots = _for_each_ad([slot(page.shared.get("placement"), None) for page in pages], counts)
-        return encoder.place(rows, slots, slots)
-    placements = [placement for page in pages for placement in page.cells("placement")]
-    positions = [position for page in pages for position in page.positions or [None] * page.count]
-    tops, positioned = [slot(placement, None) for placement in placements], [at is not None for at in positions]
-    return encoder.place(rows, list(map(slot, placements, positions)), tops, positioned)
+    """The rows of pages that each have an ad, in the order given. They still lack their page's id."""
+    facts, columns = [], []
+    given: set[str] = set()
+    for page in pages:
+        facts.append(_facts_of(encoder, page))
+        columns.append(page.columns(encoder.string_fields))
+        given.update(page.numbers)
+    rows = encoder.encode(
+        Facts.unpacked(facts),
+        columns[0] if len(pages) == 1 else list(map(CELL_END.join, zip(*columns, strict=True))),
+        {name: numbers_of(pages, name, encoder.usual_numbers[name]) for name in given if name in encoder.usual_numbers},
+    )
+    if encoder.layout.vectors:
+        encoder.add_vectors(rows, lambda field: [c for page in pages for c in page.vector_cells(field)], shown=shown)
+    return rows
 
 
-def _for_each_ad(of_pages: list[int], counts: list[int]) -> np.ndarray | int:
-    return of_pages[0] if len(of_pages) == 1 else np.array(of_pages).repeat(counts)
+def _facts_of(encoder: Encoder, page: Page) -> bytes:
+    if "placement" not in page.texts:
+        return _packed_facts(encoder, page.time, page.shared.get("placement"), page.positions, page.count)
+    each = zip(page.cells("placement"), page.positions or [None] * page.count, strict=True)
+    return b"".join([_packed_facts(encoder, page.time, placement, [at], 1) for placement, at in each])
+
+
+def _packed_facts(
+    encoder: Encoder, time: int, placement: str | None, positions: Sequence[int | None] | None, count: int
+) -> bytes:
+    top = encoder.slot(placement, None)
+    if not positions:
+        return _pack_facts(time, _IMPRESSIONS, _WEIGHT, top, top, False) * count
+    slot, counts = encoder.slot, encoder.layout.has_positions
+    return b"".join(
+        [
+            _pack_facts(time, _IMPRESSIONS, _WEIGHT, slot(placement, at), top, counts and at is not None)
+            for at in positions
+        ]
+    )
 
 
 def numbers_of(pages: Sequence[Page], field: str, usual: float) -> np.ndarray | float:

@@ -1,7 +1,7 @@
 """An auction request from end to end: its candidates, its slots, and the page that is the reply."""
 
+import os
 import random
-import secrets
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from typing import Any
@@ -19,6 +19,7 @@ from clickwise.schema.times import iso_time
 from clickwise.schema.values import VECTOR_TYPE
 from clickwise.serving.candidates import CandidateFinder, Candidates
 from clickwise.serving.journal.entries import CELL_END, Page
+from clickwise.serving.parser import Doubtful
 from clickwise.serving.schemas import LISTED_PRICE
 from clickwise.serving.spend.targets import Goal
 
@@ -37,14 +38,14 @@ class Auctioneer:
         self._clash = {"click_price", "pclick"}.intersection(model.layout.fields)
         self._random, self._slots = random.Random(), lru_cache(256)(self._name_slots)
 
-    def job(self, request: Any) -> Job:
+    def job(self, request: Any, doubtful: Doubtful) -> Job:
         if self._clash:
             raise UserError(
                 f"An auction sets '{min(self._clash)}', which is a feature of this model. Give it another name."
             )
         if not self._knows_clicks:
             raise UserError("This model was trained on clicks alone, so it cannot rank ads. Train it on impressions.")
-        candidates = self.finder.find(request)
+        candidates = self.finder.find(request, doubtful)
         page = candidates.page
         page.positions = None
         slots = self._slots(request.slots, page.shared.get("placement"))
@@ -62,10 +63,10 @@ class Auctioneer:
             raise UserError("'slots' has an empty position, or one twice.")
         return named
 
-    def _bids(self, page: Page, terms: np.ndarray, scores: Scores) -> Sequence[Any]:
+    def _target_bids(self, page: Page, terms: np.ndarray, scores: Scores) -> Sequence[Any]:
         """A target's bid takes the place of the page's, which caps it."""
         bids: Any = page.numbers.get("bid") or [None] * page.count
-        for at, (payer, _, _, cpa, roas) in enumerate(terms.tolist() if "pconversion" in scores else ()):
+        for at, (payer, _, _, cpa, roas) in enumerate(terms.tolist()):
             if cpa or roas:
                 chance, value = scores["pconversion"][at], scores["conversion_value"][at] if roas else 0
                 bid = min(self.finder.pacer.bid(Goal(payer, cpa, roas), page.time, chance, value), MAX_MONEY)
@@ -79,9 +80,10 @@ class Auctioneer:
         texts = {field: joined.split(CELL_END) for field, joined in page.texts.items()} if page.count else {}
         ads, advertisers = texts.get("ad") or page.cells("ad"), texts.get("advertiser") or page.cells("advertiser")
         bids: Any = page.numbers.get("bid", ())
-        if terms is not None and standings is not None:  # So that no price is more than its budget can pay.
-            each = zip(self._bids(page, terms, scores), standings["left"].tolist(), strict=True)
-            bids = [left if left < bid else bid for bid, left in each]
+        if terms is not None and standings is not None:
+            bids = self._target_bids(page, terms, scores) if "pconversion" in scores else bids
+            # So that no price is more than its budget can pay.
+            bids = [left if left < bid else bid for bid, left in zip(bids, standings["left"].tolist(), strict=True)]
         is_shuffled = self._random.random() < self.settings.randomize
         outcome = run_auction(
             ads,
@@ -97,7 +99,7 @@ class Auctioneer:
             explain=request.explain,
         )
         shown = self._shown(candidates, texts, scores, outcome, slots)
-        reply: Reply = {"type": "page", "page": page.page or secrets.token_hex(12), "time": iso_time(page.time)}
+        reply: Reply = {"type": "page", "page": page.page or os.urandom(12).hex(), "time": iso_time(page.time)}
         reply |= page.shared
         if reply.get("user", "").startswith(SESSION_MARK):
             del reply["user"]

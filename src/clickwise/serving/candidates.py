@@ -16,7 +16,7 @@ from clickwise.schema.times import now
 from clickwise.schema.values import plain_text
 from clickwise.serving.journal.entries import Page
 from clickwise.serving.lookups import Lookups, fill, has_gaps
-from clickwise.serving.parser import RequestParser
+from clickwise.serving.parser import Doubtful, RequestParser
 from clickwise.serving.screening import screen, within_budgets
 from clickwise.serving.spend.pacing import Pace, Pacer, standings_of
 
@@ -51,15 +51,16 @@ class CandidateFinder:
     def __init__(self, parser: RequestParser, lookups: Lookups, pacer: Pacer, settings: AuctionSettings) -> None:
         self.parser, self.lookups, self.pacer, self.settings = parser, lookups, pacer, settings
 
-    def find(self, request: Any) -> Candidates:
+    def find(self, request: Any, doubtful: Doubtful) -> Candidates:
         excluded: Excluded = {}
         if request.exclude:
             lists = request.exclude if isinstance(request.exclude, dict) else {"ads": request.exclude}
             for name, ids in lists.items():
                 owner = name.removesuffix("s")
-                excluded.setdefault(owner, set()).update(filter(None, (self.parser.text(owner, id_) for id_ in ids)))
+                texts = (self.parser.text(owner, id_, doubtful) for id_ in ids)
+                excluded.setdefault(owner, set()).update(filter(None, texts))
         find = self._select if request.ads is None else self._screen
-        return find(request, self.lookups.catalogue.value, excluded)
+        return find(request, doubtful, self.lookups.catalogue.value, excluded)
 
     def warm(self, page: Page) -> None:
         """A catalogue may get its first control at any reload, so this loads their kernels whatever it has."""
@@ -81,10 +82,10 @@ class CandidateFinder:
         ]
         return catalogue.eligibility.occasion(query, self._time(page), tuple(context), excluded)
 
-    def _select(self, request: Any, catalogue: Catalogue | None, excluded: Excluded) -> Candidates:
+    def _select(self, request: Any, doubtful: Doubtful, catalogue: Catalogue | None, excluded: Excluded) -> Candidates:
         if catalogue is None:
             raise UserError("'ads' is missing, and the server has no catalogue to select from. Start it with --ads.")
-        top = self.parser.page(request, 1)
+        top = self.parser.page(request, doubtful, 1)
         text, topic = top.shared.get("query"), top.shared.get("topic")
         if not (text or topic):
             raise UserError("'query' is missing, and ads are selected by it. Give it or a 'topic', or send 'ads'.")
@@ -100,7 +101,7 @@ class CandidateFinder:
         wish = within_budgets(wish, catalogue, pace) if catalogue.has_budgets else wish
         occasion, selector = self._occasion(catalogue, top, query, excluded), catalogue.selector
         found = selector.by_query(query, occasion, wish) if query else selector.by_topic(topic or "", occasion, wish)
-        page = self.parser.page(request, len(found.rows))
+        page = self.parser.page(request, doubtful, len(found.rows))
         sent = _vectors_in(page)
         fill(page, catalogue.fields, list(map(catalogue.record, found.rows)), self.parser.kinds)
         self.lookups.join_tables(page)
@@ -109,14 +110,15 @@ class CandidateFinder:
         terms = catalogue.directory.terms.take(found.rows)
         return Candidates(page, sent, found.notes, found.dropped, terms, standings_of(pace, terms))
 
-    def _screen(self, request: Any, catalogue: Catalogue | None, excluded: Excluded) -> Candidates:
-        sent = _vectors_in(page := self.parser.page(request))
+    def _screen(self, request: Any, doubtful: Doubtful, catalogue: Catalogue | None, excluded: Excluded) -> Candidates:
+        sent = _vectors_in(page := self.parser.page(request, doubtful))
         self.lookups.complete(page)
         if not page.count:
             return Candidates(page)
         if has_gaps(page, "ad"):
             raise UserError(f"ads[{page.cells('ad').index('')}] has no 'ad', and an auction needs each ad's id.")
-        terms, standings, barred = None, None, dict[int, str]()
+        terms, standings = None, None
+        barred: dict[int, str] = {}
         if catalogue is not None and (catalogue.has_terms or catalogue.eligibility.is_needed):
             occasion = self._occasion(catalogue, page, Query(text) if (text := page.first("query")) else None, {})
             terms, standings, barred = screen(catalogue, page, occasion, self._pace(request, page), request.explain)

@@ -1,7 +1,7 @@
 """A live A/B test: which users get the challenger, and how its pages are marked."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import Annotated, Any, NamedTuple
@@ -74,7 +74,7 @@ class Arms(NamedTuple):
         """One for each model."""
         return [self.control, *[self.challenger] * bool(self.challenger and self.experiment and self.experiment.model)]  # type: ignore[list-item]
 
-    def answer(self, requests: Sequence[tuple[str, bytes]]) -> list[Reply | UserError]:
+    def answer(self, requests: Sequence[tuple[str, bytes]]) -> Iterable[Reply | UserError]:
         if not (self.challenger and self.experiment):
             return self.control.answer(requests)
         arms, replies = [self.experiment.arm_of(self._unit(body)) for _, body in requests], {}

@@ -1,7 +1,7 @@
 """One model at work: it answers predictions and auctions, and checks events. It knows no journal."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
@@ -18,7 +18,7 @@ from clickwise.serving.candidates import AuctionSettings, CandidateFinder
 from clickwise.serving.journal.entries import Click, Entry, Page
 from clickwise.serving.lookups import Lookups
 from clickwise.serving.online_model import OnlineModel
-from clickwise.serving.parser import RequestParser
+from clickwise.serving.parser import Doubtful, RequestParser
 from clickwise.serving.schemas import Kind
 from clickwise.serving.spend.ledger import Ledger
 from clickwise.serving.spend.pacing import Pacer, utc_offset
@@ -36,10 +36,11 @@ def as_body(request: Request) -> bytes:
     return request if isinstance(request, bytes) else msgspec.json.encode(request, enc_hook=_plain)
 
 
-def only(replies: Sequence[Reply | UserError]) -> Reply:
-    if isinstance(replies[0], UserError):
-        raise replies[0]
-    return replies[0]
+def only(replies: Iterable[Reply | UserError]) -> Reply:
+    (reply,) = replies
+    if isinstance(reply, UserError):
+        raise reply
+    return reply
 
 
 class RequestHandler:
@@ -83,6 +84,7 @@ class RequestHandler:
     def warm(self) -> None:
         """Load every kernel that a request or an event needs. Nothing changes."""
         self.online_model.warm()
+        self.parser.decode("auction", b"{}")
         page = Page("p", now(), 1, {"ad": "a", "user": "u"}, {}, {"price": [1.0]}, budgets=[MICROS])
         ledger = Ledger()
         ledger.fold([page, Click(page.page, page.time, "a")])
@@ -116,13 +118,16 @@ class RequestHandler:
         """The reply to one "predict" or "auction" request."""
         return only(self.answer([(kind, as_body(request))]))
 
-    def answer(self, requests: Sequence[tuple[str, bytes]]) -> list[Reply | UserError]:
-        """Requests are scored in one pass, which saves time and changes no score."""
+    def answer(self, requests: Sequence[tuple[str, bytes]]) -> Iterator[Reply | UserError]:
+        """Requests are scored in one pass, which saves time and changes no score.
+
+        Each reply is given as soon as it is ready, so that its client need not wait while the requests are freed.
+        """
         jobs: list[Job | UserError] = []
         for kind, body in requests:
             try:
-                request = self.parser.decode(kind, body)
-                jobs.append(self._prediction(request) if kind == "predict" else self.auctioneer.job(request))
+                job_of = self._prediction if kind == "predict" else self.auctioneer.job
+                jobs.append(job_of(*self.parser.decode(kind, body)))
             except UserError as error:
                 jobs.append(error)
         pages = [job[0] for job in jobs if isinstance(job, tuple) and job[0].count]
@@ -130,17 +135,15 @@ class RequestHandler:
         scores: dict[str, list[float]] = {
             name: getattr(prediction, name).tolist() if pages else [] for name in self._outputs
         }
-        replies: list[Reply | UserError] = []
         for job in jobs:
             if isinstance(job, tuple):
                 start, stop = stop, stop + job[0].count
-                replies.append(job[1]({name: each[start:stop] for name, each in scores.items()}))
+                yield job[1]({name: each[start:stop] for name, each in scores.items()})
             else:
-                replies.append(job)
-        return replies
+                yield job
 
-    def _prediction(self, request: Any) -> Job:
-        page = self.lookups.complete(self.parser.page(request))
+    def _prediction(self, request: Any, doubtful: Doubtful) -> Job:
+        page = self.lookups.complete(self.parser.page(request, doubtful))
         order = page.display_order()
 
         def reply(scores: Scores) -> Reply:

@@ -28,6 +28,7 @@ from clickwise.state.stores import State
 
 # Scoring waits while a run of entries is folded, so runs are short.
 RUN_ENTRIES = 128
+_pack_event = Event.packer(*Event.fields)
 
 
 @fixed_kernel
@@ -86,11 +87,11 @@ class OnlineModel:
             if tick is not None:
                 rows.facts["time"] = tick
             for page in pages:
-                events.append((page.time if tick is None else tick, first, page.count, PEEK))
+                events.append(_pack_event(page.time if tick is None else tick, first, page.count, PEEK))
                 first += page.count
             self.scored += first
             _count_present(rows.ids, self.present)
-            return self.stream.peek(rows, np.array(events, Event.dtype))
+            return self.stream.peek(rows, Event.unpacked(events))
 
     def fold(self, entries: Sequence[Entry]) -> None:
         wanted = (entry for entry in entries if type(entry) is not Refund)

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
+from itertools import compress
+from operator import is_not_none
 from typing import Any
 
 import msgspec
@@ -13,6 +15,7 @@ from clickwise.errors import UserError
 from clickwise.schema import values
 from clickwise.schema.config import LogConfig
 from clickwise.schema.times import MAX_FUTURE, from_iso, iso_time, now, zone_named
+from clickwise.serving.doubtful import DoubtfulStrings
 from clickwise.serving.journal.entries import CELL_END, Click, Conversion, Dwell, Entry, Page
 from clickwise.serving.schemas import (
     LISTED_PRICE,
@@ -25,6 +28,9 @@ from clickwise.serving.schemas import (
     RequestSchemas,
 )
 from clickwise.system.settings import suggestion
+
+Doubtful = frozenset[str]  # Of a body's strings, all but these are canonical as they are.
+OUTCOME_EVENTS = ClickEvent, DwellEvent, ConversionEvent
 
 
 class MalformedError(UserError):
@@ -61,22 +67,23 @@ class RequestParser:
         self._config = msgspec.structs.replace(config, multi=config.multi + retired)
         self._zone = zone_named(config.time_zone)
         self._unknown = {name: values.unknown_values(config, name) for name in (*self.schemas.ad_fields, "page")}
-        # Letters and digits alone are canonical, but for these.
-        self._special = {name: values.special_values(unknown) for name, unknown in self._unknown.items()}
+        self._doubtful = DoubtfulStrings(frozenset().union(*self._unknown.values()))
         self._unknown_numbers = {name: values.unknown_numbers(unknown) for name, unknown in self._unknown.items()}
         self._known = (*self.schemas.ad_fields, "ads", "time", "page", "slots", "threshold", "reserve", "exclude")
         self.position = lru_cache(4096, typed=True)(self._position)
 
-    def decode(self, kind: str, body: bytes) -> Any:
-        if len(body) < 2 * MAX_OBJECTS and (usual := self.schemas.usual_decoders.get(kind)):
+    def decode(self, kind: str, body: bytes) -> tuple[Any, Doubtful]:
+        request = None
+        if len(body) < 2 * MAX_OBJECTS:
             try:
-                return usual(body)
+                request = self.schemas.usual_decoders[kind](body)
             except ValueError, RecursionError:
-                pass
-        return decode(self.schemas.decoders[kind], body, self._known)
+                request = None
+        return request or decode(self.schemas.decoders[kind], body, self._known), self._doubtful.of(body)
 
-    def text(self, field: str, value: Any) -> str:
-        if type(value) is str and value.isalnum() and len(value) < 100 and value not in self._special[field]:
+    def text(self, field: str, value: Any, doubtful: Doubtful | None = None) -> str:
+        """`doubtful` are those of the body that the value is from."""
+        if type(value) is str and doubtful is not None and value not in doubtful and field not in self.multi:
             return value
         return values.field_text(value, field, self._config, self._unknown[field]) or ""
 
@@ -88,28 +95,27 @@ class RequestParser:
         except ValueError:
             raise UserError(f"'time' must be ISO 8601, like 2026-03-04T15:30:00Z, not {values.quoted(text)}.") from None
 
-    def page(self, request: Any, count: int | None = None, *, is_event: bool = False) -> Page:
+    def page(self, request: Any, doubtful: Doubtful, count: int | None = None, *, is_event: bool = False) -> Page:
         """The page of a request's ads, or one of `count` ads that have only the top level's values."""
         ads = request.ads or ()
         page = Page("", self.time(request.time), len(ads) if count is None else count, {}, {}, {})
         texts = page.texts
         if request.page is not None:
-            page.page = self.text("page", request.page)
+            page.page = self.text("page", request.page, doubtful)
         if ads:
             columns, blank, none = zip(*map(astuple, ads), strict=True), ("",) * len(ads), (None,) * len(ads)
             text_fields, other_fields = self.schemas.fields_of[type(ads[0])]
             for field, column in zip(text_fields, columns, strict=False):
                 if column != blank:
-                    texts[field] = self._column(field, column)
+                    texts[field] = self._column(field, column, doubtful)
             for field, column in zip(other_fields, columns, strict=True):
                 if column != none:
                     self._add_numbers(page, field, column, is_event)
-        for field, value in zip(self.schemas.top_fields, astuple(request), strict=False):
-            if value is None:
-                continue
+        top = astuple(request)
+        for field, value in compress(zip(self.schemas.top_fields, top, strict=False), map(is_not_none, top)):
             if self.kinds.get(field, "number") in ("number", "vector"):
                 self._add_numbers(page, field, (value,) * page.count, is_event)
-            elif text := self.text(field, value):
+            elif text := self.text(field, value, doubtful):
                 if field in texts:
                     texts[field] = CELL_END.join(cell or text for cell in page.cells(field))
                 else:
@@ -120,32 +126,32 @@ class RequestParser:
                     raise UserError(f"'{field}' differs between ads, and a page has one. Give it at the top level.")
                 if id_ := ids.pop():
                     page.shared[field] = id_
-        if page.count > 16:  # Fewer cannot pass the limit by much.
-            _check_shared([page])
+        if not is_event:
+            _check_shared(page.shared_characters)
         return page
 
     def events(self, body: bytes, *, needs_ad: bool) -> tuple[list[Entry], int]:
         """A batch as journal entries, and its number of events. One bad event refuses it all."""
-        events, latest = self.decode("events", body).events, now() + MAX_FUTURE
+        (request, doubtful), latest = self.decode("events", body), now() + MAX_FUTURE
         entries: list[Entry] = []
-        for index, event in enumerate(events):
+        for index, event in enumerate(request.events):
             try:
-                entry = self._entry(event, needs_ad)
+                entry = self._entry(event, doubtful, needs_ad)
                 if entry is not None and entry.time > latest:
                     raise UserError(f"'time' is {iso_time(entry.time)}, more than an hour ahead of the server's clock.")
             except UserError as error:
                 raise UserError(f"events[{index}]: {error} No event of the batch was taken.") from None
             if entry is not None:
                 entries.append(entry)
-        _check_shared([entry for entry in entries if isinstance(entry, Page)])
-        return entries, len(events)
+        _check_shared(sum([entry.shared_characters for entry in entries if isinstance(entry, Page)]))
+        return entries, len(request.events)
 
-    def _entry(self, event: Any, needs_ad: bool) -> Entry | None:
+    def _entry(self, event: Any, doubtful: Doubtful, needs_ad: bool) -> Entry | None:
         """None for an event that says nothing: a page without ads, or an unknown dwell."""
-        if not (page_id := self.text("page", event.page)):
+        if not (page_id := self.text("page", event.page, doubtful)):
             raise UserError("'page' is empty. Give each page an id of its own.")
-        if not isinstance(event, ClickEvent | DwellEvent | ConversionEvent):
-            page = self.page(event, is_event=True)
+        if not isinstance(event, OUTCOME_EVENTS):
+            page = self.page(event, doubtful, is_event=True)
             if "conversion_value" in page.numbers and "conversion_value" not in self._config.listed:
                 page.numbers["pconversion_value"] = page.numbers.pop("conversion_value")  # The name is the outcome's.
             if "price" in self._config.numeric:
@@ -154,7 +160,7 @@ class RequestParser:
                 page.shared["model"] = values.field_text(event.model, "model", self._config, frozenset()) or ""
             order = page.display_order()
             return None if not page.count else page.take(order) if order else page
-        if not (ad := self.text("ad", event.ad)) and needs_ad:
+        if not (ad := self.text("ad", event.ad, doubtful)) and needs_ad:
             raise UserError("'ad' is missing.")
         if isinstance(event, ClickEvent):
             return Click(page_id, self.time(event.time), ad, event.click)
@@ -164,19 +170,14 @@ class RequestParser:
             return None
         return Dwell(page_id, self.time(event.time), ad, event.dwell)
 
-    def _column(self, field: str, column: tuple[Any, ...]) -> str:
-        if self.kinds[field] == "text":
+    def _column(self, field: str, column: tuple[Any, ...], doubtful: Doubtful) -> str:
+        if field not in self.multi and (not doubtful or doubtful.isdisjoint(column)):
             try:
-                joined = CELL_END.join(column)
+                return CELL_END.join(column)
             except TypeError:
-                column = tuple([cell if type(cell) is str else self._plain(field, cell) for cell in column])
-                joined = CELL_END.join(column)
-            if values.are_canonical(column, joined, self._special[field]):
-                return joined
-        return CELL_END.join([self.text(field, cell) for cell in column])
-
-    def _plain(self, field: str, cell: Any) -> str:
-        return str(cell) if type(cell) is int else self.text(field, cell)
+                if {*map(type, column)} == {int} and self._unknown[field].isdisjoint(cells := [*map(str, column)]):
+                    return CELL_END.join(cells)
+        return CELL_END.join([self.text(field, cell, doubtful) for cell in column])
 
     def _add_numbers(self, page: Page, field: str, column: Sequence[Any], is_event: bool) -> None:
         """Values that the page has already, from its ads, stay."""
@@ -229,8 +230,8 @@ def merged(own: Sequence[Any] | None, others: Sequence[Any]) -> Sequence[Any]:
     return others if own is None else [b if a is None else a for a, b in zip(own, others, strict=True)]
 
 
-def _check_shared(pages: Sequence[Page]) -> None:
-    if sum(page.count * sum(map(len, page.shared.values())) for page in pages) > MAX_SHARED_CHARACTERS:
+def _check_shared(characters: int) -> None:
+    if characters > MAX_SHARED_CHARACTERS:
         raise TooLargeError(
             f"Top-level text, counted once for each ad, passes the limit of {MAX_SHARED_CHARACTERS:,} characters."
         )

@@ -57,6 +57,7 @@ SELDOM_ON_ADS = {
     *("user", "session", "query", "placement", "experiment", *roles.CONTEXT_ROLES),
     *(*roles.OUTCOME_ROLES, *roles.CONVERSION_ROLES, *NUMBER_ROLES.keys() - {"bid"}),
 }
+SELDOM_SHOWN = SELDOM_ON_ADS - {"price", "click_price", "pclick", "pconversion", "conversion_value"}
 # A feature with one of these names can be given on each ad, but not at the top level.
 RESERVED = ("type", "ads", "model", "explain", *(name for name, _, _ in AUCTION_FIELDS))
 
@@ -109,7 +110,7 @@ def field_kinds(config: LogConfig) -> dict[str, Kind]:
 class RequestSchemas:
     """The request types. As a tuple, an ad is its `fields_of`, and a request starts with its `top_fields`.
 
-    Every field of a type costs time for every ad, so `usual_decoders` know only those that ads to score tend to have.
+    Every field of a type costs time for every ad, so `usual_decoders` know only those that ads tend to have.
     """
 
     def __init__(self, kinds: Mapping[str, Kind], features: tuple[str, ...]) -> None:
@@ -138,22 +139,26 @@ class RequestSchemas:
             self.fields_of[ad] = [f for f in fields if f in text_fields], [f for f in fields if f not in text_fields]
             return Annotated[list[ad], Meta(max_length=MAX_ADS)]  # type: ignore[valid-type]
 
-        def to_score(ads: Any) -> dict[str, Any]:
+        def requests(to_score: list[str], shown: list[str]) -> dict[str, Any]:
+            ads = ads_with(to_score)
             auction = [*unnamed, ("ads", ads | None, None), *AUCTION_FIELDS, ("explain", bool, False)]
+            # An auction's request and its reply may both be posted as the page that was shown.
+            own = [("page", Id), ("ads", ads if shown is to_score else ads_with(shown)), ("model", Id | None, None)]
+            page = define("PageEvent", [*top, *own, *AUCTION_FIELDS, ("explain", Any, None)], tag="page", kw_only=True)
+            events = Annotated[list[page | ClickEvent | DwellEvent | ConversionEvent], Meta(max_length=MAX_EVENTS)]  # type: ignore[valid-type]
             return {
                 "predict": define("PredictRequest", [*unnamed, ("ads", ads)], kw_only=True),
                 "auction": define("AuctionRequest", auction),
+                "page": page,
+                "events": define("EventsRequest", [("events", events)]),
             }
 
-        ads = ads_with(list(types))
         top = [(names[name], types[name], None) for name in self.top_fields] + [("time", str | None, None)]
         unnamed = [*top, ("page", Id | None, None)]
-        # An auction's request and its reply may both be posted as the page that was shown.
-        shown = [*top, ("page", Id), ("ads", ads), ("model", Id | None, None), *AUCTION_FIELDS, ("explain", Any, None)]
-        page = define("PageEvent", shown, tag="page", kw_only=True)
-        events = Annotated[list[page | ClickEvent | DwellEvent | ConversionEvent], Meta(max_length=MAX_EVENTS)]  # type: ignore[valid-type]
-        self.types = to_score(ads) | {"page": page, "events": define("EventsRequest", [("events", events)])}
-        usual = to_score(ads_with([name for name in types if name not in SELDOM_ON_ADS or name in features]))
+        self.types = requests(every := list(types), every)
+        usual = requests(
+            *([f for f in types if f not in seldom or f in features] for seldom in (SELDOM_ON_ADS, SELDOM_SHOWN))
+        )
         self.decoders, self.usual_decoders = (
             {name: msgspec.json.Decoder(kind, strict=False).decode for name, kind in each.items()}
             for each in (self.types, usual)

@@ -4,13 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from clickwise.kernels.hashing import hash_unsplit
 from clickwise.kernels.jit import fixed_kernel
 from clickwise.retrieval.catalogue import Catalogue
 from clickwise.retrieval.directory import Directory, Terms, find_rows, find_terms
 from clickwise.retrieval.eligibility import ELIGIBLE, Occasion, Rules, screen_rows
 from clickwise.retrieval.selection import Wish
-from clickwise.serving.arrivals import named_ids
-from clickwise.serving.journal.entries import Page
+from clickwise.serving.arrivals import NAMED
+from clickwise.serving.journal.entries import CELL_END, Page
 from clickwise.serving.spend.pacing import RUNNING, Pace, Standing, judge_budgets, objection, standings_of
 
 
@@ -22,10 +23,11 @@ class Screened(NamedTuple):
 
 @fixed_kernel
 def _screen(
-    directory: Directory, rules: Rules, occasion: Occasion, pace: Pace, ids: np.ndarray, verdicts: np.ndarray,
-    terms: np.ndarray, standings: np.ndarray,
+    directory: Directory, rules: Rules, occasion: Occasion, pace: Pace, names: bytes, ids: np.ndarray,
+    verdicts: np.ndarray, terms: np.ndarray, standings: np.ndarray,
 ) -> bool:  # fmt: skip
-    """Gives whether any is barred. `verdicts` get the rows, and the reasons."""
+    """Gives whether any is barred. `ids` get the hashes of `names`, and `verdicts` the rows and the reasons."""
+    hash_unsplit(names, ids)
     rows, reasons = verdicts[0], verdicts[1]
     find_rows(directory, ids, rows)
     ineligible = screen_rows(rules, occasion, rows, reasons)
@@ -35,9 +37,10 @@ def _screen(
 
 def screen(catalogue: Catalogue, page: Page, occasion: Occasion, pace: Pace, explain: bool) -> Screened:
     count, eligibility, barred = page.count, catalogue.eligibility, {}
-    ids, verdicts = named_ids([page]), np.empty((2, count), np.int32)
+    names = CELL_END.join([*page.columns(NAMED), ""]).encode()
+    ids, verdicts = np.empty((2, count), np.uint64), np.empty((2, count), np.int32)
     terms, standings = np.empty(count, Terms.dtype), np.empty(count, Standing.dtype)
-    if _screen(catalogue.directory, eligibility.rules, occasion, pace, ids, verdicts, terms, standings):
+    if _screen(catalogue.directory, eligibility.rules, occasion, pace, names, ids, verdicts, terms, standings):
         for at, (row, reason, held) in enumerate(zip(*verdicts.tolist(), standings["held"].tolist(), strict=True)):
             if reason != ELIGIBLE:
                 barred[at] = eligibility.explain(row, reason, occasion) if explain else ""

@@ -140,50 +140,54 @@ class HashTable(Store):
     ) -> None:
         self.scope, self.grows = scope, grows or {}
         self.sums = LOCAL if scope == Scope.USER else sums or Sums.of(schema)
-        self._is_shared, self._notes = False, NO_NOTES
+        self._is_shared = False
         self.alive: Alive = expiry if callable(expiry) else lambda entries, now: now - entries["stamp"] <= expiry
-        self.entries, self.used = np.zeros(1, schema), np.zeros(1, np.int64)
+        self.places = Places(np.zeros(1, schema), np.zeros(1, np.int64), NO_NOTES)
         self.payload = np.zeros((1, width), np.float32)
         self._restored = 0  # The keys that it started with.
         self.retired = False  # It is of no further use, so `state` may take its memory instead of a copy.
 
     @property
-    def places(self) -> Places:
-        return Places(self.entries, self.used, self._notes)
+    def entries(self) -> np.ndarray:
+        return self.places.entries
+
+    @property
+    def used(self) -> np.ndarray:
+        return self.places.used
 
     def reserve(self, room: int, now: int, to_come: float = math.inf) -> Places:
         """Make sure that `room` more keys fit. At most `to_come` rows are to follow for each that it has had."""
         if self._lacks(room):
-            places, before = take_notes(self._notes, self.entries.dtype)
+            places, before = take_notes(self.places.notes, self.entries.dtype)
             keys, pieces = self.entries["key"][places], [(self.entries, self.payload, self._living(now))]
             pieces[0][2][places] = True
-            self._notes = NO_NOTES
+            self.places = self.places._replace(notes=NO_NOTES)
             if len(self.entries) > PIECE:
                 living = self._living_pieces(pieces.pop()[2], PIECE)
                 pieces = [(*piece, np.ones(len(piece[0]), bool)) for piece in living]
             self._rebuild(pieces, room, STRIDE, to_come)
             if self._is_shared:
                 self.track()
-                put_notes(self._notes, self._claimed(keys), before)
+                put_notes(self.places.notes, self._claimed(keys), before)
         return self.places
 
     def reserve_aside(self, room: int, now: int, reading: AbstractContextManager) -> None:
         """As `reserve`, for a table that others read under a lock. They wait only for the new places to be put in."""
         if self._lacks(room):
             grown, old = copy(self), (self.entries, self.payload, self._living(now))
-            grown.used = self.used.copy()
+            grown.places = self.places._replace(used=self.used.copy())
             grown._rebuild([old], room, STRIDE)
             with reading:
-                self.entries, self.payload, self.used = grown.entries, grown.payload, grown.used
+                self.places, self.payload = grown.places, grown.payload
 
     def track(self) -> None:
         if self.sums.half_lives:
-            self._is_shared, self._notes = True, notes_on(self.entries)
+            self._is_shared, self.places = True, self.places._replace(notes=notes_on(self.entries))
 
     def take_changes(self, now: int, shards: int) -> Changes | None:
         if not self._is_shared:
             return None
-        places, before = take_notes(self._notes, self.entries.dtype)
+        places, before = take_notes(self.places.notes, self.entries.dtype)
         return Changes(self.entries["key"][places], self.sums.take(self.entries, places, before, now, shards))
 
     def add_changes(self, changes: Changes, now: int) -> None:
@@ -251,10 +255,8 @@ class HashTable(Store):
         enough = (used + room + max(used - self._restored, 1) * to_come) / AFTER_LAST_REBUILD
         capacity = int(min(usual, enough)) + 64
         width = self.payload.shape[1]
-        self.entries, self.payload = (
-            aligned(capacity, self.entries.dtype),
-            aligned(capacity * width).reshape(capacity, width),
-        )
+        self.places = self.places._replace(entries=aligned(capacity, self.entries.dtype))
+        self.payload = aligned(capacity * width).reshape(capacity, width)
         self.used[0] = used
         while pieces:
             entries, payload, keep = pieces.pop(0)

@@ -87,10 +87,13 @@ def _link(
     (starts, following), context, count, added = sequences, batch.context, 0, 0
     for index in range(len(rows)):
         row = rows[index]
+        following[row] = -1
+        if layouts[0].state_size == 0:  # Without a state, each row is a sequence.
+            starts[count].row, starts[count].place, count = row, -1, count + 1
+            continue
         key = _key(layouts[0], batch.keys, row)
         name = key if joined and key != u64(0) else mix(context[row].page, key) | u64(1)
         tail = tails[find(tails, name)]
-        following[row] = -1
         if tail.key == name and (tail.length < longest or context[tail.row].page == context[row].page):
             following[tail.row] = row
         else:
@@ -116,9 +119,6 @@ def link(
     A key's pages are one sequence if `joined`, cut after `longest` rows. A page without a key is one alone.
     """
     starts = np.empty(len(rows), Start.dtype)
-    if not network.layout["state_size"][0]:
-        starts["row"], starts["place"] = rows, -1
-        return Sequences(starts, np.full(len(batch.x), -1, np.int32)), 0
     tails, following = np.zeros(len(rows) * 5 // 4 + 8, Tail.dtype), np.empty(len(batch.x), np.int32)
     count, added = _link(network.layout, batch, rows, joined, longest, tails, states, Sequences(starts, following))
     return Sequences(starts[:count], following), added

@@ -67,7 +67,7 @@ class Network(Stage):
             table.reserve(keys, batch.context["now"][0])
         sequences, added = link(self.flat, batch, rows, advance, table.entries)
         if added:
-            table.used += added
+            table.used[0] += added
         return self.run(batch, sequences, advance)
 
     def run(self, batch: Batch, sequences: Sequences, advance: bool) -> Scores:

@@ -44,8 +44,8 @@ def refusal_of(error: UserError) -> tuple[int, bytes]:
     return status_of(error), encode({"error": str(error)})
 
 
-def json_headers(status: int, content: bytes) -> list[tuple[bytes, bytes]]:
-    return [JSON, (b"content-length", b"%d" % len(content)), *ADVICE.get(status, ())]
+def json_headers(status: int, length: bytes) -> list[tuple[bytes, bytes]]:
+    return [JSON, (b"content-length", length), *ADVICE.get(status, ())]
 
 
 def json_response(content: Any, status: int = 200, headers: Any = None) -> Response:
@@ -94,7 +94,8 @@ class App:
             status, content = refusal_of(error)
         finally:
             self.metrics.count(path, status, time.perf_counter() - started)
-        await send({"type": "http.response.start", "status": status, "headers": json_headers(status, content)})
+        headers = json_headers(status, b"%d" % len(content))
+        await send({"type": "http.response.start", "status": status, "headers": headers})
         await send({"type": "http.response.body", "body": content})
 
     async def _pass_on(self, scope: Scope, body: bytes, send: Send) -> int:
@@ -148,5 +149,5 @@ class App:
     async def _refusal(self, _: Request, error: UserError) -> Response:
         status, content = refusal_of(error)
         response = Response(content, status)
-        response.raw_headers = json_headers(status, content)
+        response.raw_headers = json_headers(status, b"%d" % len(content))
         return response

@@ -22,6 +22,10 @@ class Batches:
         self._asked.append((kind, body))
         self._askers.append(deliver)
 
+    def answer_alone(self, kind: str, body: bytes, deliver: Deliver) -> None:
+        """At once, for a request that is likely to be the only one of its turn."""
+        self._deliver([(kind, body)], [deliver])
+
     async def ask(self, kind: str, body: bytes) -> Any:
         answer = asyncio.get_running_loop().create_future()
         self.add(kind, body, lambda reply: None if answer.cancelled() else answer.set_result(reply))
@@ -34,6 +38,9 @@ class Batches:
         del self._asked[:TOGETHER], self._askers[:TOGETHER]
         if self._asked:
             asyncio.get_running_loop().call_soon(self._answer)
+        self._deliver(asked, askers)
+
+    def _deliver(self, asked: list[tuple[str, bytes]], askers: list[Deliver]) -> None:
         try:
             for reply in self._engine.replica.arms.answer(asked):
                 askers[0](reply)

@@ -82,6 +82,10 @@ class Connections:
             self._held_bytes -= self._held[connection]
             self._held[connection] = 0
 
+    def was_last(self, connection: Droppable) -> bool:
+        """Whether this one was the last to be answered, and all are idle."""
+        return len(self._idle) == len(self._held) and next(reversed(self._idle), None) is connection
+
     def mark_idle(self, connection: Droppable) -> None:
         if connection in self._pending:
             self.mark_busy(connection)

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
@@ -12,6 +13,8 @@ from clickwise.serving.http.guards import RefusedError
 
 SHORT_PATHS = {path.encode(): path for path in SCORING}
 CLOSE = [(b"connection", b"close")]
+HEAD_END = b"\r\n\r\n"
+KNOWN_HEADS, LONGEST_KNOWN_HEAD = 4096, 1024
 FAULT = RefusedError(500, "The server failed. Its log says why.")
 
 
@@ -19,8 +22,30 @@ def head_of(first_line: bytes, headers: Sequence[tuple[bytes, bytes]]) -> bytes:
     return first_line + b"\r\n".join([*map(b": ".join, headers), b"\r\n"])
 
 
+@lru_cache(16)
+def _head_for(status: int, *headers: tuple[bytes, bytes]) -> bytes:
+    """With a placeholder for the length."""
+    return head_of(STATUS_LINE[status], [*headers, *json_headers(status, b"%d")])
+
+
 def response(status: int, content: bytes, headers: list[tuple[bytes, bytes]]) -> bytes:
-    return head_of(STATUS_LINE[status], headers + json_headers(status, content)) + content
+    return _head_for(status, *headers) % len(content) + content
+
+
+class KnownHeads:
+    """Heads of requests that took the short way. A client's differ only in the length, so most need no parsing."""
+
+    def __init__(self) -> None:
+        self._paths: dict[tuple[bytes, int], str] = {}
+
+    def path_of(self, head: bytes, length: int) -> str | None:
+        return self._paths.get((head, length))
+
+    def add(self, head: bytes, length: int, path: str) -> None:
+        if len(self._paths) >= KNOWN_HEADS:
+            self._paths.clear()
+        if len(head) <= LONGEST_KNOWN_HEAD:
+            self._paths[head, length] = path
 
 
 class Unheard:
@@ -36,12 +61,13 @@ class ShortExchange:
     message_event = Unheard()
     keep_alive, disconnected, response_started, response_complete = True, False, False, False
 
-    def __init__(self, protocol: HttpToolsProtocol, app: App, path: str) -> None:
-        self._protocol, self._app, self._path, self._started = protocol, app, path, time.perf_counter()
-        self.body = b""
+    def __init__(self, protocol: HttpToolsProtocol, app: App, path: str, body: bytes = b"") -> None:
+        self._protocol, self._app, self._started = protocol, app, time.perf_counter()
+        self.path, self.body = path, body
 
-    def ask(self) -> None:
-        self._app.batches.add(SCORING[self._path], self.body, self._reply)
+    def ask(self, *, alone: bool = False) -> None:
+        batches = self._app.batches
+        (batches.answer_alone if alone else batches.add)(SCORING[self.path], self.body, self._reply)
 
     def _reply(self, reply: Any) -> None:
         protocol = self._protocol
@@ -55,4 +81,4 @@ class ShortExchange:
             if not self.keep_alive:
                 protocol.transport.close()
             protocol.on_response_complete()
-        self._app.metrics.count(self._path, status, time.perf_counter() - self._started)
+        self._app.metrics.count(self.path, status, time.perf_counter() - self._started)

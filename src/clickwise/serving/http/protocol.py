@@ -10,7 +10,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResp
 from clickwise.errors import UserError
 from clickwise.serving.http.app import App, refusal_of
 from clickwise.serving.http.connections import Connections
-from clickwise.serving.http.exchange import CLOSE, SHORT_PATHS, ShortExchange, head_of, response
+from clickwise.serving.http.exchange import CLOSE, HEAD_END, SHORT_PATHS, KnownHeads, ShortExchange, head_of, response
 from clickwise.serving.http.guards import TOO_LARGE, RefusedError
 from clickwise.serving.schemas import MAX_BODY_BYTES
 
@@ -26,9 +26,9 @@ LARGE_HEAD = RefusedError(431, f"The URL and headers are over {MAX_HEAD_BYTES >>
 
 
 class HttpProtocol(HttpToolsProtocol):
-    def __init__(self, app: App, connections: Connections, **arguments: Any) -> None:
+    def __init__(self, app: App, connections: Connections, known_heads: KnownHeads, **arguments: Any) -> None:
         super().__init__(**arguments)
-        self._app, self._connections = app, connections
+        self._app, self._connections, self._known_heads = app, connections, known_heads
         self._owed: Literal["head", "body"] | None = "head"
         # Bytes of the unfinished request: in packets of its own, and at most in one shared with the request before.
         self._received = self._shared = 0
@@ -49,6 +49,21 @@ class HttpProtocol(HttpToolsProtocol):
         self._forget_requests()
 
     def data_received(self, data: bytes) -> None:  # type: ignore[override]
+        if self._owed or self._answering or self.pipeline or self.flow.write_paused or not self._takes_requests:
+            self._parse(data)
+            return
+        head, _, body = data.partition(HEAD_END)
+        if path := self._known_heads.path_of(head, len(body)):
+            self._answering = self.cycle = exchange = ShortExchange(self, self._app, path, body)  # type: ignore[assignment]
+            is_alone = self._connections.was_last(self)
+            self._connections.mark_busy(self)
+            exchange.ask(alone=is_alone)
+        else:
+            self._parse(data)
+            if not self._owed and type(self.cycle) is ShortExchange and self.cycle.body == body:
+                self._known_heads.add(head, len(body), self.cycle.path)
+
+    def _parse(self, data: bytes) -> None:
         self._received += len(data)
         while data and self._takes_requests:
             try:

@@ -14,6 +14,7 @@ from clickwise.errors import UserError
 from clickwise.serving.engine import Engine
 from clickwise.serving.http.app import App
 from clickwise.serving.http.connections import Connections, make_room_for_connections
+from clickwise.serving.http.exchange import KnownHeads
 from clickwise.serving.http.guards import ADMIN_TOKEN, TOKEN, Guards, is_loopback
 from clickwise.serving.http.protocol import HttpProtocol
 from clickwise.system.progress import logger
@@ -29,9 +30,10 @@ def serve(start_engine: Callable[[], Engine], host: str, port: int) -> None:
     if not is_loopback(host) and not guards.has_token:
         raise UserError(f"Other machines could reach {host or 'that address'}. Set {TOKEN} to a secret for clients.")
     with _bound(host, port) as listener, start_engine() as engine:
+        connections = Connections(make_room_for_connections())
         config = uvicorn.Config(
             app := App(engine, guards),
-            http=partial(HttpProtocol, app, Connections(make_room_for_connections())),  # type: ignore[arg-type]
+            http=partial(HttpProtocol, app, connections, KnownHeads()),  # type: ignore[arg-type]
             lifespan="off",
             ws="none",
             log_level="warning",

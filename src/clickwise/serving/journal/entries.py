@@ -33,6 +33,11 @@ class Page(msgspec.Struct, tag=0, array_like=True, gc=False):
     def click_prices(self) -> Sequence[float | None]:
         return self.numbers.get("click_price") or self.numbers.get("price") or [None] * self.count
 
+    @property
+    def shared_characters(self) -> int:
+        """Counted once for each ad."""
+        return self.count * sum(map(len, self.shared.values()))
+
     def first(self, field: str) -> str:
         return self.texts[field].partition(CELL_END)[0] if field in self.texts else self.shared.get(field, "")
 
@@ -41,6 +46,11 @@ class Page(msgspec.Struct, tag=0, array_like=True, gc=False):
 
     def joined(self, field: str) -> str:
         return self.texts.get(field) or CELL_END.join([self.shared.get(field, "")] * self.count)
+
+    def columns(self, fields: Sequence[str]) -> list[str]:
+        """Each field, `joined`."""
+        texts, shared, count = self.texts, self.shared, self.count
+        return [texts.get(field) or CELL_END.join([shared.get(field, "")] * count) for field in fields]
 
     def vector_cells(self, field: str) -> Sequence[bytes | None]:
         cells = self.vectors.get(field, [None])
