@@ -123,5 +123,5 @@ class Calibrator:
         return {"beliefs": self.beliefs.copy(), "unit": self.unit, "held": held, "base": base}
 
     def restore(self, state: dict[str, Any]) -> None:
-        self.beliefs, self.unit = conform(state["beliefs"], Belief).copy(), state["unit"]
+        self.beliefs, self.unit = conform(state["beliefs"], Belief).copy(), float(state["unit"])
         self.held, self.base, self.size = state["held"].copy(), state["base"], len(state["held"])

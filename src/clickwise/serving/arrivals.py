@@ -10,7 +10,7 @@ from clickwise.events.records import CLICK, DWELL, PAGE, Facts, Rows
 from clickwise.events.text import hash_ids, hash_joined
 from clickwise.io.label_join import Arrival, Arrivals, keys_of
 from clickwise.schema.roles import DEFAULTS
-from clickwise.serving.journal.entries import CELL_END, Click, Conversion, Dwell, Page
+from clickwise.serving.journal.entries import CELL_END, Click, Conversion, Dwell, Page, joined_columns
 
 KINDS: dict[type, int] = {Page: PAGE, Click: CLICK, Dwell: DWELL}
 NAMED = ("ad", "campaign")
@@ -29,14 +29,14 @@ def arrivals_of(entries: Sequence[Any]) -> Arrivals:
     ids = hash_ids([entry.page for entry in entries])
     ads = hash_ids(["" if type(entry) is Page else entry.ad for entry in entries])
     records["key"] = np.where(is_page, ids, keys_of(ids, ads))
-    shown = hash_joined(CELL_END.join([page.joined("ad") for page in pages]), sum(counts))
+    shown = hash_joined(CELL_END.join(joined_columns(pages, ["ad"])), sum(counts))
     impressions = np.full(len(shown), numbers_of(pages, "impressions", 1), np.float32)
     return Arrivals(records, keys_of(ids[is_page].repeat(counts), shown), impressions)
 
 
 def named_ids(pages: Sequence[Page]) -> np.ndarray:
     """The hashes of the ads' ids, and below them those of their campaigns'."""
-    joined = CELL_END.join([page.joined(field) for field in NAMED for page in pages])
+    joined = CELL_END.join(joined_columns(pages, NAMED))
     return hash_joined(joined, 2 * sum([page.count for page in pages])).reshape(2, -1)
 
 
@@ -46,16 +46,12 @@ def sale_keys(sales: Sequence[Conversion]) -> np.ndarray:
 
 def encode_pages(encoder: Encoder, pages: Sequence[Page], *, shown: bool = False) -> Rows:
     """The rows of pages that each have an ad, in the order given. They still lack their page's id."""
-    facts, columns = [], []
-    given: set[str] = set()
-    for page in pages:
-        facts.append(_facts_of(encoder, page))
-        columns.append(page.columns(encoder.string_fields))
-        given.update(page.numbers)
+    usual = encoder.usual_numbers
+    given = {name for page in pages for name in page.numbers if name in usual}
     rows = encoder.encode(
-        Facts.unpacked(facts),
-        columns[0] if len(pages) == 1 else list(map(CELL_END.join, zip(*columns, strict=True))),
-        {name: numbers_of(pages, name, encoder.usual_numbers[name]) for name in given if name in encoder.usual_numbers},
+        Facts.unpacked([_facts_of(encoder, page) for page in pages]),
+        joined_columns(pages, encoder.string_fields),
+        {name: numbers_of(pages, name, usual[name]) for name in given},
     )
     if encoder.layout.vectors:
         encoder.add_vectors(rows, lambda field: [c for page in pages for c in page.vector_cells(field)], shown=shown)
@@ -75,10 +71,10 @@ def _packed_facts(
     top = encoder.slot(placement, None)
     if not positions:
         return _pack_facts(time, _IMPRESSIONS, _WEIGHT, top, top, False) * count
-    slot, counts = encoder.slot, encoder.layout.has_positions
+    slot, known = encoder.slot, encoder.layout.has_positions
     return b"".join(
         [
-            _pack_facts(time, _IMPRESSIONS, _WEIGHT, slot(placement, at), top, counts and at is not None)
+            _pack_facts(time, _IMPRESSIONS, _WEIGHT, slot(placement, at), top, known and at is not None)
             for at in positions
         ]
     )

@@ -29,7 +29,7 @@ from clickwise.schema.times import iso_time, now
 from clickwise.serving.arrivals import arrivals_of, sale_keys
 from clickwise.serving.journal.backends import open_journal
 from clickwise.serving.journal.contract import Journal, arrival_of
-from clickwise.serving.journal.entries import CELL_END, AdVector, Click, Conversion, Dwell, Entry, Forget, Page
+from clickwise.serving.journal.entries import AdVector, Click, Conversion, Dwell, Entry, Forget, Page
 from clickwise.serving.journal.retention import user_hashes
 from clickwise.serving.spend.report import charges_in
 from clickwise.system.progress import logger
@@ -171,7 +171,7 @@ class _Export:
             pl.Series(ROW, [row for _, first, page in placed for row in range(first, first + page.count)]),
         ]
         for field in dict.fromkeys(field for page in pages for field in (*page.shared, *page.texts)):
-            cells = CELL_END.join(page.joined(field) for page in pages).split(CELL_END)
+            cells = [cell for page in pages for cell in page.cells(field)]
             columns.append(pl.Series(field, cells).replace("", None))
         for field in dict.fromkeys(field for page in pages for field in page.numbers):
             numbers = [number for page in pages for number in page.numbers.get(field) or [None] * page.count]

@@ -73,13 +73,16 @@ class RequestParser:
         self.position = lru_cache(4096, typed=True)(self._position)
 
     def decode(self, kind: str, body: bytes) -> tuple[Any, Doubtful]:
-        request = None
+        """A request, and those of its strings that may need cleaning."""
+        return self._request(kind, body), self._doubtful.of(body)
+
+    def _request(self, kind: str, body: bytes) -> Any:
         if len(body) < 2 * MAX_OBJECTS:
             try:
-                request = self.schemas.usual_decoders[kind](body)
+                return self.schemas.usual_decoders[kind](body)
             except ValueError, RecursionError:
-                request = None
-        return request or decode(self.schemas.decoders[kind], body, self._known), self._doubtful.of(body)
+                pass
+        return decode(self.schemas.decoders[kind], body, self._known)
 
     def text(self, field: str, value: Any, doubtful: Doubtful | None = None) -> str:
         """`doubtful` are those of the body that the value is from."""

@@ -11,7 +11,7 @@ from clickwise.retrieval.directory import Directory, Terms, find_rows, find_term
 from clickwise.retrieval.eligibility import ELIGIBLE, Occasion, Rules, screen_rows
 from clickwise.retrieval.selection import Wish
 from clickwise.serving.arrivals import NAMED
-from clickwise.serving.journal.entries import CELL_END, Page
+from clickwise.serving.journal.entries import CELL_END, Page, joined_columns
 from clickwise.serving.spend.pacing import RUNNING, Pace, Standing, judge_budgets, objection, standings_of
 
 
@@ -37,7 +37,7 @@ def _screen(
 
 def screen(catalogue: Catalogue, page: Page, occasion: Occasion, pace: Pace, explain: bool) -> Screened:
     count, eligibility, barred = page.count, catalogue.eligibility, {}
-    names = CELL_END.join([*page.columns(NAMED), ""]).encode()
+    names = CELL_END.join([*joined_columns([page], NAMED), ""]).encode()
     ids, verdicts = np.empty((2, count), np.uint64), np.empty((2, count), np.int32)
     terms, standings = np.empty(count, Terms.dtype), np.empty(count, Standing.dtype)
     if _screen(catalogue.directory, eligibility.rules, occasion, pace, names, ids, verdicts, terms, standings):

@@ -53,7 +53,7 @@ class HttpProtocol(HttpToolsProtocol):
             self._parse(data)
             return
         head, _, body = data.partition(HEAD_END)
-        if path := self._known_heads.path_of(head, len(body)):
+        if body and (path := self._known_heads.path_of(head, len(body))):
             self._answering = self.cycle = exchange = ShortExchange(self, self._app, path, body)  # type: ignore[assignment]
             is_alone = self._connections.was_last(self)
             self._connections.mark_busy(self)

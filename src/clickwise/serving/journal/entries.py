@@ -44,14 +44,6 @@ class Page(msgspec.Struct, tag=0, array_like=True, gc=False):
     def cells(self, field: str) -> list[str]:
         return self.texts[field].split(CELL_END) if field in self.texts else [self.shared.get(field, "")] * self.count
 
-    def joined(self, field: str) -> str:
-        return self.texts.get(field) or CELL_END.join([self.shared.get(field, "")] * self.count)
-
-    def columns(self, fields: Sequence[str]) -> list[str]:
-        """Each field, `joined`."""
-        texts, shared, count = self.texts, self.shared, self.count
-        return [texts.get(field) or CELL_END.join([shared.get(field, "")] * count) for field in fields]
-
     def vector_cells(self, field: str) -> Sequence[bytes | None]:
         cells = self.vectors.get(field, [None])
         return [cells[0]] * self.count if len(cells) == 1 else cells
@@ -80,6 +72,15 @@ class Page(msgspec.Struct, tag=0, array_like=True, gc=False):
             return None
         keys = [2**31 if position is None else position for position in self.positions]
         return None if keys == sorted(keys) else sorted(range(self.count), key=keys.__getitem__)
+
+
+def joined_columns(pages: Sequence[Page], fields: Sequence[str]) -> list[str]:
+    """For each field, the values of all the pages' ads, joined by NULs. Without pages there are no columns."""
+    columns = [
+        [page.texts.get(field) or CELL_END.join([page.shared.get(field, "")] * page.count) for field in fields]
+        for page in pages
+    ]
+    return columns[0] if len(columns) == 1 else list(map(CELL_END.join, zip(*columns, strict=True)))
 
 
 class Click(msgspec.Struct, tag=1, array_like=True, gc=False):

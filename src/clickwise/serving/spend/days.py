@@ -115,10 +115,11 @@ class Day:
             lines.append(line)
         return lines
 
-    def add_to_charge(self, at: int, clicks: int, amount: int) -> None:
+    def add_to_charge(self, at: int, account: np.void, clicks: int, amount: int) -> None:
+        """`account` is that of the charge's payer."""
         charge = self.charges.array[at]
         charge["clicks"], charge["amount"] = charge["clicks"] + clicks, charge["amount"] + amount
-        for book in self.lines.array[charge["line"]], self.accounts.of(charge["payer"]):
+        for book in self.lines.array[charge["line"]], account:
             book["charged_clicks"], book["spend"] = book["charged_clicks"] + clicks, book["spend"] + amount
 
     def add_sale(self, at: int, value: int) -> None:

@@ -206,7 +206,7 @@ class Ledger:
         account["bids"] += charged * bid
         account["predicted_sales"] += clicks * pconversion
         account["predicted_value"] += clicks * pconversion * value
-        day.add_to_charge(at, charged, charged * price)
+        day.add_to_charge(at, account, charged, charged * price)
         entry = self._clicked.entry(key, now)
         entry["sales"] *= not entry["charge"]  # Or else its page's id has been used before.
         entry["stamp"], entry["day"], entry["charge"] = max(clicked_at, time), number, at + 1
@@ -231,7 +231,7 @@ class Ledger:
 
     def _refund(self, keys: list[int]) -> None:
         for day, charge, at in filter(None, map(self._find, keys)):
-            day.add_to_charge(at, -int(charge["clicks"]), -int(charge["amount"]))
+            day.add_to_charge(at, day.accounts.of(charge["payer"]), -int(charge["clicks"]), -int(charge["amount"]))
 
     def _forget(self, users: np.ndarray) -> None:
         """What they were charged for stays, with nothing that leads back to them."""
