@@ -1,4 +1,4 @@
-"""The examples in the docs, run as they are written."""
+"""The docs' examples that need a server, run as they are written."""
 
 import json
 import os
@@ -6,19 +6,19 @@ import re
 import shutil
 import subprocess
 import sys
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+import polars as pl
 import pytest
 
+import clickwise
 from clickwise.serving.http.metrics import Metrics
-from tests.serving.traffic import clean_environment
+from clickwise.simulate import Scenario, simulate
+from tests.docs import DOCS, blocks
+from tests.serving.traffic import clean_environment, events_of
 
-DOCS = Path(__file__).parents[2] / "docs"
 needs_curl = pytest.mark.skipif(not shutil.which("curl"), reason="curl is not installed.")
-
-
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", (DOCS / page).read_text(), re.DOTALL | re.MULTILINE)
 
 
 def run_shell(script, server, folder):
@@ -49,6 +49,8 @@ def test_the_curl_examples_get_replies_like_those_shown(folder, start_server):
     assert len(replies) > len(shown) > 0
     assert [json.loads(reply).keys() for reply in replies[: len(shown)]] == [json.loads(one).keys() for one in shown]
     assert [ad["ad"] for ad in json.loads((folder / "page.json").read_text())["ads"]] == ["a1"]
+    assert '"advertiser":"v1"' in run_shell(*blocks("auction.md", "sh"), server, folder)
+    assert "spend" in pl.read_csv(folder / "march.csv").columns
     assert json.loads(run_shell(blocks("operations.md", "sh")[-1], server, folder)) == {"deleted": "u1"}
 
 
@@ -67,6 +69,18 @@ def test_the_recipe_from_shadow_to_promotion(folder, start_server, newer_model, 
     server.events(priced[len(events) // 2 :])
     assert "The split is as asked" in run_shell(judge, server, folder)
     assert json.loads(run_shell(promotion, server, folder).splitlines()[0])["model"] == newer_model.id
+
+
+@needs_curl
+def test_the_daily_cycle_swaps_in_an_updated_model(tmp_path, start_server):
+    log = simulate(Scenario(users=400, days=4, end=(now := datetime.now(UTC)))).drop("truth")
+    is_early = pl.col("time") < now - timedelta(days=1)
+    clickwise.train(log.filter(is_early)).save(tmp_path / "models/first")
+    (link := tmp_path / "models/current").symlink_to("first")
+    server = start_server("models/current").ready()
+    server.events(events_of(log.filter(~is_early)))
+    run_shell(blocks("operations.md", "sh")[0], server, tmp_path)
+    assert link.readlink().name != "first" and server.call("GET", "/v1/model")["model"] == clickwise.load(link).id
 
 
 @needs_curl

@@ -232,3 +232,14 @@ def test_odd_requests_are_answered_or_refused_and_never_poison_the_state(model, 
         send()
         assert len(answered) == 3 and min(answered.values()) > 30
         assert all(0 < pclick < 1 for pclick in engine.predict(asked)["pclick"])
+
+
+def test_a_products_price_comes_back_as_the_listed_price(early_log):
+    model = clickwise.train(early_log[:3000].with_columns(price=pl.col("bid") * 40), numeric="price")
+    ads = [{"ad": "a", "bid": 1, "price": 19.5}, {"ad": "b", "bid": 1, "listed_price": 7.0}, {"ad": "c", "bid": 1}]
+    with Engine(model, reserve=0.25) as engine:
+        page = engine.auction({"ads": ads, "slots": [1, 2, 3]})
+        assert {ad["ad"]: ad.get("listed_price") for ad in page["ads"]} == {"a": 19.5, "b": 7.0, "c": None}
+        assert all(0.25 <= ad["price"] == ad["click_price"] <= 1 for ad in page["ads"])
+        (shown,), _ = engine.handler.entries(json.dumps({"events": [page]}).encode())
+    assert dict(zip(shown.cells("ad"), shown.numbers["price"], strict=True)) == {"a": 19.5, "b": 7.0, "c": None}
