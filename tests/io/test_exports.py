@@ -14,7 +14,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from clickwise.errors import UserError
@@ -40,6 +40,8 @@ def test_two_stray_quotes_in_a_csv_swallow_no_rows(read):
 
 @settings(max_examples=60, derandomize=True, deadline=None, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.lists(st.text('x,"\n\\;', max_size=5), min_size=1, max_size=6), st.sampled_from([0, csv.QUOTE_ALL]))
+@example([",,\n"], 0)
+@example([",,\n,,"], 0)
 def test_whatever_a_standard_writer_writes_is_read_back(read, texts, quoting):
     rows = [(f"a{at}", f"q{text}q", f"t{text}t", 0) for at, text in enumerate(texts)]
     csv.writer(written := io.StringIO(), quoting=quoting).writerows([("ad", "query", "title", "click"), *rows])

@@ -95,7 +95,8 @@ def record_at(lines: Sequence[str], at: int, separator: str, width: int | None =
     for cells, used in sorted(readings, key=lambda reading: reading[1]):
         whole_rows = sum(lines[i].count(separator) + 1 == width != 1 for i in range(at, at + used))
         joins_rows = len(bare) == width and 2 * whole_rows > used and (used > 2 or separator == "\t")
-        if width in (None, len(cells)) and not joins_rows:
+        # Two stray quotes make one cell of all that lies between them.
+        if width in (None, len(cells)) and not (joins_rows and sum("\n" in cell for cell in cells) == 1):
             return cells, used
     # A comma within good quotes makes up for no missing field.
     return next((reading for reading in readings if reading[1] == 1 and separator != "\t"), (bare, 1))
