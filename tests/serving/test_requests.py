@@ -146,6 +146,31 @@ def test_a_requests_values_follow_the_rules_of_a_files(field, cells):
         assert page.cells(field) == [field_text(cell, field, CONFIG) or "" for cell in sent]
 
 
+FIELDS = st.dictionaries(
+    st.sampled_from(["user", "ad", "tags", "bid", "position", "click", "typo"]), st.integers(-1, 2)
+)
+REQUESTS = st.builds(
+    lambda top, ads: top | {"page": "p", "time": "2026-03-14T12:00:00Z", "ads": ads},
+    FIELDS,
+    st.lists(FIELDS, max_size=2),
+)
+
+
+@settings(max_examples=40)
+@given(st.lists(REQUESTS, min_size=2, max_size=3))
+def test_earlier_requests_change_no_later_one(requests):
+    def outcome(parser, request):
+        try:
+            page = parser.page(*parser.decode("predict", json.dumps(request).encode()))
+            return page, parser.events(json.dumps({"events": [request | {"type": "page"}]}).encode(), needs_ad=False)
+        except UserError as error:
+            return str(error)
+
+    used = RequestParser(CONFIG, field_kinds(CONFIG))
+    for request in requests:
+        assert outcome(used, request) == outcome(RequestParser(CONFIG, field_kinds(CONFIG)), request)
+
+
 SETTINGS = """
 [log]
 features = ["tier"]

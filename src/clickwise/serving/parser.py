@@ -1,10 +1,7 @@
 """From request bodies to canonical pages and events, by the rules that a log's values follow."""
 
-import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from itertools import compress
-from operator import is_not_none
 from typing import Any
 
 import msgspec
@@ -15,11 +12,11 @@ from clickwise.errors import UserError
 from clickwise.schema import values
 from clickwise.schema.config import LogConfig
 from clickwise.schema.times import MAX_FUTURE, from_iso, iso_time, now, zone_named
+from clickwise.serving.decoding import RequestDecoder, TooLargeError, decode
 from clickwise.serving.doubtful import DoubtfulStrings
 from clickwise.serving.journal.entries import CELL_END, Click, Conversion, Dwell, Entry, Page
 from clickwise.serving.schemas import (
     LISTED_PRICE,
-    MAX_OBJECTS,
     MAX_SHARED_CHARACTERS,
     ClickEvent,
     ConversionEvent,
@@ -27,32 +24,9 @@ from clickwise.serving.schemas import (
     Kind,
     RequestSchemas,
 )
-from clickwise.system.settings import suggestion
 
 Doubtful = frozenset[str]  # Of a body's strings, all but these are canonical as they are.
 OUTCOME_EVENTS = ClickEvent, DwellEvent, ConversionEvent
-
-
-class MalformedError(UserError):
-    """A body that is not JSON."""
-
-
-class TooLargeError(UserError):
-    """A body past a limit on its size."""
-
-
-def decode(decoder: Callable[[bytes], Any], body: bytes, known: Sequence[str] = ()) -> Any:
-    if len(body) > 2 * MAX_OBJECTS and body.count(b"{") > MAX_OBJECTS:
-        raise TooLargeError(f"The body has more than the limit of {MAX_OBJECTS:,} events and ads.")
-    try:
-        return decoder(body.removeprefix(b"\xef\xbb\xbf"))
-    except msgspec.ValidationError as error:
-        message = str(error).replace("`$.", "`")
-        unknown = re.match("Object contains unknown field `(.{1,100}?)`", message)
-        message = message if len(message) < 400 else f"{message[:200]} ... {message[-100:]}"
-        raise UserError(f"{message}.{suggestion(unknown[1], {*known} - {unknown[1]}) if unknown else ''}") from None
-    except (ValueError, RecursionError) as error:
-        raise MalformedError(f"The body is not JSON in UTF-8, or is nested too deeply: {error}.") from None
 
 
 class RequestParser:
@@ -70,19 +44,12 @@ class RequestParser:
         self._doubtful = DoubtfulStrings(frozenset().union(*self._unknown.values()))
         self._unknown_numbers = {name: values.unknown_numbers(unknown) for name, unknown in self._unknown.items()}
         self._known = (*self.schemas.ad_fields, "ads", "time", "page", "slots", "threshold", "reserve", "exclude")
+        self._decoders = {kind: RequestDecoder(self.schemas, kind).decode for kind in ("predict", "auction", "events")}
         self.position = lru_cache(4096, typed=True)(self._position)
 
     def decode(self, kind: str, body: bytes) -> tuple[Any, Doubtful]:
         """A request, and those of its strings that may need cleaning."""
-        return self._request(kind, body), self._doubtful.of(body)
-
-    def _request(self, kind: str, body: bytes) -> Any:
-        if len(body) < 2 * MAX_OBJECTS:
-            try:
-                return self.schemas.usual_decoders[kind](body)
-            except ValueError, RecursionError:
-                pass
-        return decode(self.schemas.decoders[kind], body, self._known)
+        return decode(self._decoders[kind], body, self._known), self._doubtful.of(body)
 
     def text(self, field: str, value: Any, doubtful: Doubtful | None = None) -> str:
         """`doubtful` are those of the body that the value is from."""
@@ -107,15 +74,15 @@ class RequestParser:
             page.page = self.text("page", request.page, doubtful)
         if ads:
             columns, blank, none = zip(*map(astuple, ads), strict=True), ("",) * len(ads), (None,) * len(ads)
-            text_fields, other_fields = self.schemas.fields_of[type(ads[0])]
-            for field, column in zip(text_fields, columns, strict=False):
+            for field, column in zip(ads[0].texts, columns, strict=False):
                 if column != blank:
                     texts[field] = self._column(field, column, doubtful)
-            for field, column in zip(other_fields, columns, strict=True):
+            for field, column in zip(ads[0].others, columns, strict=True):
                 if column != none:
                     self._add_numbers(page, field, column, is_event)
-        top = astuple(request)
-        for field, value in compress(zip(self.schemas.top_fields, top, strict=False), map(is_not_none, top)):
+        for field, value in zip(request.top_fields, astuple(request), strict=False):
+            if value is None:
+                continue
             if self.kinds.get(field, "number") in ("number", "vector"):
                 self._add_numbers(page, field, (value,) * page.count, is_event)
             elif text := self.text(field, value, doubtful):

@@ -1,6 +1,6 @@
 """The JSON that clients send: types built for one model's fields, and the limits on them."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -53,11 +53,6 @@ AUCTION_FIELDS: list[tuple[str, Any, Any]] = [
     ("exclude", dict[Owner, Excluded] | Excluded | None, None),
     ("one_per_advertiser", bool, True),
 ]
-SELDOM_ON_ADS = {
-    *("user", "session", "query", "placement", "experiment", *roles.CONTEXT_ROLES),
-    *(*roles.OUTCOME_ROLES, *roles.CONVERSION_ROLES, *NUMBER_ROLES.keys() - {"bid"}),
-}
-SELDOM_SHOWN = SELDOM_ON_ADS - {"price", "click_price", "pclick", "pconversion", "conversion_value"}
 # A feature with one of these names can be given on each ad, but not at the top level.
 RESERVED = ("type", "ads", "model", "explain", *(name for name, _, _ in AUCTION_FIELDS))
 
@@ -108,10 +103,7 @@ def field_kinds(config: LogConfig) -> dict[str, Kind]:
 
 
 class RequestSchemas:
-    """The request types. As a tuple, an ad is its `fields_of`, and a request starts with its `top_fields`.
-
-    Every field of a type costs time for every ad, so `usual_decoders` know only those that ads tend to have.
-    """
+    """The request types. As a tuple, an ad is its `texts` and `others`, and a request starts with its `top_fields`."""
 
     def __init__(self, kinds: Mapping[str, Kind], features: tuple[str, ...]) -> None:
         text_fields = tuple(name for name, kind in kinds.items() if kind in ("text", "multi"))
@@ -123,43 +115,38 @@ class RequestSchemas:
         types |= {name: VALUES[kind] for name, kind in kinds.items() if kind == "vector"}
         types |= {"position": Position | None} | dict.fromkeys(roles.OUTCOME_ROLES, Id | bool | None)
         types |= {name: Id | bool | None for name in roles.CONVERSION_ROLES if name not in types}
-        self.ad_fields = tuple(types)
-        self.top_fields = tuple(name for name in types if name not in RESERVED)
+        self.ad_fields, self._text_fields, self._field_types = tuple(types), text_fields, types
+        self.types = self.narrowed(types, types)
+
+    def narrowed(self, at_top: Container[str], of_ads: Container[str]) -> dict[str, Any]:
+        """The types of requests that have no other fields of ads than these."""
+        types = self._field_types
         # A feature's name need not be one that Python allows.
         names = {name: f"field{index}" for index, name in enumerate(types)}
 
-        def define(name: str, fields: list[Any], **options: Any) -> Any:
+        def define(name: str, fields: list[Any], namespace: dict[str, Any], **options: Any) -> Any:
             rename = {attribute: name for name, attribute in names.items()}
-            return msgspec.defstruct(name, fields, bases=(Strict,), rename=rename, **options)
+            return msgspec.defstruct(name, fields, bases=(Strict,), rename=rename, namespace=namespace, **options)
 
-        self.fields_of: dict[type, tuple[list[str], list[str]]] = {}  # Those that hold text, and then the others.
+        texts = [name for name in self._text_fields if name in of_ads]
+        others = [name for name in types if name in of_ads and name not in texts]
+        columns = [(names[name], types[name], "" if name in texts else None) for name in texts + others]
+        ads: Any = _at_most(MAX_ADS, define("Ad", columns, {"texts": texts, "others": others}))
+        top_fields = [name for name in types if name in at_top and name not in RESERVED]
+        top = [(names[name], types[name], None) for name in top_fields] + [("time", str | None, None)]
+        unnamed, listed = [*top, ("page", Id | None, None)], {"top_fields": top_fields}
+        auction = [*unnamed, ("ads", ads | None, None), *AUCTION_FIELDS, ("explain", bool, False)]
+        # An auction's request and its reply may both be posted as the page that was shown.
+        own = [("page", Id), ("ads", ads), ("model", Id | None, None), *AUCTION_FIELDS, ("explain", Any, None)]
+        page = define("PageEvent", [*top, *own], listed, tag="page", kw_only=True)
+        events = _at_most(MAX_EVENTS, page | ClickEvent | DwellEvent | ConversionEvent)
+        return {
+            "predict": define("PredictRequest", [*unnamed, ("ads", ads)], listed, kw_only=True),
+            "auction": define("AuctionRequest", auction, listed),
+            "page": page,
+            "events": define("EventsRequest", [("events", events)], {}),
+        }
 
-        def ads_with(fields: list[str]) -> Any:
-            ad = define("Ad", [(names[name], types[name], "" if name in text_fields else None) for name in fields])
-            self.fields_of[ad] = [f for f in fields if f in text_fields], [f for f in fields if f not in text_fields]
-            return Annotated[list[ad], Meta(max_length=MAX_ADS)]  # type: ignore[valid-type]
 
-        def requests(to_score: list[str], shown: list[str]) -> dict[str, Any]:
-            ads = ads_with(to_score)
-            auction = [*unnamed, ("ads", ads | None, None), *AUCTION_FIELDS, ("explain", bool, False)]
-            # An auction's request and its reply may both be posted as the page that was shown.
-            own = [("page", Id), ("ads", ads if shown is to_score else ads_with(shown)), ("model", Id | None, None)]
-            page = define("PageEvent", [*top, *own, *AUCTION_FIELDS, ("explain", Any, None)], tag="page", kw_only=True)
-            events = Annotated[list[page | ClickEvent | DwellEvent | ConversionEvent], Meta(max_length=MAX_EVENTS)]  # type: ignore[valid-type]
-            return {
-                "predict": define("PredictRequest", [*unnamed, ("ads", ads)], kw_only=True),
-                "auction": define("AuctionRequest", auction),
-                "page": page,
-                "events": define("EventsRequest", [("events", events)]),
-            }
-
-        top = [(names[name], types[name], None) for name in self.top_fields] + [("time", str | None, None)]
-        unnamed = [*top, ("page", Id | None, None)]
-        self.types = requests(every := list(types), every)
-        usual = requests(
-            *([f for f in types if f not in seldom or f in features] for seldom in (SELDOM_ON_ADS, SELDOM_SHOWN))
-        )
-        self.decoders, self.usual_decoders = (
-            {name: msgspec.json.Decoder(kind, strict=False).decode for name, kind in each.items()}
-            for each in (self.types, usual)
-        )
+def _at_most(count: int, item: Any) -> Any:
+    return Annotated[list[item], Meta(max_length=count)]

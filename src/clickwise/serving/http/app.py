@@ -14,6 +14,7 @@ from starlette.routing import Route
 from starlette.types import Message, Receive, Scope, Send
 
 from clickwise.errors import UserError
+from clickwise.serving.decoding import MalformedError, TooLargeError, decode
 from clickwise.serving.engine import Engine
 from clickwise.serving.experiments import ChallengerRequest
 from clickwise.serving.http import playground
@@ -23,7 +24,6 @@ from clickwise.serving.http.metrics import Metrics
 from clickwise.serving.http.openapi import describe_api
 from clickwise.serving.http.workers import Workers
 from clickwise.serving.journal.contract import UnavailableError
-from clickwise.serving.parser import MalformedError, TooLargeError, decode
 from clickwise.serving.schemas import SwapRequest
 
 SCORING = {"/v1/predict": "predict", "/v1/auction": "auction"}

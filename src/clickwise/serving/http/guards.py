@@ -7,7 +7,7 @@ from hmac import compare_digest
 from starlette.types import Receive
 
 from clickwise.errors import UserError
-from clickwise.serving.parser import TooLargeError
+from clickwise.serving.decoding import TooLargeError
 from clickwise.serving.schemas import MAX_BODY_BYTES
 
 TOKEN, ADMIN_TOKEN = "CLICKWISE_TOKEN", "CLICKWISE_ADMIN_TOKEN"

@@ -21,9 +21,9 @@ from clickwise.features.feature import Trait
 from clickwise.schema.roles import SECOND
 from clickwise.schema.times import iso_time, now
 from clickwise.serving.auctioneer import Reply
+from clickwise.serving.decoding import decode
 from clickwise.serving.engine import Engine
 from clickwise.serving.handler import RequestHandler
-from clickwise.serving.parser import decode
 from clickwise.serving.schemas import Strict
 
 USER = "clickwise-scratch-user"
