@@ -2,16 +2,18 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from clickwise.kernels.jit import inlined, kernel
+from clickwise.kernels.jit import kernel, routine
 from clickwise.kernels.record import Record, f4, i4
-from clickwise.kernels.scalar import decay, f32
-from clickwise.kernels.simd import prefetch
+from clickwise.kernels.scalar import decay, f32, u64
+from clickwise.kernels.simd import LANES, prefetch
 
-AHEAD = 16
+# So many records are worked on together, term by term, in loops that have no branches to mispredict.
+BLOCK = 64
 INT = np.dtype(np.int32)
 
 
@@ -26,7 +28,7 @@ class Term(Record):
     """One float of a record that adds up."""
 
     column: i4
-    limiting_column: i4  # Or -1.
+    limiting: i4  # The term that the limit is on.
     per_second: f4  # Half-lives.
     is_root: i4
 
@@ -48,56 +50,77 @@ class Cells(NamedTuple):
     ints: np.ndarray
 
 
-@inlined
-def _read(rule: Rule, cells: Cells, at: int, sums: np.ndarray) -> None:
-    age = f32(rule.now - cells.ints[at, rule.stamp_column] if rule.stamp_column >= 0 else 0)
+@routine
+def _read(rule: Rule, cells: Cells, places: np.ndarray, start: int, sums: np.ndarray) -> int:
+    """Fill `sums` [term, record] for the block of places from `start`, and give its size. The last row is scratch."""
+    count, scratch = min(BLOCK, len(places) - start), sums[len(rule.terms)]
+    block, width = places[start : start + count], cells.floats.shape[1]
+    for place in places[start + count : start + count + BLOCK]:
+        for column in range(0, width, LANES):
+            prefetch(cells.floats, place * width + column)
+    for at in range(count if rule.stamp_column >= 0 else 0):
+        scratch[at] = f32(rule.now - cells.ints[u64(block[at]), u64(rule.stamp_column)])
     for index in range(len(rule.terms)):
-        term = rule.terms[index]
-        value = cells.floats[at, term.column]
-        sums[index] = value * value if term.is_root else value
-        if term.per_second:
-            sums[index] *= decay(age * term.per_second)
-    if sums[rule.judged_term] < rule.least:
-        for index in range(len(sums)):
-            sums[index] = 0
+        own, column, per_second = sums[index], u64(rule.terms[index].column), rule.terms[index].per_second
+        for at in range(count):
+            own[at] = cells.floats[u64(block[at]), column]
+        for at in range(count if rule.terms[index].is_root else 0):
+            own[at] *= own[at]
+        for at in range(count if per_second else 0):
+            own[at] *= decay(f32(scratch[at]) * per_second)
+    if rule.least > -math.inf:
+        for at in range(count):
+            scratch[at] = sums[rule.judged_term, at] < rule.least
+        for index in range(len(rule.terms)):
+            for at in range(count):
+                sums[index, at] = 0 if scratch[at] else sums[index, at]
+    return count
 
 
 @kernel
 def _take(
-    rule: Rule, cells: Cells, places: np.ndarray, before: Cells, share: float, old: np.ndarray, amounts: np.ndarray
-) -> None:
-    for index in range(len(places)):
-        prefetch(cells.floats, places[min(index + AHEAD, len(places) - 1)] * cells.floats.shape[1])
-        at, new = places[index], amounts[index]
-        _read(rule, cells, at, new)
-        _read(rule, before, index, old)
-        for place in range(len(new)):
-            term = rule.terms[place]
-            is_full = term.limiting_column >= 0 and cells.floats[at, term.limiting_column] >= 0.98 * rule.limit
-            new[place] = (new[place] - old[place]) * (share if is_full else 1)
-            cells.floats[at, term.column] = before.floats[index, term.column]
-        if rule.stamp_column >= 0:
-            cells.ints[at, rule.stamp_column] = before.ints[index, rule.stamp_column]
+    rule: Rule, cells: Cells, places: np.ndarray, before: Cells, indices: np.ndarray, share: float, sums: np.ndarray,
+    amounts: np.ndarray,
+) -> None:  # fmt: skip
+    new, old = sums[0], sums[1]
+    for start in range(0, len(places), BLOCK):
+        count = _read(rule, cells, places, start, new)
+        _read(rule, before, indices, start, old)
+        block, changes, earlier = places[start:], amounts[start:], before.floats[start:]
+        for index in range(len(rule.terms)):  # Those that limit are put back last.
+            column, limiting = u64(rule.terms[index].column), u64(rule.terms[rule.terms[index].limiting].column)
+            for at in range(count):
+                is_full = cells.floats[u64(block[at]), limiting] >= 0.98 * rule.limit
+                changes[at, index] = (new[index, at] - old[index, at]) * (share if is_full else 1)
+                cells.floats[u64(block[at]), column] = earlier[at, column]
+        for at in range(count if rule.stamp_column >= 0 else 0):
+            cells.ints[block[at], rule.stamp_column] = before.ints[start + at, rule.stamp_column]
 
 
 @kernel
 def _add(rule: Rule, cells: Cells, places: np.ndarray, amounts: np.ndarray, sums: np.ndarray) -> None:
-    for index in range(len(places)):
-        prefetch(cells.floats, places[min(index + AHEAD, len(places) - 1)] * cells.floats.shape[1])
-        at, is_over = places[index], False
-        _read(rule, cells, at, sums)
-        for place in range(len(sums)):
-            term, total = rule.terms[place], sums[place] + amounts[index, place]
-            cells.floats[at, term.column] = total = math.sqrt(max(total, 0)) if term.is_root else max(total, rule.floor)
-            is_over |= total > rule.limit
-        for place in range(len(sums) if is_over else 0):
-            term = rule.terms[place]
-            cells.floats[at, term.column] *= rule.limit / max(cells.floats[at, term.limiting_column], rule.limit)
-        if rule.stamp_column >= 0:
-            cells.ints[at, rule.stamp_column] = rule.now
+    for start in range(0, len(places), BLOCK):
+        count, block, changes = _read(rule, cells, places, start, sums), places[start:], amounts[start:]
+        for index in range(len(rule.terms)):
+            own, is_root = sums[index], rule.terms[index].is_root
+            for at in range(count):
+                own[at] += changes[at, index]
+            for at in range(count if is_root else 0):
+                own[at] = math.sqrt(max(own[at], 0))
+            for at in range(count if rule.floor > -math.inf else 0):
+                own[at] = max(own[at], rule.floor)
+        for index in range(len(rule.terms)):
+            own, column, limiting = sums[index], u64(rule.terms[index].column), sums[rule.terms[index].limiting]
+            for at in range(count):
+                cells.floats[u64(block[at]), column] = own[at]
+                if limiting[at] > rule.limit:
+                    cells.floats[u64(block[at]), column] *= rule.limit / limiting[at]
+        for at in range(count if rule.stamp_column >= 0 else 0):
+            cells.ints[u64(block[at]), u64(rule.stamp_column)] = rule.now
 
 
-class Sums(NamedTuple):
+@dataclass(frozen=True)
+class Sums:
     """The fields of a record that add up, all floats of one size. Its other fields are each shard's own."""
 
     half_lives: Mapping[str, float]  # Of each field, in seconds from the record's `stamp`.
@@ -106,6 +129,7 @@ class Sums(NamedTuple):
     roots: tuple[str, ...] = ()  # The fields that hold the square root of their sum.
     floor: float = -math.inf  # For counts, which two shards may both take back.
     forgotten: tuple[str, float] = ("", -math.inf)  # A record reads as blank once this field has decayed under this.
+    _rules: dict[np.dtype, Rule] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @classmethod
     def of(cls, schema: Any, **options: Any) -> Self:
@@ -115,14 +139,15 @@ class Sums(NamedTuple):
 
     def take(self, records: np.ndarray, places: np.ndarray, before: np.ndarray, now: int, shards: int) -> np.ndarray:
         """Put the records at these places back as they were, and give what one of so many shards has to add for all."""
-        rule, cells = self._rule(records.dtype, now), self._cells(records)
+        rule, cells, earlier = self._rule(records.dtype, now), self._cells(records), self._cells(before)
         amounts = np.empty((len(places), len(rule.terms)), cells.floats.dtype)
-        old = np.empty(len(rule.terms), amounts.dtype)
-        _take(rule, cells, places.astype(np.int64, copy=False), self._cells(before), 1 / shards, old, amounts)
+        sums, indices = np.zeros((2, len(rule.terms) + 1, BLOCK), amounts.dtype), np.arange(len(places))
+        _take(rule, cells, places.astype(np.int64, copy=False), earlier, indices, 1 / shards, sums, amounts)
         return amounts
 
     def add(self, records: np.ndarray, places: np.ndarray, amounts: np.ndarray, now: int) -> None:
-        rule, sums = self._rule(records.dtype, now), np.empty(amounts.shape[1], amounts.dtype)
+        """The places are distinct."""
+        rule, sums = self._rule(records.dtype, now), np.zeros((amounts.shape[1] + 1, BLOCK), amounts.dtype)
         _add(rule, self._cells(records), places.astype(np.int64, copy=False), amounts, sums)
 
     def _cells(self, records: np.ndarray) -> Cells:
@@ -130,25 +155,27 @@ class Sums(NamedTuple):
         return Cells(*(records.view(kind).reshape(-1, records.itemsize // kind.itemsize) for kind in (floats, INT)))
 
     def _rule(self, dtype: Any, now: int) -> Rule:
-        def column(name: str) -> int:
-            return dtype.fields[name][1] // dtype[name].base.itemsize
+        if dtype not in self._rules:
+            self._rules[dtype] = self._timeless_rule(dtype)
+        return self._rules[dtype]._replace(now=int(now))
 
+    def _timeless_rule(self, dtype: Any) -> Rule:
         limiting, lives = self.limit[0], self.half_lives
         names = sorted(lives, key=lambda name: name == limiting)
+        cells = [(name, at) for name in names for at in range(math.prod(dtype[name].shape))]
+        index = {cell: at for at, cell in enumerate(cells)}
         terms = [
             (
-                column(name) + at,
-                column(limiting) + at if limiting else -1,
+                dtype.fields[name][1] // dtype[name].base.itemsize + at,
+                index[limiting or name, at],
                 1 / lives[name],
                 name in self.roots,
             )
-            for name in names
-            for at in range(math.prod(dtype[name].shape))
+            for name, at in cells
         ]
-        judge = names.index(self.forgotten[0]) if self.forgotten[0] else 0
         stamp = dtype.fields["stamp"][1] // INT.itemsize if "stamp" in dtype.names else -1
         limit, floor, least = map(float, (self.limit[1], self.floor, self.forgotten[1]))
-        return Rule(np.array(terms, Term), stamp, judge, limit, floor, least, int(now))
+        return Rule(np.array(terms, Term), stamp, index.get((self.forgotten[0], 0), 0), limit, floor, least, 0)
 
 
 LOCAL = Sums({})  # For state that each shard learns well enough from its own users. A model keeps the first shard's.
