@@ -9,7 +9,9 @@ import pytest
 
 import clickwise
 from clickwise.events.discounts import discounts_of
-from clickwise.features.config import LABEL_WINDOW
+from clickwise.features.config import LABEL_WINDOW, FeatureConfig
+from clickwise.features.design import design
+from clickwise.features.factors import Factors
 from clickwise.io.reader import open_log
 from clickwise.schema.config import LogConfig
 from clickwise.serving import Engine
@@ -58,6 +60,14 @@ def test_a_robot_larger_than_the_site_changes_neither_the_report_nor_query_expan
     assert rigs[1] == pytest.approx(rigs[0], abs=0.002)
     assert robbed.matching["pairs"]["clicks"].max() == pytest.approx(clean.matching["pairs"]["clicks"].max(), rel=0.01)
     assert re.search(r"Discounted 5\d\.\d\d% of impressions and 9\d\.\d\d% of clicks", " ".join(robbed.report.notes))
+
+
+def test_refused_rows_do_not_size_a_learner(site):
+    log = site.log.filter(pl.col("time") < NOON + timedelta(hours=1))
+    with open_log(pl.concat([log, site.visits(3 * len(log), 1)]), LogConfig()) as robbed:
+        layout = design(robbed, FeatureConfig(), "standard", discounts_of(robbed, LABEL_WINDOW))
+    (factors,) = (feature for feature in layout.features if isinstance(feature, Factors))
+    assert 2**factors.bits <= len(log)
 
 
 def test_a_robot_does_not_decide_the_release_check(site):

@@ -77,10 +77,10 @@ def _survey(
     plain = tuple(field for field in named if field in present and field not in special)
     text = tuple(field for field in TEXT_ROLES if field in present)
     wanted = list(dict.fromkeys((*plain, *listed.multi, *text, *listed.numeric)))
-    share = SAMPLE_ROWS / communicator.total(log.rows - len(discounts.refused))
+    share = SAMPLE_ROWS / (credited := communicator.total(log.rows - len(discounts.refused)))
     sample = collect_sample(spread(discounts.without_refused(log.scan()), share).select(wanted or present[:1]))
     context = tuple(field for field in CONTEXT_ROLES if field in (*plain, *listed.multi))
-    sample, rows = _as_encoded(communicator.pooled(sample), context, listed.multi), communicator.total(log.rows)
+    sample = _as_encoded(communicator.pooled(sample), context, listed.multi)
     timed, window, vectors = communicator.on_first(
         lambda: (
             has_clock(log),
@@ -96,7 +96,7 @@ def _survey(
     layout = RowLayout(timed, window, plain, listed.multi, text, knots, slots, usual, vectors, (), context, True)
     small = [f for f in plain if f not in COUNTED and sample[f].n_unique() <= min(SMALL, len(sample) // 20)]
     return Survey(
-        layout, config, rows, present, sample, small, TrainSpan(log, train_rows, discounts, layout, communicator)
+        layout, config, credited, present, sample, small, TrainSpan(log, train_rows, discounts, layout, communicator)
     )
 
 

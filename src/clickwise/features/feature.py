@@ -47,7 +47,7 @@ class Survey(NamedTuple):
 
     layout: RowLayout
     config: FeatureConfig
-    rows: int
+    rows: int  # Those that the traffic guard has not refused.
     roles: Sequence[str]
     sample: pl.DataFrame
     small: Sequence[str]  # Fields with few values.
