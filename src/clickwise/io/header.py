@@ -64,16 +64,17 @@ def _best_header(lines: list[str], separator: str, known: Callable[[str], bool])
     widths = Counter(len(cells) for cells, _ in records)
     # A long title may have more lines than there are rows.
     width = max(widths, key=lambda width: (min(width - 1, 1) * widths[width] * width, width))
-    options: list[Header] = []
+    options, is_found = list[Header](), False
     for written, end in records:
         cells = [re.sub(ESCAPED, r"\1", cell.strip(BLANKS)) for cell in written]
         is_full = 2 * sum(map(bool, cells)) > width
         names = sum(known(cell) for cell in set(cells) if len(cell) < 200)
         is_data = is_full and names < 2 and any(cell[:1].isdigit() for cell in cells)
-        if is_data and any(option.merit[0] and option.merit[1] for option in options):
+        if is_data and is_found:
             break
         merit = (0 if is_data and options and len(cells) == len(options[0].names) else names, width if is_full else 0)
         options.append(Header(separator, cells, end, width, merit, bool(options)))
+        is_found |= all(merit)
     return max(options, key=lambda option: option.merit)
 
 
