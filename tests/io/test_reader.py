@@ -13,6 +13,7 @@ from clickwise.errors import UserError
 from clickwise.io.leaks import refuse_leaks
 from clickwise.io.propose import propose
 from clickwise.io.reader import open_log
+from clickwise.io.store import size_of
 from clickwise.schema.config import LogConfig
 from clickwise.system.settings import convert_settings
 
@@ -94,3 +95,8 @@ def test_kuairand_outcomes_are_neither_proposed_nor_accepted(shared_data, tmp_pa
     for config in (LogConfig(features=("long_view",)), LogConfig(numeric=("play_time_ms",))):
         with open_log(path, config) as log, pytest.raises(UserError, match="determines"):
             refuse_leaks(log)
+
+
+def test_short_strings_take_no_more_than_their_views():
+    frame = pl.DataFrame({"short": ["a" * 12, None] * 500, "long": "a" * 13})
+    assert size_of(frame) == pytest.approx(1000 * (16 + 16 + 13), abs=200)

@@ -16,15 +16,19 @@ from clickwise.kernels.threads import together, waiting
 from clickwise.schema.roles import OPENS_PAGE, ROW
 from clickwise.system.progress import progress
 
-_STRING_VIEW_BYTES = 16
+# Each string has a view, which holds a short one whole.
+_STRING_VIEW_BYTES, _SHORT_STRING_BYTES = 16, 12
 _SORTING_BYTES_PER_ROW = 48
 # Queries that call Polars from a Python function deadlock, once there are more of them than it has threads.
 _SAMPLING = threading.Lock()
 
 
 def size_of(frame: pl.DataFrame) -> int:
-    """Polars' own estimate leaves out the fixed part of each string."""
-    return int(frame.estimated_size()) + _STRING_VIEW_BYTES * frame.height * frame.dtypes.count(pl.String())
+    """Polars' own estimate counts the text of strings, and not their views."""
+    size = int(frame.estimated_size())
+    for lengths in (column.str.len_bytes() for column in frame if column.dtype == pl.String):
+        size += _STRING_VIEW_BYTES * frame.height - int(lengths.filter(lengths <= _SHORT_STRING_BYTES).sum())
+    return size
 
 
 class Store:
