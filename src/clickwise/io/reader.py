@@ -118,7 +118,7 @@ class Log:
         """Take converted rows in input order, with their ROW. Each frame comes after the index of its input."""
         order, store, shapes = OrderCheck(), self._store, list[pl.DataFrame]()
         tables = [(key, self._with_codes(facts)) for key, facts in plan.tables]
-        for index, frame in frames:
+        for index, frame in ahead(iter(frames)):  # So that reading goes on while rows are spilled.
             note_sizes(frame, self.vectors, plan.vector_sizes, plan.name)
             frame = with_facts(self._with_codes(frame), tables, self.config)
             frame = frame.with_columns(click=pl.lit(1, pl.Float32)) if plan.is_of_clicks else frame
