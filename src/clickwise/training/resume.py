@@ -16,8 +16,8 @@ from clickwise.config import Config
 from clickwise.errors import UserError
 from clickwise.kernels.jit import PACKAGE
 from clickwise.models.stage import Packed, Stage, unpack
-from clickwise.state.storage import read_folder, write_folder
-from clickwise.system.files import HIDDEN
+from clickwise.state.storage import read_folder, write_parts
+from clickwise.system.files import HIDDEN, write_errors
 from clickwise.system.progress import logger
 from clickwise.training.examples import Examples
 from clickwise.training.recipes import Recipe
@@ -55,7 +55,10 @@ class Checkpoints:
         if self.folder and name not in self.stages:
             place = self.folder / str(len(self.stages))
             shutil.rmtree(place, ignore_errors=True)
-            write_folder(place, KIND, {"stage": [name, stage]})
+            # Not synced, which would wait for all the scratch files too. A power cut leaves one damaged at worst.
+            with write_errors(self.folder):
+                self.folder.mkdir(parents=True, exist_ok=True)
+                write_parts(place, KIND, {"stage": [name, stage]})
         self.stages[name] = stage
 
 
