@@ -33,9 +33,21 @@ def test_quotes_escaped_as_spark_does(read, memory):
     assert read(content, options={"memory": memory})["query"].to_list() == QUERIES
 
 
+def test_a_field_that_ends_in_a_backslash_cuts_no_later_one(read):
+    rows = [("a1", "C:\\, or D:\\", 0), ("a2", "two\nlines", 1)]
+    csv.writer(written := io.StringIO()).writerows([("ad", "query", "click"), *rows])
+    assert read(written.getvalue(), options={"memory": 1280}).select("ad", "query", "click").rows() == rows
+
+
 def test_two_stray_quotes_in_a_csv_swallow_no_rows(read):
     queries = ['"red boots', "lamp", "desk", 'tv 55"']
     assert read("click,query,ad\n" + "".join(f"0,{q},a\n" for q in queries))["query"].to_list() == queries
+
+
+@pytest.mark.parametrize("body", ["Red, blue, green\n\nSmall, or large", "a,,\n,,,\n,,b"])
+def test_quoted_lines_as_wide_as_rows_are_no_rows(read, body):
+    assert read(f'ad,body,query,click\na1,"{body}",boots,0\n')["body"].to_list() == [body]
+    assert read(f'click,body,query,ad\n0,"{body}",boots,a1\n')["body"].to_list() == [body]
 
 
 @settings(max_examples=60, derandomize=True, deadline=None, suppress_health_check=[HealthCheck.function_scoped_fixture])

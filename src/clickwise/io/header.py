@@ -94,13 +94,23 @@ def record_at(lines: Sequence[str], at: int, separator: str, width: int | None =
                 return cells, 1
             readings.append((cells, reader.line_num))
     for cells, used in sorted(readings, key=lambda reading: reading[1]):
-        whole_rows = sum(lines[i].count(separator) + 1 == width != 1 for i in range(at, at + used))
-        joins_rows = len(bare) == width and 2 * whole_rows > used and (used > 2 or separator == "\t")
-        # Two stray quotes make one cell of all that lies between them.
-        if width in (None, len(cells)) and not (joins_rows and sum("\n" in cell for cell in cells) == 1):
+        if width is None or (width == len(cells) and not _joins_rows(cells, lines[at : at + used], separator)):
             return cells, used
     # A comma within good quotes makes up for no missing field.
     return next((reading for reading in readings if reading[1] == 1 and separator != "\t"), (bare, 1))
+
+
+def _joins_rows(cells: list[str], lines: Sequence[str], separator: str) -> bool:
+    """Whether two stray quotes have made one cell of lines that are rows: as wide, and with numbers where it has."""
+    if len(cells) == 1 or sum("\n" in cell for cell in cells) != 1 or (len(lines) == 2 and separator != "\t"):
+        return False
+    numeric = [at for at, cell in enumerate(cells) if _NUMBER.fullmatch(cell)]
+
+    def is_row(line: str) -> bool:
+        bare = line.split(separator)
+        return len(bare) == len(cells) and (not numeric or any(_NUMBER.fullmatch(bare[at]) for at in numeric))
+
+    return is_row(lines[0]) and 2 * sum(map(is_row, lines)) > len(lines)
 
 
 def _with_doubled_quotes(line: str) -> str:

@@ -4,6 +4,7 @@ import codecs
 import gzip
 import io
 import json
+import re
 import zlib
 from collections.abc import Iterator
 from compression import zstd
@@ -17,6 +18,8 @@ from clickwise.schema.limits import MAX_LINE_BYTES
 
 HEAD_BYTES = 1 << 18
 LINES_IN_A_QUOTED_FIELD = 1_000
+# As Spark writes. In a standard file, a quote after a backslash is doubled or ends its field.
+_ESCAPED_QUOTE = re.compile(rb'\\"[^",;|\t\r\n]')
 # Bytes that are no text get a mark, and are a fault only in a column that is used.
 _MARKING = "clickwise.mark"
 codecs.register_error(_MARKING, lambda error: (UNDECODED, error.end))
@@ -61,12 +64,13 @@ class Text:
             return line
 
         pieces = [as_bytes(stream.read(size)) + next_line()]
-        quotes = _quotes(pieces[0]) if quoted else 0
+        escapes = quoted and b"\\" in pieces[0] and bool(_ESCAPED_QUOTE.search(pieces[0]))
+        quotes = _quotes(pieces[0], escapes) if quoted else 0
         while quotes % 2 and pieces[-1] and len(pieces) < LINES_IN_A_QUOTED_FIELD:
             pieces.append(next_line())
-            quotes += _quotes(pieces[-1])
+            quotes += _quotes(pieces[-1], escapes)
         return b"".join(pieces)
 
 
-def _quotes(text: bytes) -> int:
-    return text.count(b'"') - (text.count(b'\\"') if b"\\" in text else 0) if b'"' in text else 0
+def _quotes(text: bytes, escapes: bool) -> int:
+    return text.count(b'"') - (text.count(b'\\"') if escapes else 0) if b'"' in text else 0
