@@ -151,6 +151,7 @@ def admit(guard: GuardArrays, fact: Facts, row: int, now: int) -> tuple[float, f
     user, ad = _who(guard, min(row + PREFETCH_ROWS, len(guard.ids) - 1))
     prefetch(guard.users.entries, home(guard.users.entries, owned_key(SALT, user, user)))
     prefetch(guard.pairs.entries, home(guard.pairs.entries, owned_key(SALT, user, ad)))
+    prefetch(guard.pools.entries, home(guard.pools.entries, owned_key(SALT, ad, ad)))
     impressions = fact.impressions * (fact.weight * _size_credit(guard, fact))
     by_user, by_all = _count(guard, row, now, impressions, f32(0))
     fact.credit = by_user * _size_credit(guard, fact)
