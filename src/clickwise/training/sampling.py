@@ -9,7 +9,7 @@ from clickwise.events.records import Batch
 from clickwise.features.feature import Trait
 from clickwise.kernels import record
 from clickwise.kernels.scalar import uniforms
-from clickwise.models.stage import IMPRESSIONS
+from clickwise.models.stage import CLICKS, IMPRESSIONS
 from clickwise.state.communicator import joined
 from clickwise.training.examples import HIDE_DWELL, KEEP, SAMPLE, Examples, owners
 from clickwise.training.feature_cache import FeatureCache, row_bytes
@@ -23,10 +23,10 @@ KEPT_ROWS = 100_000
 MIN_ROWS = 100_000
 
 
-def _drawn(batch: Batch, share: float, seed: int) -> np.ndarray:
-    """Rows drawn by the user's week, so that sequences stay whole and no robot fills the sample."""
+def _is_drawn(batch: Batch, share: float, seed: int) -> np.ndarray:
+    """Rows are drawn by the user's week, so that sequences stay whole and no robot fills the sample."""
     weeks = (batch.context["now"] // WEEK_SECONDS).astype(np.uint64)
-    return np.flatnonzero(uniforms(owners(batch) + (weeks << np.uint64(40)), seed) < share)
+    return uniforms(owners(batch) + (weeks << np.uint64(40)), seed) < share
 
 
 def gather(
@@ -40,7 +40,7 @@ def gather(
     for chunk in cache:
         part, credits = chunk.folded.batch, chunk.facts["credit"].to_numpy()
         rows = np.flatnonzero(credits)
-        part, offered = part if len(rows) == len(credits) else part.take(rows), offered + len(rows)
+        offered += len(rows)
         if batch is None:
             size = len(kept["labels"]) if kept else 0
             batch = Batch(*(np.empty((size + room, *array.shape[1:]), array.dtype) for array in part))
@@ -49,13 +49,13 @@ def gather(
                 array[:size] = kept[name].view(array.dtype)
         if share < 1:  # Where the draw is lumpy, each chunk still keeps to its part of the room.
             allowed = len(labels) - room + room * offered // cache.credited - size
-            drawn = _drawn(part, share, seed + SAMPLE)[:allowed]
-            drawn = drawn if 2 * len(drawn) > share * len(rows) else np.arange(int(share * len(rows)))[:allowed]
-            part, rows = part.take(drawn), rows[drawn]
+            drawn = rows[_is_drawn(part, share, seed + SAMPLE)[rows]][:allowed]
+            rows = drawn if 2 * len(drawn) > share * len(rows) else rows[: int(share * len(rows))][:allowed]
         stop = size + len(rows)
-        for array, new in zip(batch, part, strict=True):
-            record.whole(array)[size:stop] = record.whole(new)
-        labels[size:stop] = chunk.facts.select("click", "impressions").to_numpy()[rows] * credits[rows, None]
+        for array, new in zip(batch, part, strict=True):  # Only with "clip" does it write straight to `out`.
+            record.whole(new).take(rows, axis=0, out=record.whole(array)[size:stop], mode="clip")
+        for column, name in (CLICKS, "click"), (IMPRESSIONS, "impressions"):
+            labels[size:stop, column] = chunk.facts[name].to_numpy()[rows] * credits[rows]
         places[size:stop], size = chunk.first + rows, stop
     assert batch is not None
     batch, labels, places = Batch(*(array[:size] for array in batch)), labels[:size], places[:size]
