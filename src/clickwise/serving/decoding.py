@@ -1,6 +1,7 @@
 """From a body's bytes to typed requests, with errors that say what is wrong."""
 
 import re
+from codecs import BOM_UTF8
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,7 +11,6 @@ from clickwise.errors import UserError
 from clickwise.serving.schemas import MAX_OBJECTS, RequestSchemas
 from clickwise.system.settings import suggestion
 
-BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 Decode = Callable[[bytes], Any]
 
 
@@ -26,7 +26,7 @@ def decode(decoder: Decode, body: bytes, known: Sequence[str] = ()) -> Any:
     if len(body) > 2 * MAX_OBJECTS and body.count(b"{") > MAX_OBJECTS:
         raise TooLargeError(f"The body has more than the limit of {MAX_OBJECTS:,} events and ads.")
     try:
-        return decoder(body.removeprefix(BYTE_ORDER_MARK))
+        return decoder(body.removeprefix(BOM_UTF8))
     except msgspec.ValidationError as error:
         message = str(error).replace("`$.", "`")
         unknown = re.match("Object contains unknown field `(.{1,100}?)`", message)

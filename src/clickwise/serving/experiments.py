@@ -1,6 +1,7 @@
 """A live A/B test: which users get the challenger, and how its pages are marked."""
 
 import random
+from codecs import BOM_UTF8
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -13,7 +14,6 @@ from msgspec import Meta
 from clickwise.errors import UserError
 from clickwise.schema.roles import SESSION_MARK
 from clickwise.serving.auctioneer import Reply
-from clickwise.serving.decoding import BYTE_ORDER_MARK
 from clickwise.serving.handler import RequestHandler
 from clickwise.serving.journal.entries import Entry, Page
 from clickwise.serving.schemas import FolderPath, Id, Money
@@ -88,7 +88,7 @@ class Arms(NamedTuple):
     def _unit(self, body: bytes) -> str:
         """The user, or else the session, or else the page. A bad request is refused by whichever arm it reaches."""
         with suppress(ValueError, RecursionError, UserError):
-            who, text = _decode_who(body.removeprefix(BYTE_ORDER_MARK)), self.control.parser.text
+            who, text = _decode_who(body.removeprefix(BOM_UTF8)), self.control.parser.text
             return _unit(text("user", who.user), text("session", who.session)) or text("page", who.page)
         return ""
 
