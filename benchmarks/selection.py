@@ -115,7 +115,8 @@ def main(argv: list[str] | None = None) -> None:
     def select(text: str, excluded: tuple[str, ...] = ()) -> Any:
         query, barred = Query(text), {"advertiser": excluded} if excluded else {}
         occasion = catalogue.eligibility.occasion(query, now(), ("phone", "DE"), barred)
-        return [list(map(catalogue.record, catalogue.selector.by_query(query, occasion, wish).rows))]
+        rows = catalogue.selector.by_query(query, occasion, wish).rows
+        return rows, catalogue.columns(rows, catalogue.fields)
 
     largest = tuple(f"v{number}" for number in range(1, 101))
     cases = {

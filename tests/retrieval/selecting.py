@@ -12,11 +12,21 @@ class Selected(NamedTuple):
     dropped: list
 
 
+def records(catalogue, rows):
+    columns = catalogue.columns(rows, catalogue.fields)
+    columns = {field: [None if cell == "" else cell for cell in cells] for field, cells in columns.items()}
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def fields_of(catalogue, ad):
+    return records(catalogue, catalogue.rows_of([ad]))[0]
+
+
 def select(catalogue, text, *, excluded=None, time=0, context=None, **wish):
     query, values = Query(text), tuple((context or {}).get(field, "") for field in catalogue.eligibility.targeted)
     occasion = catalogue.eligibility.occasion(query, time, values, excluded or {})
     found = catalogue.selector.by_query(query, occasion, Wish(**wish))
-    return Selected(list(map(catalogue.record, found.rows)), found.notes, found.dropped)
+    return Selected(records(catalogue, found.rows), found.notes, found.dropped)
 
 
 def ids(catalogue, text, **options):

@@ -10,7 +10,7 @@ from clickwise.errors import UserError
 from clickwise.retrieval import terms
 from clickwise.retrieval.catalogue import Catalogue
 from clickwise.schema.config import LogConfig
-from tests.retrieval.selecting import ids, select
+from tests.retrieval.selecting import fields_of, ids, select
 
 ADS = """ad,campaign,advertiser,keyword,match,title,bid
 007,c1,v1,Running Shoes,exact,Run on,1.5
@@ -86,12 +86,12 @@ def test_a_crowded_keyword_gives_the_best_bids_of_many_advertisers(load):
 
 def test_fields_of(load):
     catalogue = load(ADS)
-    assert len(catalogue) == 4 and catalogue.fields_of("x") == {}
-    assert catalogue.fields_of("007")["bid"] == 1.5
+    assert len(catalogue) == 4 and fields_of(catalogue, "x") == dict.fromkeys(catalogue.fields)
+    assert fields_of(catalogue, "007")["bid"] == 1.5
     shared = dict(ad="b", campaign="c2", advertiser="v2", title="Shoe shop")
-    assert catalogue.fields_of("b") == shared | dict(keyword=None, bid=None)
+    assert fields_of(catalogue, "b") == shared | dict(keyword=None, bid=None)
     facts = load("video_id,length,country,status\n1,2.5,DE,on\n", LogConfig(numeric=("length", "hour")))
-    assert facts.fields_of("1") == {"ad": "1", "length": 2.5}
+    assert fields_of(facts, "1") == {"ad": "1", "length": 2.5}
     assert facts.selector is None
 
 

@@ -123,7 +123,7 @@ def test_similarity_is_bm25():
         for text in texts
     ]
     ads, terms = terms_of_each(pl.Series(map(" ".join, texts)), np.uint32), terms_of(" ".join(query))
-    found = Relevance(ads, ads, None).score(terms, terms, np.arange(4, dtype=np.int32))
+    found = Relevance(np.zeros(4, np.int16), ads, ads, None).score([terms], terms, np.arange(4, dtype=np.int32))
     assert found == pytest.approx((1 + 3 * np.array(bm25) / sum(rarity.values())) / 4, rel=1e-5)
 
 

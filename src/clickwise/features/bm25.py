@@ -52,12 +52,12 @@ def bm25(query: np.ndarray, text: np.ndarray, usual_length: float, rarity: np.nd
     """A text's BM25, and how many of the query's terms it has. `rarity` goes by a term's low bits."""
     found, score = f32(0), f32(0)
     saturation = f32(K1) * (f32(1 - B) + f32(B) * f32(len(text)) / usual_length)
-    for term in range(len(query)):
-        count = f32(0)
-        for other in range(len(text)):
-            count += f32(text[other] == query[term])
+    for term in query:
+        count = 0
+        for other in range(u64(len(text))):
+            count += text[other] == term
         found += f32(count > 0)
-        score += rarity[u64(query[term] & (len(rarity) - 1))] * count * f32(K1 + 1) / (count + saturation)
+        score += rarity[u64(term & (len(rarity) - 1))] * f32(count) * f32(K1 + 1) / (f32(count) + saturation)
     return score, found
 
 

@@ -70,4 +70,6 @@ def hash_joined(values: str, count: int) -> np.ndarray:
 
 def hash_ids(values: list[str]) -> np.ndarray:
     """The hashes that these ids have in the fold."""
-    return hash_joined(CELL_END.join(value.replace(CELL_END, "") for value in values), len(values))
+    if (joined := CELL_END.join(values)).count(CELL_END) >= len(values):
+        joined = CELL_END.join([value.replace(CELL_END, "") for value in values])
+    return hash_joined(joined, len(values))

@@ -1,10 +1,9 @@
 """The ads that may be shown: their fields, and the terms on which they run."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-import msgspec
 import numpy as np
 import polars as pl
 
@@ -12,11 +11,13 @@ from clickwise.errors import UserError
 from clickwise.io.sides import join_facts
 from clickwise.io.vectors import check_sizes
 from clickwise.retrieval.ads import RUNS, agreed, read_ads
+from clickwise.retrieval.cells import Cells, Columns
 from clickwise.retrieval.directory import AMOUNTS, directory_of
 from clickwise.retrieval.eligibility import Eligibility
 from clickwise.retrieval.index import KIND, LANGUAGE
 from clickwise.retrieval.languages import ENGLISH
-from clickwise.retrieval.selection import ADS_PER_TURN, Selector
+from clickwise.retrieval.ranking import ADS_PER_TURN
+from clickwise.retrieval.selection import Selector
 from clickwise.retrieval.terms import BLOCK
 from clickwise.schema.config import LogConfig
 from clickwise.schema.money import NO_BUDGET
@@ -50,30 +51,31 @@ class Catalogue:
             rows = join_facts(rows, "ad", shared.drop("keyword", "bid", strict=False))
         bids = _usual_bids(rows, sale, self.name)
         rows = _best_first(rows.drop(self._vectors).with_columns(_bid=bids))
-        self._records = _Records(pl.concat([rows.select(plain), shared.select(plain)]))
+        self._cells = Cells(pl.concat([rows.select(plain), shared.select(plain)]))
         self._row_of = _first_rows(rows)
-        self._shared_of = {ad: len(rows) + at for ad, at in _first_rows(shared).items()}
+        self._row_of.update((ad, len(rows) + at) for ad, at in _first_rows(shared).items())
         self.eligibility = Eligibility(ads._replace(rows=rows))
         self.directory = directory_of(rows, self.eligibility.rules.owners)
         terms = self.directory.terms
         self.has_budgets = bool((terms["budget"] != NO_BUDGET).any())
         self.has_terms = self.has_budgets or any(terms[name].any() for name in AMOUNTS)
         can_select = bids is not None and {"keyword", "topic"} & {*self.fields}
-        self.selector = Selector(rows, self.eligibility, self.record, matching_state or {}) if can_select else None
+        self.selector = Selector(rows, self.eligibility, self._cells, matching_state or {}) if can_select else None
 
     def __len__(self) -> int:
         return len(self._row_of)
 
-    def fields_of(self, ad: str) -> dict[str, Any]:
-        """An ad's fields, or none for an unknown ad. A field that is missing, or differs by keyword, is None."""
-        row = self._shared_of.get(ad, self._row_of.get(ad))
-        return {} if row is None else self.record(row)
+    def rows_of(self, ads: Sequence[str]) -> np.ndarray:
+        """Of an ad that has several, the row lacks the fields that differ between them. An unknown ad's lacks all."""
+        return np.array([self._row_of.get(ad, -1) for ad in ads], np.int32)
 
-    def record(self, row: int) -> dict[str, Any]:
-        record = self._records[row]
-        for field, cells in self._vectors.items():
-            record[field] = cells.get(record["ad"])
-        return record
+    def columns(self, rows: np.ndarray, fields: Collection[str]) -> Columns:
+        """Those of these fields that it has. A missing text is "", and any other missing value is None."""
+        columns = self._cells.take(rows, fields)
+        for field, known in self._vectors.items():
+            if field in fields:
+                columns[field] = list(map(known.get, self._cells.take(rows, ["ad"])["ad"]))
+        return columns
 
 
 def _shared_fields(rows: pl.DataFrame) -> pl.DataFrame:
@@ -114,19 +116,3 @@ def _best_first(ads: pl.DataFrame) -> pl.DataFrame:
     ads = ads.sort(~pl.col(RUNS), -pl.col("_bid").cast(pl.Float64), "ad", "keyword", KIND, LANGUAGE, nulls_last=True)
     turn = pl.int_range(pl.len()).over(pl.struct("advertiser", "keyword", KIND, LANGUAGE).hash()) // ADS_PER_TURN
     return ads.sort(~pl.col(RUNS), pl.when(pl.col("advertiser").is_null()).then(0).otherwise(turn), maintain_order=True)
-
-
-class _Records:
-    """Rows as JSON in a few buffers: compact, and far quicker to fetch one by one than a data frame's."""
-
-    def __init__(self, frame: pl.DataFrame) -> None:
-        self._decode = msgspec.json.Decoder().decode
-        self._blocks = []
-        for block in frame.iter_slices(BLOCK):
-            data = block.write_ndjson().encode()
-            ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n"))
-            self._blocks.append((data, np.append(0, ends).data))
-
-    def __getitem__(self, row: int) -> dict[str, Any]:
-        data, bounds = self._blocks[row // BLOCK]
-        return self._decode(data[bounds[row % BLOCK] : bounds[row % BLOCK + 1]])

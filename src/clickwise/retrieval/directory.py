@@ -10,11 +10,10 @@ from clickwise.kernels.record import Record, f8, i4, i8, u8
 from clickwise.kernels.scalar import u64
 from clickwise.kernels.simd import prefetch
 from clickwise.retrieval.ads import MARK
-from clickwise.retrieval.eligibility import owner_key
+from clickwise.retrieval.owners import AD, CAMPAIGN, owner_key
 from clickwise.schema.money import MICROS, NO_BUDGET
 from clickwise.state.table import find, home
 
-AD, CAMPAIGN = range(2)  # Among the OWNERS.
 AMOUNTS = ("reserve", "target_cpa", "target_roas")
 
 

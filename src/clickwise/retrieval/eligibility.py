@@ -8,18 +8,17 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from clickwise.events.text import caseless, hash_ids
-from clickwise.kernels.jit import inlined, kernel
+from clickwise.events.text import caseless
+from clickwise.kernels.jit import fixed_kernel, inlined, kernel
 from clickwise.kernels.record import Record, i4, i8, u1, u8
-from clickwise.kernels.scalar import mix, u64
+from clickwise.kernels.scalar import u64
 from clickwise.kernels.simd import prefetch
 from clickwise.retrieval.ads import MARK, OWNERS, RUNS, Ads
 from clickwise.retrieval.controls import TARGETED
-from clickwise.retrieval.index import KIND, LANGUAGE, MATCH_TYPES, KeywordIndex
-from clickwise.retrieval.terms import BLOCK, KNOWN_WORDS, LONGEST_KNOWN, Query
+from clickwise.retrieval.negatives import NO_LINKS, Negatives, barring_negative
+from clickwise.retrieval.owners import holds, owner_keys, table_of
+from clickwise.retrieval.terms import Query
 from clickwise.schema.events import NEVER
-from clickwise.schema.limits import MAX_TERMS
-from clickwise.state.table import Key, find
 
 # Why a row is barred. Before these come the OWNERS that can exclude it, and after them the targeted fields.
 ELIGIBLE, PAUSED, NOT_STARTED, ENDED, NEGATIVE, UNTARGETED = -1, *range(len(OWNERS), len(OWNERS) + 5)
@@ -31,7 +30,7 @@ class Rule(Record):
     end: i8
     row: i4
     sibling: i4  # The next row of the same ad, or -1.
-    negatives: u8  # A bit for each negative keyword of its owners, by its number.
+    negatives: u8  # The bits of its owners' negative keywords.
     runs: u1
 
 
@@ -50,22 +49,13 @@ class Occasion(NamedTuple):
     time: int
     excluded: np.ndarray  # A table of owners' keys.
     fits: np.ndarray  # bool [distinct target cell]
-    negatives: np.ndarray  # The numbers of the negative keywords that the query matches.
-    holders: np.ndarray  # A table with a key for each negative keyword of each owner.
-
-
-@inlined
-def _holds(table: np.ndarray, key: u8) -> bool:
-    return table[find(table, key)].key != u64(0)
+    negatives: np.ndarray  # Link: the negative keywords that the query matches,
+    holders: np.ndarray  # and the table of who has which.
 
 
 @inlined
 def _barring_negative(of: Rules, at: int, occasion: Occasion) -> int:
-    for negative in occasion.negatives:
-        for column in range(len(OWNERS) if of.rules[at].negatives >> u64(negative % 64) & u64(1) else 0):
-            if _holds(occasion.holders, mix(of.owners[at, column], u64(negative)) | u64(1)):
-                return negative
-    return -1
+    return barring_negative(of.rules[at].negatives, of.owners[at], occasion.negatives, occasion.holders)
 
 
 @inlined
@@ -76,8 +66,8 @@ def _judge(of: Rules, at: int, occasion: Occasion) -> int:
     reason = NOT_STARTED if occasion.time < rule.start else ENDED if occasion.time >= rule.end else reason
     reason = reason if rule.runs else PAUSED
     for column in range(len(OWNERS) if len(occasion.excluded) > 1 else 0):
-        reason = column if reason == ELIGIBLE and _holds(occasion.excluded, of.owners[at, column]) else reason
-    if reason == ELIGIBLE and rule.negatives != u64(0) and _barring_negative(of, at, occasion) >= 0:
+        reason = column if reason == ELIGIBLE and holds(occasion.excluded, of.owners[at, column]) else reason
+    if reason == ELIGIBLE and _barring_negative(of, at, occasion) >= 0:
         reason = NEGATIVE
     return reason
 
@@ -91,12 +81,15 @@ def _sink(heap: np.ndarray, size: int, at: int) -> None:
         heap[at], heap[child], at = heap[child], heap[at], child
 
 
-@kernel
+@fixed_kernel
 def _merge(
     of: Rules, occasion: Occasion, ranges: np.ndarray, heap: np.ndarray, taken: np.ndarray, barred: np.ndarray
 ) -> tuple[int, int]:
     """Take the lowest eligible rows of all ranges, which it uses up. Note the first few that are barred, and why."""
     size, count, bars = len(ranges), 0, 0
+    for at in range(size):
+        prefetch(of.rules, ranges[at, 0])
+        prefetch(of.targets, ranges[at, 0] * of.targets.shape[1])
     for at in range(size - 1, -1, -1):  # The heap has each range's next row, and in its low half the range.
         heap[at] = np.int64(of.rules[ranges[at, 0]].row) << 32 | at
         _sink(heap, size, at)
@@ -142,35 +135,6 @@ def _name_negative(of: Rules, row: int, occasion: Occasion) -> int:
     return _barring_negative(of, row, occasion)
 
 
-@kernel
-def _fill(table: np.ndarray, keys: np.ndarray) -> None:
-    for key in keys:
-        table[find(table, key)].key = key
-
-
-def _table_of(keys: np.ndarray) -> np.ndarray:
-    _fill(table := np.zeros(3 * len(keys) + 1, Key), keys)
-    return table
-
-
-@inlined
-def owner_key(column: int, hashed_id: u8) -> u8:
-    """A hash that tells ad 7 from campaign 7."""
-    return mix(hashed_id, column) | u64(1)
-
-
-@kernel
-def _to_owner_keys(column: int, ids: np.ndarray) -> None:
-    for at in range(len(ids)):
-        ids[at] = owner_key(column, ids[at])
-
-
-def owner_keys(column: int, ids: list[str]) -> np.ndarray:
-    blocks = [hash_ids(ids[start : start + BLOCK]) for start in range(0, len(ids), BLOCK)]
-    _to_owner_keys(column, keys := np.concatenate([np.empty(0, u64), *blocks]))
-    return keys
-
-
 def best_rows(of: Rules, occasion: Occasion, ranges: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
     """The best eligible rows of the ranges, and some (row, reason) pairs that are barred."""
     taken, barred = np.empty(most, np.int32), np.empty((most, 2), np.int32)
@@ -190,28 +154,15 @@ class Eligibility:
         rules["sibling"] = rows.select("ad").with_row_index().select(next_row.cast(pl.Int32).fill_null(-1)).to_series()
         for name, never in ("start", NEVER), ("end", -NEVER):
             rules[name] = rows[MARK + name].fill_null(never) if MARK + name in rows.columns else never
-        bits = self._index_negatives(ads)
+        self._negatives = Negatives(ads)
         for keys in owners.T:
-            found = pl.DataFrame({"key": keys}).join(bits, on="key", how="left", maintain_order="left")
-            rules["negatives"] |= found["bits"].fill_null(0).to_numpy()
+            rules["negatives"] |= self._negatives.bits_of(keys)
         self.rules = Rules(rules, owners, self._index_targets(rows))
         has_dates = (rules["start"] > NEVER).any() or (rules["end"] < -NEVER).any()
         self.is_needed = bool(self.targeted or has_dates or len(self._negatives) or not rules["runs"].all())
-        self._no_keys, self._fits = _table_of(np.empty(0, u64)), lru_cache(256)(self._fitting_cells)
+        self._no_keys, self._fits = table_of(np.empty(0, u64)), lru_cache(256)(self._fitting_cells)
         if len(rows):  # So that no request waits for this kernel to load.
             _name_negative(self.rules, 0, self.occasion(None, 0, ("",) * len(self.targeted), {}))
-
-    def _index_negatives(self, ads: Ads) -> pl.DataFrame:
-        """Gives the `key` of each owner that has any, and their `bits`."""
-        self._negatives = ads.negatives.select("keyword", KIND).unique().sort(pl.all()).with_row_index("number")
-        held = ads.negatives.join(self._negatives, on=["keyword", KIND]).sort("owner")
-        keys = np.concatenate([owner_keys(at, held.filter(owner=at)["id"].to_list()) for at in range(len(OWNERS))])
-        self._holders = _table_of(mix.py_func(keys, held["number"].to_numpy().astype(u64)) | u64(1))
-        self._index = KeywordIndex(self._negatives.join(ads.rows.select(LANGUAGE).unique(), how="cross"))
-        self._first_terms, self._no_negatives = set(self._index.first_terms.tolist()), self._index.numbers[:0]
-        self._harmless_words: set[str] = set()
-        bits = u64(1) << held["number"].to_numpy().astype(u64) % u64(64)
-        return pl.DataFrame({"key": keys, "bits": bits}).group_by("key").agg(pl.col("bits").bitwise_or())
 
     def _index_targets(self, rows: pl.DataFrame) -> np.ndarray:
         self.targeted = tuple(f for f in TARGETED if MARK + f in rows.columns and rows[MARK + f].count())
@@ -241,37 +192,17 @@ class Eligibility:
         self, query: Query | None, time: int, context: tuple[str, ...], excluded: Mapping[str, Collection[str]]
     ) -> Occasion:
         """`context` has a value for each targeted field, and `excluded` the ids of each of the OWNERS."""
-        negatives, table = self._no_negatives, self._no_keys
-        if query and self._may_bar(query) and len(ranges := self._index.ranges(query, {}, MAX_TERMS)):
-            starts, lengths = ranges[:, 0], ranges[:, 1] - ranges[:, 0]
-            places = np.repeat(starts - lengths.cumsum() + lengths, lengths) + np.arange(lengths.sum())
-            negatives = self._index.numbers[places]
+        negatives, table = self._negatives.matching(query) if query else NO_LINKS, self._no_keys
         if excluded:
             ids = [list(filter(None, excluded.get(name, ()))) for name in OWNERS]
-            table = _table_of(np.concatenate([owner_keys(at, each) for at, each in enumerate(ids)]))
-        return Occasion(time, table, self._fits(context), negatives, self._holders)
-
-    def _may_bar(self, query: Query) -> bool:
-        """Most queries hold no word that a negative keyword starts with."""
-        words = query.text.split()
-        if self._harmless_words.issuperset(words):
-            return False
-        for language in self._index.languages:
-            for terms in query.terms(language):
-                if not self._first_terms.isdisjoint(terms.held):
-                    return True
-        if len(self._harmless_words) > KNOWN_WORDS:
-            self._harmless_words.clear()
-        if query.text.isascii():  # In some other scripts, a term may span a space.
-            self._harmless_words.update(word for word in words if len(word) <= LONGEST_KNOWN)
-        return False
+            table = table_of(np.concatenate([owner_keys(at, each) for at, each in enumerate(ids)]))
+        return Occasion(time, table, self._fits(context), negatives, self._negatives.holders)
 
     def explain(self, row: int, reason: int, occasion: Occasion) -> str:
         if reason < len(OWNERS):
             return f"excluded: by its {OWNERS[reason]} id"
         if reason == NEGATIVE:
-            _, keyword, kind = self._negatives.row(_name_negative(self.rules, row, occasion))
-            return f"negative keyword: {MATCH_TYPES[kind]} match of '{keyword}'"
+            return f"negative keyword: {self._negatives.describe(_name_negative(self.rules, row, occasion))}"
         if reason >= UNTARGETED:
             return f"not targeted: the request's {self.targeted[reason - UNTARGETED]} is none of its own"
         return (

@@ -5,6 +5,7 @@ the totals. Each clicked row is put down to the terms of its query that best for
 many kinds of query, such as `de`, is seldom among those, and counts as general.
 """
 
+from itertools import chain, zip_longest
 from typing import Any
 
 import numpy as np
@@ -156,6 +157,8 @@ class Expansions:
         """Each term's best expansion, then each one's second best, and so on, if they suit the whole query."""
         words = query[:CROSSED_TERMS]
         lists = [self._of[term] for term in words if term in self._of]
-        terms = dict.fromkeys(found[rank] for rank in range(PER_TERM) for found in lists if rank < len(found))
-        backers = [self._backs[term] for term in words if term in self._backs]
-        return [term for term in terms if all(term in backed for backed in backers)][:PER_QUERY]
+        terms = list(dict.fromkeys(filter(None, chain.from_iterable(zip_longest(*lists)))))
+        for term in words:
+            if terms and (backed := self._backs.get(term)) is not None:
+                terms = list(filter(backed.__contains__, terms))
+        return terms[:PER_QUERY]

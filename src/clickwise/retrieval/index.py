@@ -13,29 +13,43 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from clickwise.kernels.jit import inlined, kernel
+from clickwise.kernels.jit import fixed_kernel, inlined, kernel
 from clickwise.kernels.record import Record, i4, u8
 from clickwise.kernels.scalar import mix, u64
+from clickwise.kernels.simd import prefetch
 from clickwise.retrieval.spelling import ANY_APOSTROPHE, as_characters, as_pairs
 from clickwise.retrieval.terms import Query, joined_texts, terms_of_each
-from clickwise.state.table import find
+from clickwise.state.table import find, home
 
 MATCH_TYPES = ("exact", "phrase", "broad")
 EXACT, PHRASE, BROAD = range(3)
 KIND, LANGUAGE = "_kind", "_language"
 # Bounds on the work for one query. Shorter keywords are found first.
-BROAD_TERMS, MAX_PATHS, MAX_PROBES = 32, 1024, 8192
+BROAD_TERMS, MAX_KEYWORDS, MAX_PROBES = 32, 1024, 8192
+PROBES_AHEAD = 8
+ANY_TERM = ~u64(0)
 
 
 class Node(Record):
     key: u8
     start: i4
     stop: i4
+    followers: u8  # The `_bit` of each term that follows it in some keyword, which saves most probes.
+
+
+class Probe(Record):
+    key: u8
+    next_term: i4  # The first of the query's that may follow.
 
 
 @inlined
 def _child(key: Any, term: Any) -> Any:
     return mix(key, term) | u64(1)
+
+
+@inlined
+def _bit(term: Any) -> Any:
+    return u64(1) << (term & u64(63))
 
 
 @kernel
@@ -51,6 +65,8 @@ def _insert(nodes: np.ndarray, roots: np.ndarray, spans: np.ndarray, terms: np.n
                         term = other
                 if term == last:
                     break
+            if last != u64(0):
+                nodes[places[row]].followers |= _bit(term)
             key, last = _child(key, term), term
             places[row] = find(nodes, key)
             nodes[places[row]].key = key
@@ -64,13 +80,22 @@ def _note(node: Node, ranges: np.ndarray, found: int) -> int:
     return found + 1
 
 
-@kernel
+@inlined
+def _queue(key: Any, followers: Any, wanted: np.ndarray, first: int, probes: np.ndarray, queued: int) -> int:
+    """Add the children that a node may have among the terms from `first` on, and give the length of the queue."""
+    for at in range(first, len(wanted)):
+        probes[queued].key, probes[queued].next_term = _child(key, wanted[at]), at + 1
+        queued += (followers & _bit(wanted[at]) != u64(0)) & (queued < len(probes) - 1)
+    return queued
+
+
+@fixed_kernel
 def _walk(
     nodes: np.ndarray,
     root: int,
     query: np.ndarray,
     wanted: np.ndarray,
-    paths: np.ndarray,
+    probes: np.ndarray,
     ranges: np.ndarray,
     found: int,
 ) -> int:
@@ -79,27 +104,27 @@ def _walk(
     for term in query:
         key = _child(key, term)
     found = _note(nodes[find(nodes, key)], ranges, found)
+    for term in query:
+        prefetch(nodes, home(nodes, _child(u64(root + PHRASE + 1), term)))
     for start in range(len(query)):
-        key = u64(root + PHRASE + 1)
+        key, followers = u64(root + PHRASE + 1), ANY_TERM
         for term in query[start:]:
-            key = _child(key, term)
-            node = nodes[find(nodes, key)]
-            if node.key == u64(0):
+            if followers & _bit(term) == u64(0):
                 break
-            repeated = False
+            key = _child(key, term)
+            node, repeated = nodes[find(nodes, key)], False
             for earlier in range(found):
                 repeated |= ranges[earlier, 0] == node.start
-            found = found if repeated else _note(node, ranges, found)
-    paths[0, 0], paths[0, 1] = root + BROAD + 1, 0  # A path's key, and the first term that may follow it.
-    done, queued, probes = 0, 1, 0
-    while done < queued and probes < MAX_PROBES:
-        for at in range(np.int64(paths[done, 1]), len(wanted)):
-            node = nodes[find(nodes, _child(paths[done, 0], wanted[at]))]
-            found, probes = _note(node, ranges, found), probes + 1
-            if node.key != u64(0) and queued < len(paths):
-                paths[queued, 0], paths[queued, 1] = node.key, at + 1
-                queued += 1
+            found, followers = found if repeated else _note(node, ranges, found), node.followers
+    done, queued = 0, _queue(u64(root + BROAD + 1), ANY_TERM, wanted, 0, probes, 0)
+    while done < queued and found < len(ranges):
+        node = nodes[find(nodes, probes[done].key)]
+        found = _note(node, ranges, found)
+        if node.followers != u64(0):
+            queued = _queue(node.key, node.followers, wanted, probes[done].next_term, probes, queued)
         done += 1
+        if done + PROBES_AHEAD < queued:
+            prefetch(nodes, home(nodes, probes[done + PROBES_AHEAD].key))
     return found
 
 
@@ -128,18 +153,18 @@ class KeywordIndex:
         starts = np.flatnonzero(np.diff(places, prepend=-1))
         self._nodes["start"][places[starts]] = starts
         self._nodes["stop"][places[starts]] = np.append(starts[1:], len(found))
-        self.numbers, self.first_terms = found.astype(np.int32), np.unique(terms[spans[lengths > 0, 0]])
+        self.numbers, self.first_terms = found.astype(np.int32), terms[spans[lengths > 0, 0]]
 
     def _root(self, language: str) -> int:
         return len(MATCH_TYPES) * self.languages.index(language)
 
     def ranges(self, query: Query, expansions: Mapping[str, list[int]], most_terms: int = BROAD_TERMS) -> np.ndarray:
         """Where in `numbers` each matching keyword starts and stops. `expansions` are by language."""
-        ranges, paths, found = np.empty((MAX_PATHS, 2), np.int32), np.empty((MAX_PATHS, 2), u64), 0
+        ranges, probes, found = np.empty((MAX_KEYWORDS, 2), np.int32), np.empty(MAX_PROBES, Probe.dtype), 0
         for language in self.languages:
             for terms in query.terms(language):
                 held = terms.held[: most_terms * (1 if terms.held is terms.words else 3)]
                 wanted = np.array(sorted({*held, *expansions.get(language, ())}), u64)
                 sequence = np.array(terms.sequence, u64)
-                found = _walk(self._nodes, self._root(language), sequence, wanted, paths, ranges, found)
+                found = _walk(self._nodes, self._root(language), sequence, wanted, probes, ranges, found)
         return ranges[:found]

@@ -15,7 +15,7 @@ import numpy as np
 from clickwise.features.bm25 import QUERY_TERMS, bm25, term_rarity
 from clickwise.features.ftrl import Settings, Weight, update, weight_of
 from clickwise.features.hashed import CROSSED_TERMS
-from clickwise.kernels.jit import inlined, kernel
+from clickwise.kernels.jit import fixed_kernel, inlined, kernel
 from clickwise.kernels.scalar import f32, logit, mix, sigmoid, u64
 from clickwise.kernels.simd import prefetch
 from clickwise.retrieval.terms import Texts, span_at
@@ -35,6 +35,7 @@ class Scoring(NamedTuple):
     weights: np.ndarray  # float32
     rarity: np.ndarray
     usual_length: float
+    languages: np.ndarray  # The number of each ad's.
     ads: Texts  # In their own languages,
     learned: Texts  # and with the English stems that training uses for all.
 
@@ -94,42 +95,48 @@ def _count_holders(ads: Texts, last_holder: np.ndarray, holders: np.ndarray) -> 
             last_holder[term % RARITIES] = row
 
 
-@kernel
-def _score(own: Scoring, query: np.ndarray, crossed: np.ndarray, rows: np.ndarray, scores: np.ndarray) -> None:
+@fixed_kernel
+def _score(
+    own: Scoring, queries: np.ndarray, crossed: np.ndarray, rows: np.ndarray, places: np.ndarray, scores: np.ndarray
+) -> None:
+    """`queries` has a row of terms for each language."""
     for row in rows:  # The texts lie far apart, and can be fetched together.
+        prefetch(own.languages, row)
         prefetch(own.ads.terms, u64(own.ads.spans[row, 0]))
+        prefetch(own.ads.terms, u64(own.ads.spans[row, 1]))
         prefetch(own.learned.terms, u64(own.learned.spans[row, 0]))
-    ideal = f32(0)
-    for term in query:
-        ideal += own.rarity[term % RARITIES]
     for at in range(len(rows)):
+        query, ideal = queries[own.languages[rows[at]]], f32(0)
+        for term in query:
+            ideal += own.rarity[term % RARITIES]
         text = own.ads.terms[span_at(own.ads, rows[at])]
-        similarity = min(bm25(query, text, own.usual_length, own.rarity)[0] / ideal, 1)
-        text, total = own.learned.terms[span_at(own.learned, rows[at])][:CROSSED_TERMS], f32(0)
+        scores[at] = (1 + 3 * min(bm25(query, text, own.usual_length, own.rarity)[0] / ideal, 1)) / 4
+    for at in range(len(rows)):
+        text, count, total = own.learned.terms[span_at(own.learned, rows[at])][:CROSSED_TERMS], u64(0), f32(0)
         for term in crossed:
             for other in text:
-                total += own.weights[_place(term, other)]
-        scores[at] = (1 + 3 * similarity) / 4 * math.exp(min(total * _value(crossed, text), 20))
+                places[count] = _place(term, other)
+                prefetch(own.weights, places[count])
+                count += u64(1)
+        for place in places[:count]:
+            total += own.weights[place]
+        scores[at] *= math.exp(min(total * _value(crossed, text), 20))
 
 
 class Relevance:
     """Over one catalogue's texts, from which BM25 takes the rarity of terms."""
 
-    def __init__(self, ads: Texts, learned: Texts, state: dict | None) -> None:
+    def __init__(self, languages: np.ndarray, ads: Texts, learned: Texts, state: dict | None) -> None:
         holders = np.zeros(RARITIES, np.int32)
         _count_holders(ads, np.full(RARITIES, -1, np.int32), holders)
         rarity = term_rarity(len(ads.spans), holders).astype(f32)
         usual_length = f32(max(np.diff(ads.spans).sum() / max(len(ads.spans), 1), 1))
         _settle(_weights(state), FTRL, weights := np.empty(WEIGHTS, f32))
-        self._scoring = Scoring(weights, rarity, usual_length, ads, learned)
+        self._scoring = Scoring(weights, rarity, usual_length, languages, ads, learned)
 
-    def score(self, query: list[int], learned: list[int], rows: np.ndarray) -> np.ndarray:
-        scores = np.empty(len(rows))
-        _score(
-            self._scoring,
-            np.array(query[:QUERY_TERMS], np.uint64).astype(np.uint32),
-            np.array(learned[:CROSSED_TERMS], np.uint64).astype(np.uint32),
-            rows,
-            scores,
-        )
+    def score(self, queries: list[list[int]], learned: list[int], rows: np.ndarray) -> np.ndarray:
+        """`queries` has the query's stems in each language, and `learned` its English ones."""
+        own = np.array([query[:QUERY_TERMS] for query in queries], u64).astype(np.uint32)
+        crossed = np.array(learned[:CROSSED_TERMS], u64).astype(np.uint32)
+        _score(self._scoring, own, crossed, rows, np.empty(CROSSED_TERMS**2, u64), scores := np.empty(len(rows)))
         return scores

@@ -2,29 +2,25 @@
 
 import re
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from clickwise.events.text import caseless
-from clickwise.kernels.jit import kernel
-from clickwise.kernels.record import Record, i8, u8
-from clickwise.kernels.scalar import u64
-from clickwise.retrieval.ads import OWNERS, RUNS
-from clickwise.retrieval.eligibility import Eligibility, Occasion, Rules, best_rows, owner_keys
+from clickwise.retrieval.ads import RUNS
+from clickwise.retrieval.cells import Cells
+from clickwise.retrieval.eligibility import Eligibility, Occasion, Rules, best_rows
 from clickwise.retrieval.expansion import Expansions
 from clickwise.retrieval.index import BROAD, KIND, LANGUAGE, MATCH_TYPES, KeywordIndex
 from clickwise.retrieval.languages import ENGLISH
+from clickwise.retrieval.ranking import Offers, ranked
 from clickwise.retrieval.relevance import Relevance
 from clickwise.retrieval.terms import Query, Texts, ad_texts, joined_texts, terms_of, terms_of_each
-from clickwise.state.table import find
 
 CANDIDATES, CUT_OFF = 50, 0.15
 # So many matches are judged for each candidate that is wanted, and so many times more if budgets hold most back.
 JUDGED_PER_CANDIDATE, DEEPER = 5, 3
-# An advertiser's ads beyond its best few wait behind those of its rivals, so that it cannot crowd them out.
-ADS_PER_TURN = 3
 
 
 class Wish(NamedTuple):
@@ -41,52 +37,31 @@ class Wish(NamedTuple):
 class Selection(NamedTuple):
     """`notes` go with the `rows`, and `dropped` pairs other ads' ids with reasons, if `explain` was asked for."""
 
-    rows: list[int]
+    rows: np.ndarray
     notes: list[str]
     dropped: list[tuple[str, str]]
-
-
-class Tally(Record):
-    key: u8
-    count: i8
-
-
-@kernel
-def _take_turns(owners: np.ndarray, no_advertiser: np.ndarray, seen: np.ndarray, turns: np.ndarray) -> None:
-    """For rows in order, how many turns each waits behind its advertiser's others, or -1 if its ad came before."""
-    for at in range(len(turns)):
-        ad = seen[find(seen, owners[at, 0])]
-        turns[at] = -1
-        if ad.key == u64(0):
-            ad.key = owners[at, 0]
-            advertiser = seen[find(seen, owners[at, 2])]
-            turns[at] = 0 if owners[at, 2] == no_advertiser[0] else advertiser.count // ADS_PER_TURN
-            advertiser.key, advertiser.count = owners[at, 2], advertiser.count + 1
 
 
 class Selector:
     """Over rows that are given best first, with the `_bid` that each usually makes."""
 
-    def __init__(
-        self, rows: pl.DataFrame, eligibility: Eligibility, record: Callable[[int], dict[str, Any]], state: dict
-    ) -> None:
-        self._eligibility, self._record, self._owners = eligibility, record, eligibility.rules.owners
-        self._kinds, self._bids = rows[KIND].to_numpy(writable=True), rows["_bid"].to_numpy()
-        self._no_advertiser = owner_keys(OWNERS.index("advertiser"), [""])
+    def __init__(self, rows: pl.DataFrame, eligibility: Eligibility, cells: Cells, state: dict) -> None:
+        self._eligibility, self._cells = eligibility, cells
+        bids, kinds = rows["_bid"].to_numpy().astype(float), rows[KIND].to_numpy().astype(np.int8)
+        self._offers = Offers(bids, kinds, eligibility.rules.owners)
         ads = rows.with_row_index("number").drop_nulls("ad")
         self._index = KeywordIndex(ads.drop_nulls("keyword"))
         self._by_keyword = eligibility.rules.take(self._index.numbers)
         self._index_topics(ads)
         self._languages = rows[LANGUAGE].unique().sort().to_list()
-        self._language_at = rows[LANGUAGE].cast(pl.Enum(self._languages)).to_physical().to_numpy()
-        learned = ad_texts(rows)
-        self._relevance = Relevance(self._in_own_languages(rows, learned), learned, state.get("relevance"))
+        self._language_at = rows[LANGUAGE].cast(pl.Enum(self._languages)).to_physical().to_numpy().astype(np.int16)
+        own = self._in_own_languages(rows, learned := ad_texts(rows))
+        self._relevance = Relevance(self._language_at, own, learned, state.get("relevance"))
         self._expansions = Expansions(state.get("pairs"))
         self._translations = {language: self._translate(ads, language) for language in self._index.languages}
         running = ads.filter(RUNS)["keyword"].head(1000).drop_nulls()
         self.sample_keywords = tuple(running.unique(maintain_order=True).head(6))
         query = Query("compile the kernels")
-        self._relevance.score([], [], np.empty(0, np.int32))
         self.by_query(query, eligibility.occasion(query, 0, ("",) * len(eligibility.targeted), {}), Wish())
 
     def _index_topics(self, ads: pl.DataFrame) -> None:
@@ -118,7 +93,7 @@ class Selector:
     def by_query(self, query: Query, occasion: Occasion, wish: Wish) -> Selection:
         words = query.terms()[0].words
         if not words:
-            return Selection([], [], [])
+            return Selection(np.empty(0, np.int32), [], [])
         learned = self._expansions.of(words) if wish.expand else []
         expansions = {
             language: learned if own is None else [stem for term in learned for stem in own.get(term, ())]
@@ -126,17 +101,13 @@ class Selector:
         }
 
         def relevance(rows: np.ndarray) -> np.ndarray:
-            scores, languages = np.empty(len(rows)), self._language_at[rows]
-            for at, language in enumerate(self._languages):
-                if (own := languages == at).any():
-                    scores[own] = self._relevance.score(query.terms(language)[0].words, words, rows[own])
-            return scores
+            return self._relevance.score([query.terms(each)[0].words for each in self._languages], words, rows)
 
         def match(row: int) -> str:
-            keyword, language = self._record(row)["keyword"], self._languages[self._language_at[row]]
+            keyword, language = self._cell(row, "keyword"), self._languages[self._language_at[row]]
             lacking = {*terms_of(keyword, language).tolist()}.difference(*(t.held for t in query.terms(language)))
             how = " through query expansion" * bool(lacking.intersection(expansions[language]))
-            return f"{MATCH_TYPES[self._kinds[row]]} match of '{keyword}'{how}"
+            return f"{MATCH_TYPES[self._offers.kinds[row]]} match of '{keyword}'{how}"
 
         return self._select(self._by_keyword, self._index.ranges(query, expansions), occasion, wish, relevance, match)
 
@@ -158,50 +129,37 @@ class Selector:
         for depth in (JUDGED_PER_CANDIDATE * wish.limit * times for times in (1, DEEPER)):
             rows, barred = best_rows(rules, occasion, ranges, depth)
             relevance = relevance_of(rows)
-            chosen, held = self._within_budgets(rows, self._ranked(rows, relevance, wish.cut_off), wish)
+            chosen, held = self._within_budgets(rows, ranked(self._offers, rows, relevance, wish.cut_off), wish)
             if len(rows) < depth or not len(held) or 4 * len(chosen) >= wish.limit:
                 break
         if not wish.explain:
-            return Selection(rows[chosen].tolist(), [], [])
+            return Selection(rows[chosen], [], [])
 
         def note(at: int) -> str:
             return f"{match(rows[at])}, relevance {relevance[at]:.2f}"
 
-        reasons = {self._ad(row): self._eligibility.explain(row, reason, occasion) for row, reason in barred.tolist()}
+        reasons = {row: self._eligibility.explain(row, reason, occasion) for row, reason in barred.tolist()}
         for at in np.argsort(relevance, kind="stable").tolist():
             if relevance[at] < wish.cut_off:
                 reason = f"not relevant: {note(at)}, under the cut-off of {wish.cut_off:g}"
             else:
                 reason = f"too many candidates: {note(at)}, not among the best {wish.limit}"
-            reasons[self._ad(rows[at])] = reason
-        reasons |= {self._ad(row): wish.why_held(row) for row in rows[held].tolist()}
+            reasons[rows[at]] = reason
+        dropped = {self._cell(row, "ad"): reason for row, reason in reasons.items()}
+        dropped |= {self._cell(row, "ad"): wish.why_held(row) for row in rows[held].tolist()}
         for row in rows[chosen].tolist():
-            del reasons[self._ad(row)]
-        return Selection(rows[chosen].tolist(), [note(at) for at in chosen], list(reasons.items()))
+            del dropped[self._cell(row, "ad")]
+        return Selection(rows[chosen], [note(at) for at in chosen], list(dropped.items()))
 
-    def _ad(self, row: int) -> str:
-        return self._record(row)["ad"]
+    def _cell(self, row: int, field: str) -> str:
+        return self._cells.take(np.array([row]), [field])[field][0]
 
     @staticmethod
-    def _within_budgets(rows: np.ndarray, ranked: np.ndarray, wish: Wish) -> tuple[np.ndarray, np.ndarray]:
+    def _within_budgets(rows: np.ndarray, order: np.ndarray, wish: Wish) -> tuple[np.ndarray, np.ndarray]:
         """Those that are chosen, and those that were held back before there were enough."""
         if wish.holds_back is None:
-            return ranked[: wish.limit], ranked[:0]
-        is_held = wish.holds_back(rows[ranked])
-        return ranked[~is_held][: wish.limit], ranked[is_held & ((~is_held).cumsum() < wish.limit)]
-
-    def _ranked(self, rows: np.ndarray, relevance: np.ndarray, cut_off: float) -> np.ndarray:
-        """Each relevant ad with its highest bid, in order of bid x relevance, with advertisers taking turns."""
-        bids, owners = self._bids[rows], self._owners.take(rows, axis=0)
-
-        def turns(order: np.ndarray) -> np.ndarray:
-            _take_turns(
-                owners[order], self._no_advertiser, np.zeros(4 * len(order) + 1, Tally.dtype), found := order.copy()
-            )
-            return found
-
-        order = np.lexsort((self._kinds[rows], -bids))
-        order = order[relevance[order] >= cut_off]
-        order = order[turns(order) >= 0]
-        order = order[np.argsort(-(bids * relevance)[order], kind="stable")]
-        return order[np.argsort(turns(order), kind="stable")]
+            return order[: wish.limit], order[:0]
+        is_held = wish.holds_back(rows[order])
+        chosen = (~is_held).nonzero()[0][: wish.limit]
+        stop = chosen[-1] if len(chosen) == wish.limit else len(order)
+        return order[chosen], order[:stop][is_held[:stop]]

@@ -15,7 +15,7 @@ from clickwise.retrieval.terms import Query
 from clickwise.schema.times import now
 from clickwise.schema.values import plain_text
 from clickwise.serving.journal.entries import Page
-from clickwise.serving.lookups import Lookups, fill, has_gaps
+from clickwise.serving.lookups import Lookups, fill, gaps_in
 from clickwise.serving.parser import Doubtful, RequestParser
 from clickwise.serving.screening import screen, within_budgets
 from clickwise.serving.spend.pacing import Pace, Pacer, standings_of
@@ -103,7 +103,7 @@ class CandidateFinder:
         found = selector.by_query(query, occasion, wish) if query else selector.by_topic(topic or "", occasion, wish)
         page = self.parser.page(request, doubtful, len(found.rows))
         sent = _vectors_in(page)
-        fill(page, catalogue.fields, list(map(catalogue.record, found.rows)), self.parser.kinds)
+        fill(page, catalogue.columns(found.rows, catalogue.fields), self.parser.kinds)
         self.lookups.join_tables(page)
         if not catalogue.has_terms:
             return Candidates(page, sent, found.notes, found.dropped)
@@ -112,10 +112,10 @@ class CandidateFinder:
 
     def _screen(self, request: Any, doubtful: Doubtful, catalogue: Catalogue | None, excluded: Excluded) -> Candidates:
         sent = _vectors_in(page := self.parser.page(request, doubtful))
-        self.lookups.complete(page)
+        self.lookups.complete([page])
         if not page.count:
             return Candidates(page)
-        if has_gaps(page, "ad"):
+        if "ad" in (gaps := gaps_in(page, ("ad", "bid"))):
             raise UserError(f"ads[{page.cells('ad').index('')}] has no 'ad', and an auction needs each ad's id.")
         terms, standings = None, None
         barred: dict[int, str] = {}
@@ -124,7 +124,7 @@ class CandidateFinder:
             terms, standings, barred = screen(catalogue, page, occasion, self._pace(request, page), request.explain)
         for owner, ids in excluded.items():
             barred |= {at: f"excluded: by its {owner} id" for at, id_ in enumerate(page.cells(owner)) if id_ in ids}
-        if has_gaps(page, "bid") or min(page.numbers["bid"]) < 0:  # type: ignore[type-var,operator]
+        if gaps or min(page.numbers["bid"]) < 0:  # type: ignore[type-var,operator]
             for at, bid in enumerate(page.numbers.get("bid") or [None] * page.count):
                 has_target = bid is None and terms is not None and (terms[at]["target_cpa"] or terms[at]["target_roas"])
                 if (bid is None or bid < 0) and at not in barred and not has_target:

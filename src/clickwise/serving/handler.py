@@ -101,9 +101,9 @@ class RequestHandler:
         """`others` are those of other models that will fold the entries."""
         entries, count = self.parser.events(body, needs_ad="ad" in self.model.layout.fields)
         pages = [entry for entry in entries if isinstance(entry, Page)]
+        for lookups in (*others, self.lookups):
+            lookups.complete(pages, to_journal=True)
         for page in pages:
-            for lookups in (*others, self.lookups):
-                lookups.complete(page, to_journal=True)
             page.utc_offset = utc_offset(self.pacer.zone, page.time)
         self.lookups.add_budgets(pages)
         return self.online_model.vectors.set_apart(entries), count
@@ -143,7 +143,7 @@ class RequestHandler:
                 yield job
 
     def _prediction(self, request: Any, doubtful: Doubtful) -> Job:
-        page = self.lookups.complete(self.parser.page(request, doubtful))
+        self.lookups.complete([page := self.parser.page(request, doubtful)])
         order = page.display_order()
 
         def reply(scores: Scores) -> Reply:

@@ -2,7 +2,7 @@
 
 import glob
 import os
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from clickwise.io.reader import side_lookups
 from clickwise.io.vectors import check_sizes
 from clickwise.models.conversions.learner import CONVERSIONS, usual_sale
 from clickwise.retrieval.catalogue import Catalogue
+from clickwise.retrieval.cells import Columns
 from clickwise.retrieval.directory import terms_as_sent
 from clickwise.schema.money import NO_BUDGET
 from clickwise.schema.roles import SESSION_MARK
@@ -28,44 +29,50 @@ AUCTION_ROLES = ("ad", "campaign", "advertiser", "placement", "bid")
 BLOCK = 4096  # Rows converted at a time, so that a reload never holds the interpreter for long.
 
 
-def has_gaps(page: Page, field: str) -> bool:
-    if field in page.vectors:
-        return None in page.vectors[field]
-    if field in page.texts:
-        return "\0\0" in f"\0{page.texts[field]}\0"
-    return None in page.numbers[field] if field in page.numbers else field not in page.shared
+def gaps_in(page: Page, fields: Iterable[str]) -> list[str]:
+    """Those of these fields that some ad lacks."""
+    shared, texts = page.shared, page.texts
+    if "\0\0" in CELL_END.join(["", *texts.values(), ""]):
+        texts = {field: joined for field, joined in texts.items() if "\0\0" not in f"\0{joined}\0"}
+    return [
+        field
+        for field in fields
+        if field not in texts
+        and field not in shared
+        and None in (page.numbers.get(field) or page.vectors.get(field, (None,)))
+    ]
 
 
-def fill(page: Page, fields: Sequence[str], facts: Sequence[Mapping[str, Any]], kinds: Mapping[str, Kind]) -> None:
-    """Give each ad the canonical `facts` that it lacks. A value in the page wins, for it is what was shown."""
-    for field in fields:
-        found = [fact.get(field) for fact in facts]
-        if field in page.shared or found.count(None) == len(found):
+def fill(page: Page, columns: Columns, kinds: Mapping[str, Kind]) -> None:
+    """Give each ad the canonical values that it lacks. A value in the page wins, for it is what was shown."""
+    for field, found in columns.items():
+        if field in page.shared:
             continue
         if kinds[field] == "number":
-            page.numbers[field] = merged(page.numbers.get(field), found)
+            if found.count(None) < len(found):
+                page.numbers[field] = merged(page.numbers.get(field), found)
         elif kinds[field] == "vector":
             page.fill_vectors(field, found)
-        elif field not in page.texts:
-            page.texts[field] = CELL_END.join([other or "" for other in found])
-        else:
-            cells = zip(page.cells(field), found, strict=True)
-            page.texts[field] = CELL_END.join([own or other or "" for own, other in cells])
+        elif field in page.texts:
+            page.texts[field] = CELL_END.join([a or b for a, b in zip(page.cells(field), found, strict=True)])
+        elif any(found):
+            page.texts[field] = CELL_END.join(found)
 
 
 class SideTable:
     def __init__(self, key: str, frame: pl.DataFrame) -> None:
         self.key, self.fields = key, tuple(name for name in frame.columns if name != key)
+        frame = frame.with_columns(pl.selectors.string().exclude(key).fill_null(""))
+        self._blank = tuple("" if frame.schema[field] == pl.String else None for field in self.fields)
         self._rows: dict[Any, tuple[Any, ...]] = {}
         for block in frame.iter_slices(BLOCK):
             self._rows.update(zip(block[key].to_list(), block.drop(key).rows(), strict=False))
 
     def fill(self, page: Page, kinds: Mapping[str, Kind], but: Container[str]) -> None:
-        fields = [field for field in self.fields if field not in page.looked_up and field not in but]
-        if any(has_gaps(page, field) for field in fields):
-            keys = page.numbers.get(self.key) or page.cells(self.key)
-            facts = [dict(zip(self.fields, self._rows.get(key, ()), strict=False)) for key in keys]
-            fill(page, fields, facts, kinds)
+        if gaps := gaps_in(page, [field for field in self.fields if field not in page.looked_up and field not in but]):
+            rows = [self._rows.get(key, self._blank) for key in page.numbers.get(self.key) or page.cells(self.key)]
+            columns = zip(self.fields, zip(*rows, strict=True), strict=False)
+            fill(page, {field: column for field, column in columns if field in gaps}, kinds)
 
 
 class Watched[T]:
@@ -134,13 +141,22 @@ class Lookups:
         self.catalogue.refresh()
         self._tables.refresh()
 
-    def complete(self, page: Page, *, to_journal: bool = False) -> Page:
+    def complete(self, pages: Sequence[Page], *, to_journal: bool = False) -> None:
         """By default only as far as scoring and the auction need. The journal wants all that is known."""
-        catalogue, wanted = self.catalogue.value, self._kinds if to_journal else self._needed
-        if catalogue is not None and (gaps := [f for f in catalogue.fields if f in wanted and has_gaps(page, f)]):
-            fill(page, gaps, list(map(catalogue.fields_of, page.cells("ad"))), self._kinds)
-        self.join_tables(page, self._unjournalled if to_journal else ())
-        return page
+        if (catalogue := self.catalogue.value) is not None:
+            wanted = self._kinds if to_journal else self._needed
+            fields = [field for field in catalogue.fields if field in wanted]
+            if lacking := [(page, gaps) for page in pages if (gaps := gaps_in(page, fields))]:
+                self._fill_from(catalogue, lacking)
+        for page in pages:
+            self.join_tables(page, self._unjournalled if to_journal else ())
+
+    def _fill_from(self, catalogue: Catalogue, lacking: list[tuple[Page, list[str]]]) -> None:
+        rows, stop = catalogue.rows_of([ad for page, _ in lacking for ad in page.cells("ad")]), 0
+        columns = catalogue.columns(rows, {field for _, gaps in lacking for field in gaps})
+        for page, gaps in lacking:
+            start, stop = stop, stop + page.count
+            fill(page, {field: columns[field][start:stop] for field in gaps}, self._kinds)
 
     def add_budgets(self, pages: Sequence[Page]) -> None:
         if pages and (catalogue := self.catalogue.value) is not None and catalogue.has_budgets:

@@ -75,8 +75,9 @@ def play(live: RequestHandler, search: Search) -> Reply:
         time += PAUSE
     page, catalogue = auction(search.query, explain=True), handler.lookups.catalogue.value
     if catalogue is not None:
-        for candidate in page["explain"]:
-            candidate["title"] = catalogue.fields_of(candidate["ad"]).get("title")
+        rows = catalogue.rows_of([candidate["ad"] for candidate in page["explain"]])
+        for candidate, title in zip(page["explain"], catalogue.columns(rows, ["title"]).get("title", ()), strict=False):
+            candidate["title"] = title
     return page | {"void": void, "about": about(handler)}
 
 
