@@ -15,7 +15,7 @@ from clickwise.schema.roles import DAY
 from clickwise.schema.times import now
 from clickwise.serving.auctioneer import Auctioneer, Job, Reply, Scores
 from clickwise.serving.candidates import AuctionSettings, CandidateFinder
-from clickwise.serving.journal.entries import Click, Entry, Page
+from clickwise.serving.journal.entries import Click, Conversion, Entry, Page
 from clickwise.serving.lookups import Lookups
 from clickwise.serving.online_model import OnlineModel
 from clickwise.serving.parser import Doubtful, RequestParser
@@ -88,6 +88,7 @@ class RequestHandler:
         page = Page("p", now(), 1, {"ad": "a", "user": "u"}, {}, {"price": [1.0]}, budgets=[MICROS])
         ledger = Ledger()
         ledger.fold([page, Click(page.page, page.time, "a")])
+        ledger.fold([Conversion(page.page, page.time, "a", None, DAY)])
         ledger.are_charged([1])
         ledger.days[page.time // DAY].accounts.living(1, 0)
         self.lookups.add_budgets([page])

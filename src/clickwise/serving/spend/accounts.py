@@ -49,12 +49,15 @@ class Accounts(HashTable):
     def __init__(self) -> None:
         super().__init__(Account, Scope.ENTITY, lambda entries, _: np.ones(len(entries), bool))
 
+    def with_room(self, payers: int) -> Places:
+        self.reserve_aside(payers, 0, nullcontext())
+        return self.places
+
     def of(self, payer: int) -> np.void:
         """To change."""
-        self.reserve_aside(1, 0, nullcontext())
+        self.with_room(1)
         return self.entry(payer, 0)
 
     def expect(self, payers: np.ndarray, times: np.ndarray, costs: np.ndarray) -> None:
         """Note the expected costs of impressions."""
-        self.reserve_aside(len(payers), 0, nullcontext())
-        _expect(self.places, payers, times, costs)
+        _expect(self.with_room(len(payers)), payers, times, costs)

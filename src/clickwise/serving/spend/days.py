@@ -2,18 +2,20 @@
 
 from array import array
 from compression import zstd
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import msgspec
 import numpy as np
 import polars as pl
 
+from clickwise.kernels.jit import inlined
 from clickwise.kernels.record import Record, i8, u8
 from clickwise.kernels.simd import aligned
 from clickwise.schema.money import MICROS
 from clickwise.serving.journal.entries import CELL_END
 from clickwise.serving.spend.accounts import Account, Accounts
 from clickwise.state.stores import conform
+from clickwise.state.table import Places
 
 NAMES = ("advertiser", "campaign", "ad")
 PERIODS = 48  # Of a day, for its traffic curve.
@@ -39,6 +41,28 @@ class Charge(Record):
     amount: i8
 
 
+class Books(NamedTuple):
+    """A day, as a kernel takes it."""
+
+    lines: np.ndarray  # Line
+    charges: np.ndarray  # Charge
+    accounts: Places
+
+
+@inlined
+def add_to_charge(charge: Any, line: Any, account: Any, clicks: int, amount: int) -> None:
+    """Python calls this and `add_sale` too, so they read fields by name."""
+    charge["clicks"], charge["amount"] = charge["clicks"] + clicks, charge["amount"] + amount
+    line["charged_clicks"], line["spend"] = line["charged_clicks"] + clicks, line["spend"] + amount
+    account["charged_clicks"], account["spend"] = account["charged_clicks"] + clicks, account["spend"] + amount
+
+
+@inlined
+def add_sale(line: Any, account: Any, value: int) -> None:
+    line["conversions"], line["conversion_value"] = line["conversions"] + 1, line["conversion_value"] + value
+    account["sales"], account["value"] = account["sales"] + 1, account["value"] + value / MICROS
+
+
 class _Stored(msgspec.Struct):
     """The large parts are compressed where they lie, since no other thread runs while bytes are copied."""
 
@@ -56,7 +80,7 @@ class Records:
     def __init__(self, values: np.ndarray) -> None:
         self.array, self.count = values, len(values)
 
-    def extend(self, count: int = 1) -> int:
+    def extend(self, count: int) -> int:
         """Gives the place of the first of so many blank records."""
         if self.count + count > len(self.array):
             grown = aligned(2 * (self.count + count), self.array.dtype)
@@ -109,24 +133,27 @@ class Day:
         lines = []
         for name in names:
             if (line := (piece := self._index[hash(name) & 31]).get(name)) is None:
-                line = piece[name] = self.lines.extend()
+                line = piece[name] = len(self._starts) - 1
                 self._names += name.encode()
                 self._starts.append(len(self._names))
             lines.append(line)
+        self.lines.extend(len(self._starts) - 1 - self.lines.count)
         return lines
 
-    def add_to_charge(self, at: int, account: np.void, clicks: int, amount: int) -> None:
-        """`account` is that of the charge's payer."""
+    def with_room(self, charges: int) -> tuple[Books, int]:
+        """The books with so many more blank charges, and the place of the first."""
+        first = self.charges.extend(charges)
+        return Books(self.lines.array, self.charges.array, self.accounts.with_room(charges)), first
+
+    def refund(self, at: int) -> None:
         charge = self.charges.array[at]
-        charge["clicks"], charge["amount"] = charge["clicks"] + clicks, charge["amount"] + amount
-        for book in self.lines.array[charge["line"]], account:
-            book["charged_clicks"], book["spend"] = book["charged_clicks"] + clicks, book["spend"] + amount
+        add_to_charge.py_func(charge, *self._totals_of(charge), -charge["clicks"], -charge["amount"])
 
     def add_sale(self, at: int, value: int) -> None:
-        charge = self.charges.array[at]
-        line, account = self.lines.array[charge["line"]], self.accounts.of(charge["payer"])
-        line["conversions"], line["conversion_value"] = line["conversions"] + 1, line["conversion_value"] + value
-        account["sales"], account["value"] = account["sales"] + 1, account["value"] + value / MICROS
+        add_sale.py_func(*self._totals_of(self.charges.array[at]), value)
+
+    def _totals_of(self, charge: np.void) -> tuple[np.void, np.void]:
+        return self.lines.array[charge["line"]], self.accounts.of(charge["payer"])
 
     def without_charges(self) -> bytes:
         self.charges = Records(np.zeros(0, Charge))

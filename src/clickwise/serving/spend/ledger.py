@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator, Sequence
-from itertools import compress, groupby
+from itertools import compress, groupby, pairwise, repeat
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,6 @@ import xxhash
 from clickwise.errors import UserError
 from clickwise.events.text import hash_ids
 from clickwise.io.label_join import LabelJoin
-from clickwise.kernels.record import Record, f4, i4, i8, u8
 from clickwise.kernels.scalar import u64
 from clickwise.retrieval.directory import payers_of
 from clickwise.schema.events import CLICK, NEVER, PAGE
@@ -20,54 +19,36 @@ from clickwise.schema.roles import DAY
 from clickwise.schema.targets import CLICKS, MAX_WINDOW_DAYS
 from clickwise.serving.arrivals import arrivals_of, named_ids, numbers_of, sale_keys
 from clickwise.serving.journal.contract import LEDGERS, Journal, UnavailableError
-from clickwise.serving.journal.entries import CELL_END, Click, Conversion, Entry, Forget, Page, Refund
+from clickwise.serving.journal.entries import CELL_END, Click, Conversion, Entry, Forget, Page, Refund, joined_columns
+from clickwise.serving.spend.charging import (
+    CLICK_MEMORY,
+    REPEAT_WINDOW,
+    Clicked,
+    Clicks,
+    Shown,
+    Stamp,
+    charge_clicks,
+    is_sold,
+)
 from clickwise.serving.spend.days import NAMES, PERIODS, Day, Records
 from clickwise.state.stores import Scope, State, conform
 from clickwise.state.table import OWNER, HashTable
 from clickwise.system.progress import logger
 
 LEDGER = "ledger"
-# A user's further clicks on an ad are free for so long after one that was charged.
-REPEAT_WINDOW = DAY
 OPEN_DAYS = 32
 USUAL_PCLICK = 0.05  # For a page that does not say.
 _OWNER = int(OWNER)
-_LINE_NAME = ("{}" + CELL_END) * len(NAMES)
 
 
-class Shown(Record):
-    """An impression that may yet be clicked."""
-
-    key: u8
-    user: u8
-    payer: u8
-    time: i8
-    shown_at: i8  # By the ledger's clock.
-    price: i8
-    budget: i8
-    day: i4
-    line: i4
-    bid: f4
-    pconversion: f4
-    value: f4
+def _runs_of(values: np.ndarray) -> list[slice]:
+    """Of equal neighbours."""
+    starts = [0, *((values[1:] != values[:-1]).nonzero()[0] + 1).tolist()] if len(values) else []
+    return [slice(*ends) for ends in pairwise([*starts, len(values)])]
 
 
-class Clicked(Record):
-    """Where a click is in the books."""
-
-    key: u8
-    stamp: i8
-    day: i4
-    charge: i4  # Its place in the day's charges, from 1. A sale that has come before its click has 0.
-    sales: i4
-    sold_at: i8
-    window: i8
-    value: i8
-
-
-class Stamp(Record):
-    key: u8
-    stamp: i8
+def _repeat_key(user: int, ad: str) -> int:
+    return xxhash.xxh3_64_intdigest(ad.encode(), user) & ~_OWNER | user & _OWNER | 1 << 32
 
 
 class Ledger:
@@ -79,7 +60,7 @@ class Ledger:
         self._closed: dict[int, bytes] = {}
         self._lean_before = NEVER  # Earlier days keep no single charges.
         self._join, self._shown, self._base = LabelJoin(), Records(np.zeros(0, Shown)), 0
-        self._clicked = HashTable(Clicked, Scope.ENTITY, (MAX_WINDOW_DAYS + 1) * DAY)
+        self._clicked = HashTable(Clicked, Scope.ENTITY, CLICK_MEMORY)
         self._repeats = HashTable(Stamp, Scope.USER, REPEAT_WINDOW)
 
     def load(self, journal: Journal) -> None:
@@ -148,15 +129,18 @@ class Ledger:
         if pages:
             self._show(pages, keys, clock[events["kind"] == PAGE], before)
         is_click = events["kind"] == CLICK
-        for (time, row, count, _), now in zip(events[is_click].tolist(), clock[is_click].tolist(), strict=True):
-            self._charge(self._shown.array[row - self._base], int(count), time, now)
+        clicks, clock = events[is_click], clock[is_click]
+        shown, counts = self._shown.array.take(clicks["row"] - self._base), clicks["value"].astype(np.int64)
+        for run in _runs_of(shown["day"]):
+            self._charge(shown[run], counts[run], clicks["time"][run].copy(), clock[run])
 
     def _show(self, pages: list[Page], keys: np.ndarray, times: np.ndarray, before: int) -> None:
         shown, counts = self._room_for(len(keys), before), [page.count for page in pages]
         shown["key"], shown["shown_at"] = keys, times.repeat(counts)
         shown["user"] = hash_ids([page.first("user") for page in pages]).repeat(counts)
         shown["time"] = np.repeat([page.time for page in pages], counts)
-        shown["day"] = np.repeat([page.local_time // DAY for page in pages], counts)
+        days, since_midnight = np.divmod([page.local_time for page in pages], DAY)
+        shown["day"] = days.repeat(counts)
         prices = [price or 0 for page in pages for price in page.click_prices]
         shown["price"] = np.rint(np.clip(prices, 0, MAX_MONEY) * MICROS)
         shown["budget"] = [budget for page in pages for budget in page.budgets or [NO_BUDGET] * page.count]
@@ -164,14 +148,14 @@ class Ledger:
             shown[field] = numbers_of(pages, name, 0)
         shown["payer"], costs = payers_of(named_ids(pages)), shown["price"] * numbers_of(pages, "pclick", USUAL_PCLICK)
         is_paced = (shown["budget"] != NO_BUDGET) & (shown["price"] > 0)
-        impressions, first = np.full(len(keys), numbers_of(pages, "impressions", 1), np.int64), 0
-        for number, alike in groupby(pages, lambda page: page.local_time // DAY):
-            day, names = self._day(number), list[str]()
-            for page in alike:
-                day.pages[page.local_time % DAY * PERIODS // DAY] += 1
-                names += map(_LINE_NAME.format, *map(page.cells, NAMES))
-            rows, first = slice(first, first + len(names)), first + len(names)
-            shown["line"][rows] = day.lines_of(names)
+        impressions = np.full(len(keys), numbers_of(pages, "impressions", 1), np.int64)
+        cells = (column.split(CELL_END) for column in joined_columns(pages, NAMES))
+        names = list(map(CELL_END.join, zip(*cells, repeat(""))))
+        for run, rows in zip(_runs_of(days), _runs_of(shown["day"]), strict=True):
+            day = self._day(int(days[run.start]))
+            for period in (since_midnight[run] * PERIODS // DAY).tolist():
+                day.pages[period] += 1
+            shown["line"][rows] = day.lines_of(names[rows])
             np.add.at(day.lines.array["impressions"], shown["line"][rows], impressions[rows])
             day.accounts.expect(*(part[rows][is_paced[rows]] for part in (shown["payer"], shown["time"], costs)))
 
@@ -185,43 +169,19 @@ class Ledger:
         gone = int(self._shown.values["shown_at"].searchsorted(now - CLICKS.window))
         self._shown, self._base = Records(self._shown.values[gone:]), self._base + gone
 
-    def _charge(self, shown: np.void, clicks: int, clicked_at: int, now: int) -> None:
-        """A click that its budget cannot pay in full is free."""
-        key, user, payer, time, _, price, budget, number, line, bid, pconversion, value = shown.item()
-        day = self._day(number)
-        ad = day.name_of(line)[-1]
-        account, charged = day.accounts.of(payer), clicks if price else 0
-        if user and charged:
-            last = self._repeats.entry(
-                xxhash.xxh3_64_intdigest(ad.encode(), user) & ~_OWNER | user & _OWNER | 1 << 32, now
-            )
-            charged = int(not last["stamp"] or now - last["stamp"] > REPEAT_WINDOW)
-        if budget != NO_BUDGET and charged:
-            charged = min(charged, max(budget - int(account["spend"]), 0) // price)
-        if user and charged:
-            last["stamp"] = now
-        at = day.charges.extend()
-        day.charges.array[at] = key, time, payer, line, 0, 0
-        day.lines.array[line]["clicks"] += clicks
-        account["bids"] += charged * bid
-        account["predicted_sales"] += clicks * pconversion
-        account["predicted_value"] += clicks * pconversion * value
-        day.add_to_charge(at, account, charged, charged * price)
-        entry = self._clicked.entry(key, now)
-        entry["sales"] *= not entry["charge"]  # Or else its page's id has been used before.
-        entry["stamp"], entry["day"], entry["charge"] = max(clicked_at, time), number, at + 1
-        self._book_sale(entry)
+    def _charge(self, shown: np.ndarray, counts: np.ndarray, times: np.ndarray, clock: np.ndarray) -> None:
+        day = self._day(int(shown["day"][0]))
+        each = zip(shown["user"].tolist(), shown["line"].tolist(), strict=True)
+        keys = np.array([user and _repeat_key(user, day.name_of(line)[-1]) for user, line in each], u64)
+        tables = (table.reserve(len(shown), clock[0]) for table in (self._repeats, self._clicked))
+        charge_clicks(Clicks(shown, counts, times, clock, keys), *day.with_room(len(shown)), *tables)
 
     def _hear_sale(self, sale: Conversion, key: int) -> None:
         if not (entry := self._clicked.entry(key, self._now))["sales"]:
             entry["sales"], entry["sold_at"], entry["window"] = 1, sale.time, sale.window
             entry["value"], entry["stamp"] = micros(sale.value or 0), entry["stamp"] if entry["charge"] else sale.time
-            self._book_sale(entry)
-
-    def _book_sale(self, entry: np.void) -> None:
-        """On the day of its click, once both have come."""
-        if entry["sales"] and entry["charge"] and entry["sold_at"] - entry["stamp"] <= entry["window"]:
-            self._day(int(entry["day"])).add_sale(int(entry["charge"]) - 1, int(entry["value"]))
+            if is_sold.py_func(entry):  # It is booked on the day of its click.
+                self._day(int(entry["day"])).add_sale(int(entry["charge"]) - 1, int(entry["value"]))
 
     def _find(self, key: int) -> tuple[Day, np.void, int] | None:
         if (entry := self._clicked.living(key, self._now)) is None or not entry["charge"]:
@@ -230,8 +190,8 @@ class Ledger:
         return day, day.charges.array[at], at
 
     def _refund(self, keys: list[int]) -> None:
-        for day, charge, at in filter(None, map(self._find, keys)):
-            day.add_to_charge(at, day.accounts.of(charge["payer"]), -int(charge["clicks"]), -int(charge["amount"]))
+        for day, _, at in filter(None, map(self._find, keys)):
+            day.refund(at)
 
     def _forget(self, users: np.ndarray) -> None:
         """What they were charged for stays, with nothing that leads back to them."""
