@@ -39,6 +39,18 @@ def test_a_field_that_ends_in_a_backslash_cuts_no_later_one(read):
     assert read(written.getvalue(), options={"memory": 1280}).select("ad", "query", "click").rows() == rows
 
 
+def test_a_backslash_before_a_quote_and_a_line_break_is_not_sparks(read):
+    rows = [("a1", 0, 'say \\"\n\nmore'), ("a2", 1, "lamp")]
+    csv.writer(written := io.StringIO()).writerows([("ad", "click", "query"), *rows])
+    assert read(written.getvalue()).select("ad", "click", "query").rows() == rows
+
+
+@pytest.mark.parametrize("last", ["Total,,,3\n", "Grand Total,,,12\r\n\r\n", 'Summe,,,"1,204"'])
+def test_a_total_under_single_impressions_is_left_out(read, last):
+    content = "query,time,ad,click\n" + "Total,2026-03-14,a,1\n" * 3
+    assert read(content + last)["query"].to_list() == read(content)["query"].to_list() == ["Total"] * 3
+
+
 def test_two_stray_quotes_in_a_csv_swallow_no_rows(read):
     queries = ['"red boots', "lamp", "desk", 'tv 55"']
     assert read("click,query,ad\n" + "".join(f"0,{q},a\n" for q in queries))["query"].to_list() == queries

@@ -19,6 +19,7 @@ from clickwise.system.progress import logger
 
 _TOTAL = r"(?:Grand [Tt]otal|Totals?|TOTAL|Gesamt|Summe|Totale|Totaal|Totalt|Łącznie|Итого|合計|总计)"
 _TOTAL_LINE = re.compile(rf'[\W_]*{_TOTAL}(?P<sure> ?[:\uff1a]|"?[,;|\t]"? *-*"?[,;|\t])?(?(sure)|"?[,;|\t])')
+_SEVERAL = re.compile(r" *(?:[2-9]|1\d|1\D\d{3}(?<!000))")
 _FOOTER = re.compile(r"©|\(c\) |Copyright|\(\d+ rows?\b|\d+ rows? (selected|affected)")
 
 
@@ -27,7 +28,8 @@ class Delimited:
 
     def __init__(self, text: Text, header: Header) -> None:
         self._text, self._header, self.names = text, header, header.names
-        roles = {found[0] for found in map(usual_role, self.names) if found}
+        roles = {found[0]: at for at, found in enumerate(map(usual_role, self.names)) if found}
+        self._click_at = roles.get("click")
         self.is_report = header.has_title or "impr" in map(plain, self.names)
         self._may_have_totals = self.is_report or "impressions" in roles or ("bid" in roles and "click" not in roles)
         self._mark = mark = rf"\x{ord(header.separator):02x}"
@@ -54,7 +56,8 @@ class Delimited:
     def _as_it_is(self, block: bytes, line: int) -> tuple[pl.DataFrame, int] | None:
         """Its rows and its number of lines, if each line is one whole row."""
         separator, has_quotes = self._header.separator, b'"' in block
-        if self._may_have_totals and _text(block).str.contains(_TOTAL).item():
+        last_line = block[block.rfind(b"\n", 0, -1) + 1 :]
+        if _text(block if self._may_have_totals else last_line).str.contains(_TOTAL).item():
             return None
         if has_quotes and _text(block).str.contains(rf'\\"|{self._mark} [ "]').item():
             return None
@@ -82,8 +85,8 @@ class Delimited:
         column = _text(block.removesuffix(b"\n")).str.split("\n").explode().str.strip_chars_end("\r")
         is_filler = column.str.contains(self._blank) | column.str.strip_prefix("\ufeff").eq_missing(self._header_line)
         is_odd = ~column.str.contains(f"^{self._row}$") | is_filler.shift(1, fill_value=self._follows_gap)
-        if self._may_have_totals:
-            is_odd |= column.str.contains(_TOTAL) | column.str.contains(_TOTAL).shift(1, fill_value=False)
+        has_total = column.str.contains(_TOTAL if self._may_have_totals else rf"^\W*{_TOTAL}")
+        is_odd |= has_total | has_total.shift(1, fill_value=False)
         lines, separator, width = column.to_list(), self._header.separator, len(self.names)
         dropped, faults, rows, done = set(is_filler.arg_true()), {}, list(lines), 0
         for at in (is_odd & ~is_filler).arg_true():
@@ -92,7 +95,7 @@ class Delimited:
             cells, used = record_at(lines, at, separator, width)
             done, follows_gap = at + used, at - 1 in dropped if at else self._follows_gap
             dropped.update(range(at + 1, done))
-            if self._is_note(cells, follows_gap) or self._is_total(lines, at):
+            if self._is_note(cells, follows_gap) or self._is_total(lines, at, cells):
                 dropped.add(at)
                 self._tell(lines[at], first_line + at)
             elif len(cells) == width:
@@ -116,11 +119,17 @@ class Delimited:
             return False
         return bool(_FOOTER.match(first) or (follows_gap and re.search(r"[^\W\d]{2}.* ", first)))
 
-    def _is_total(self, lines: list[str], at: int) -> bool:
-        """`Total` alone may be a query, unless empty cells follow it, or no row does."""
-        found = self._may_have_totals and _TOTAL_LINE.match(lines[at])
+    def _is_total(self, lines: list[str], at: int, cells: list[str]) -> bool:
+        """`Total` alone may be a query, unless empty cells follow it, or no row does.
+
+        Among single impressions, it is a total only as the last row, and with more clicks than one of them can have.
+        """
+        if not (found := _TOTAL_LINE.match(lines[at])):
+            return False
         is_last = at + 1 == len(lines) or not re.search(r"\d.*[,;|\t]|[,;|\t].*\d", lines[at + 1])
-        return bool(found and (found["sure"] or is_last))
+        if self._may_have_totals:
+            return bool(found["sure"] or is_last)
+        return is_last and any(_SEVERAL.match(cell) for place, cell in enumerate(cells) if place == self._click_at)
 
     def _tell(self, text: str, line: int) -> None:
         if not self._told:

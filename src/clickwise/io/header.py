@@ -90,10 +90,16 @@ def record_at(lines: Sequence[str], at: int, separator: str, width: int | None =
         reader = csv.reader(following, delimiter=separator, strict=True, skipinitialspace=separator != " ")
         with suppress(csv.Error):
             cells = next(reader)
-            if reader.line_num == 1 and width in (None, len(cells)):
+            if reader.line_num == 1 and width in (None, len(cells)) and not readings:
                 return cells, 1
             readings.append((cells, reader.line_num))
-    for cells, used in sorted(readings, key=lambda reading: reading[1]):
+
+    def leaves_a_stub(used: int) -> bool:
+        """Whether the next line is too short for a row, where another reading takes it in."""
+        after = next(filter(None, lines[at + used : at + max(longer for _, longer in readings)]), "")
+        return bool(after) and after.count(separator) + 1 < (width or 0)
+
+    for cells, used in sorted(readings, key=lambda reading: (leaves_a_stub(reading[1]), reading[1])):
         if width is None or (width == len(cells) and not _joins_rows(cells, lines[at : at + used], separator)):
             return cells, used
     # A comma within good quotes makes up for no missing field.
