@@ -146,12 +146,21 @@ def _count(guard: GuardArrays, row: int, now: int, impressions: float, clicks: f
 
 
 @inlined
+def _prefetch_after(guard: GuardArrays, row: int) -> None:
+    """An entry may straddle two cache lines, or lie just after its home."""
+    users, pairs, pools = guard.users.entries, guard.pairs.entries, guard.pools.entries
+    user, ad = _who(guard, min(row + PREFETCH_ROWS, len(guard.ids) - 1))
+    prefetch(guard.ids, (row + 2 * PREFETCH_ROWS) * guard.ids.shape[1])
+    for step in (u64(0), u64(1)):
+        prefetch(users, home(users, owned_key(SALT, user, user)) + step)
+        prefetch(pairs, home(pairs, owned_key(SALT, user, ad)) + step + step)
+        prefetch(pools, home(pools, owned_key(SALT, ad, ad)) + step)
+
+
+@inlined
 def admit(guard: GuardArrays, fact: Facts, row: int, now: int) -> tuple[float, float]:
     """Count a row as it is shown. Gives its impressions, cut down to size, and its credit so far."""
-    user, ad = _who(guard, min(row + PREFETCH_ROWS, len(guard.ids) - 1))
-    prefetch(guard.users.entries, home(guard.users.entries, owned_key(SALT, user, user)))
-    prefetch(guard.pairs.entries, home(guard.pairs.entries, owned_key(SALT, user, ad)))
-    prefetch(guard.pools.entries, home(guard.pools.entries, owned_key(SALT, ad, ad)))
+    _prefetch_after(guard, row)
     impressions = fact.impressions * (fact.weight * _size_credit(guard, fact))
     by_user, by_all = _count(guard, row, now, impressions, f32(0))
     fact.credit = by_user * _size_credit(guard, fact)
@@ -174,6 +183,7 @@ def discount(guard: GuardArrays, fact: Facts, impressions: float, share: float) 
 @inlined
 def settle(guard: GuardArrays, fact: Facts, row: int, now: int, impressions: float) -> None:
     """Lower a row's credit, as these impressions and its clicks are about to be learned. The pools learn them too."""
+    _prefetch_after(guard, row)
     credit, is_pooled = _count_user(guard, row, now, 0.0, 0.0)
     if is_pooled:
         pool, site, warm_up = _ad_pool(guard, row, now), _site_pool(guard, row, now), guard.warm_up[0]

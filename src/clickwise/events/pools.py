@@ -68,6 +68,8 @@ def taper(load: float) -> float:
 
 @inlined
 def age(pool: Pool, now: int) -> None:
+    if now == pool.stamp:
+        return
     seconds = f32(now - pool.stamp)
     kept = f32(seconds <= POOL_IDLE)
     recent, usual = decay(seconds * f32(1 / RECENT_HALF_LIFE)) * kept, decay(seconds * f32(1 / USUAL_HALF_LIFE)) * kept
