@@ -5,7 +5,7 @@ import json
 import numpy as np
 import polars as pl
 import pytest
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
 import clickwise
 from clickwise.cli import app

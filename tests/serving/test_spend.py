@@ -3,7 +3,7 @@ from datetime import datetime, timedelta
 import numpy as np
 import polars as pl
 import pytest
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
 import clickwise
 from clickwise.cli import app

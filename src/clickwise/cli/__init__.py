@@ -8,9 +8,8 @@ import logging
 import os
 import signal
 import sys
-from collections.abc import Callable
 
-import typer
+import click
 
 from clickwise.cli import init, models, serve, simulated, studies
 from clickwise.errors import UserError
@@ -18,29 +17,35 @@ from clickwise.system.progress import logger
 
 M_ARENA_MAX = -8  # From glibc's malloc.h.
 
-app = typer.Typer(
-    help="""Calibrated click prediction for sponsored search.
+COMMANDS = [
+    *(simulated.demo, simulated.simulate, init.init),
+    *(models.train, models.predict, models.evaluate, models.update),
+    *(studies.compare, studies.analyze, studies.tune, studies.explain),
+    *(serve.serve, serve.export, serve.spend),
+]
+for command in COMMANDS:  # Or else the list of commands cuts their summaries short.
+    command.short_help = (command.help or "").partition("\n")[0]
+
+
+class InOrder(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+
+@click.group(
+    cls=InOrder,
+    commands=COMMANDS,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110, "show_default": True},
+)
+def app() -> None:
+    """Calibrated click prediction for sponsored search.
 
     \b
     Examples:
       clickwise demo
       clickwise train log.parquet -o model
       clickwise serve model --ads ads.csv
-    """,
-    no_args_is_help=True,
-    add_completion=False,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
-)
-COMMANDS: list[Callable[..., None]] = [
-    *(simulated.demo, simulated.simulate, init.init),
-    *(models.train, models.predict, models.evaluate, models.update),
-    *(studies.compare, studies.analyze, studies.tune, studies.explain),
-    *(serve.serve, serve.export, serve.spend),
-]
-for command in COMMANDS:
-    app.command()(command)
+    """
 
 
 def run() -> None:

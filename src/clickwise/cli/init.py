@@ -1,25 +1,22 @@
 """The command that looks at a log for the first time."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Any
 
-from typer import Option
+import click
+from click import option
 
-from clickwise.cli.options import Columns, Logs, SkipBadRows, role_columns
+from clickwise.cli import options
 from clickwise.errors import UserError
 
 
-def init(
-    logs: Logs,
-    output: Annotated[
-        Path, Option("--output", "-o", metavar="FILE", help="Where the settings go. It is never overwritten.")
-    ] = Path("clickwise.toml"),
-    config: Annotated[
-        Path | None, Option(metavar="FILE", help="[log] settings that the log cannot be read without.")
-    ] = None,
-    column: Columns = None,
-    skip_bad_rows: SkipBadRows = False,
-) -> None:
+@click.command
+@options.logs
+@options.output("FILE", "Where the settings go. It is never overwritten.", "clickwise.toml")
+@option("--config", type=options.PATH, metavar="FILE", help="[log] settings that the log cannot be read without.")
+@options.SHARED["columns"]
+@options.SHARED["skip_bad_rows"]
+def init(logs: tuple[str, ...], output: Path, config: Path | None, **shared: Any) -> None:
     """Check a log, show its health, and propose settings for it.
 
     Columns that look like outcomes or row ids are left commented out, with the reason.
@@ -37,7 +34,7 @@ def init(
     from clickwise.features.design import label_window
     from clickwise.io.propose import propose
 
-    stated = make_config(config, columns=role_columns(column), skip_bad_rows=skip_bad_rows)
+    stated = make_config(config, **shared)
     try:
         print(propose(logs, output, stated.log, lambda log: discounts_of(log, label_window(log, stated.features))))
     except UserError as error:

@@ -1,11 +1,12 @@
 """The commands that make and use models."""
 
+import sys
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-import typer
-from typer import Option
+import click
+from click import option
 
 from clickwise.cli import options
 from clickwise.errors import UserError
@@ -13,7 +14,7 @@ from clickwise.errors import UserError
 if TYPE_CHECKING:
     from clickwise.evaluation.document import Report
 
-NewModel = Annotated[Path, Option("--output", "-o", metavar="MODEL", help="The model folder to write.")]
+new_model = options.output("MODEL", "The model folder to write.")
 
 
 def show(report: Report, folder: Path | None) -> None:
@@ -24,15 +25,12 @@ def show(report: Report, folder: Path | None) -> None:
         print(f"Report: {folder / 'report.html'}")
 
 
+@click.command
+@options.logs
+@new_model
+@option("--model", metavar="NAME", help="auto, lr, nn, rnn, gru, gbdt, gru+gbdt and more.")
 @options.reads_logs(*options.TRAINING, "baseline_column", "ray")
-def train(
-    logs: options.Logs,
-    output: NewModel,
-    model: Annotated[
-        str | None, Option(metavar="NAME", help="auto, lr, nn, rnn, gru, gbdt, gru+gbdt and more.")
-    ] = None,
-    **shared: Any,
-) -> None:
+def train(logs: tuple[str, ...], output: Path, **shared: Any) -> None:
     """Train a calibrated model on an impression log, and write a report on it.
 
     If it is interrupted, run the same command again: it resumes.
@@ -44,22 +42,21 @@ def train(
     """
     from clickwise.api import train as pipeline
 
-    trained = pipeline.train(logs, model=model, output=output, **shared)
+    trained = pipeline.train(logs, output=output, **shared)
     assert trained.report
     show(trained.report, output)
     print(f"Model: {output}")
 
 
+@click.command
+@options.model_folder
+@options.logs
+@options.output("OUT", "A .parquet or .csv file.")
+@option("--position", metavar="P", help="Score each row as if first on its page, at P.")
+@options.names("--keep", "A,B", "Columns of the log to copy to the output.")
+@option("--parts", is_flag=True, help="Make OUT a folder, with a file from each worker.")
 @options.reads_logs("frozen", "ray")
-def predict(
-    model: options.ModelFolder,
-    logs: options.Logs,
-    output: Annotated[Path, Option("--output", "-o", metavar="OUT", help="A .parquet or .csv file.")],
-    position: Annotated[str | None, Option(metavar="P", help="Score each row as if first on its page, at P.")] = None,
-    keep: Annotated[str, Option(metavar="A,B", help="Columns of the log to copy to the output.")] = "",
-    parts: Annotated[bool, Option("--parts", help="Make OUT a folder, with a file from each worker.")] = False,
-    **shared: Any,
-) -> None:
+def predict(model: Path, logs: tuple[str, ...], output: Path, keep: str, **shared: Any) -> None:
     """Write each row's click probability, as the column `pclick`, in input order.
 
     A model that has learned sales adds `pconversion` and `conversion_value`.
@@ -73,20 +70,19 @@ def predict(
     from clickwise.config import split_names
 
     loaded = replace(load(model), single_use=True)
-    rows = loaded.write_predictions(logs, output, keep=split_names(keep), position=position, parts=parts, **shared)
+    rows = loaded.write_predictions(logs, output, keep=split_names(keep), **shared)
     print(f"Wrote {rows:,} rows to {output}.")
 
 
+@click.command
+@options.model_folder
+@options.logs
+@option("--output", "-o", type=options.PATH, metavar="DIR", help="Where report.html and metrics.json go.")
+@option("--against", type=options.PATH, metavar="MODEL", help="Another model, to compare with.")
+@option("--check", is_flag=True, help="Exit 1 if it is worse than that one, or miscalibrated.")
 @options.reads_logs("frozen", "baseline_column")
 def evaluate(
-    model: options.ModelFolder,
-    logs: options.Logs,
-    output: Annotated[
-        Path | None, Option("--output", "-o", metavar="DIR", help="Where report.html and metrics.json go.")
-    ] = None,
-    against: Annotated[Path | None, Option(metavar="MODEL", help="Another model, to compare with.")] = None,
-    check: Annotated[bool, Option("--check", help="Exit 1 if it is worse than that one, or miscalibrated.")] = False,
-    **shared: Any,
+    model: Path, logs: tuple[str, ...], output: Path | None, against: Path | None, check: bool, **shared: Any
 ) -> None:
     """Measure a model on the rows of a log that come after its cut-off.
 
@@ -110,11 +106,15 @@ def evaluate(
     show(report, output)
     if check:
         print("\n".join(["The check failed.", *objections]) if objections else "The check passed.")
-        raise typer.Exit(bool(objections) * 1)
+        sys.exit(1 if objections else 0)
 
 
+@click.command
+@options.model_folder
+@options.logs
+@new_model
 @options.reads_logs()
-def update(model: options.ModelFolder, logs: options.Logs, output: NewModel, **shared: Any) -> None:
+def update(model: Path, logs: tuple[str, ...], output: Path, **shared: Any) -> None:
     """Carry a model forward over new days, without the old log. Rows that it already holds are skipped.
 
     \b

@@ -3,24 +3,25 @@
 import shlex
 import sys
 from pathlib import Path
-from typing import Annotated
 
-from typer import Option
+import click
+from click import option
 
+from clickwise.cli import options
 from clickwise.cli.models import train
 from clickwise.errors import UserError
 
 DEMO_MARK = ".clickwise-demo"
 
 
-def simulate(
-    output: Annotated[Path, Option("--output", "-o", metavar="LOG", help="A .parquet or .csv file.")],
-    users: Annotated[int, Option(metavar="N")] = 9_400,
-    days: Annotated[int, Option(metavar="N")] = 14,
-    seed: Annotated[int, Option(metavar="N")] = 0,
-    ads: Annotated[Path | None, Option(metavar="CATALOGUE", help="Also write the ads, for `serve --ads`.")] = None,
-    end: Annotated[str | None, Option(metavar="TIME", help="When the log ends, instead of now.")] = None,
-) -> None:
+@click.command
+@options.output("LOG", "A .parquet or .csv file.")
+@option("--users", default=9_400, metavar="N")
+@option("--days", default=14, metavar="N")
+@option("--seed", default=0, metavar="N")
+@option("--ads", type=options.PATH, metavar="CATALOGUE", help="Also write the ads, for `serve --ads`.")
+@option("--end", metavar="TIME", help="When the log ends, instead of now.")
+def simulate(output: Path, users: int, days: int, seed: int, ads: Path | None, end: str | None) -> None:
     """Write a simulated sponsored-search log, with each row's true click probability.
 
     \b
@@ -39,9 +40,10 @@ def simulate(
     print(f"Wrote a simulated log to {output}.")
 
 
-def demo(
-    output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="The folder to work in.")] = Path("demo"),
-) -> None:
+@click.command
+@options.output("DIR", "The folder to work in.", "demo")
+@click.pass_context
+def demo(context: click.Context, output: Path) -> None:
     """Simulate a log, train on it, and show the figures.
 
     \b
@@ -53,9 +55,9 @@ def demo(
         raise UserError(
             f"{output} holds a log or a model that no demo made, so it is left alone. Name another with -o."
         )
-    simulate(log, ads=ads)
+    context.invoke(simulate, output=log, ads=ads)
     (output / DEMO_MARK).touch()
-    train([str(log)], model)
+    context.invoke(train, logs=(str(log),), output=model, columns={})
     command = shlex.join(
         [sys.argv[0] if sys.argv[0].endswith("clickwise") else "clickwise", "serve", str(model), "--ads", str(ads)]
     )

@@ -2,18 +2,19 @@
 
 import os
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-from typer import Option
+import click
+from click import option
 
 from clickwise.cli import options
 from clickwise.cli.models import show
 from clickwise.errors import UserError
 
-ReportFolder = Annotated[Path, Option("--output", "-o", metavar="DIR", help="Where report.html and metrics.json go.")]
+report_folder = options.output("DIR", "Where report.html and metrics.json go.")
 
 
-def check_report_folder(output: Path, logs: list[str], shared: dict[str, Any]) -> None:
+def check_report_folder(output: Path, logs: tuple[str, ...], shared: dict[str, Any]) -> None:
     from clickwise.config import make_config
     from clickwise.io.outputs import refuse_report_overwriting
     from clickwise.system.files import check_writable
@@ -23,17 +24,14 @@ def check_report_folder(output: Path, logs: list[str], shared: dict[str, Any]) -
     refuse_report_overwriting(output, logs, shared["config"], config=make_config(shared["config"], **stated).log)
 
 
+@click.command
+@options.logs
+@report_folder
+@option("--models", metavar="A,B", help="The models to train. By default, all.")
+@option("--studies", metavar="A,B", help="The papers' studies to run, or none. By default, those of the models.")
+@option("--baseline", metavar="MODEL", help="The model that gains are measured over.")
 @options.reads_logs(*options.TRAINING, "baseline_column")
-def compare(
-    logs: options.Logs,
-    output: ReportFolder,
-    models: Annotated[str | None, Option(metavar="A,B", help="The models to train. By default, all.")] = None,
-    studies: Annotated[
-        str | None, Option(metavar="A,B", help="The papers' studies to run, or none. By default, those of the models.")
-    ] = None,
-    baseline: Annotated[str | None, Option(metavar="MODEL", help="The model that gains are measured over.")] = None,
-    **shared: Any,
-) -> None:
+def compare(logs: tuple[str, ...], output: Path, studies: str | None, **shared: Any) -> None:
     """Train many models on one time split, and report which to ship.
 
     \b
@@ -46,15 +44,18 @@ def compare(
 
     check_report_folder(output, logs, shared)
     chosen = True if studies is None else studies != "none" and studies
-    report = comparison.compare(logs, models=models, studies=chosen, baseline=baseline, **shared)
+    report = comparison.compare(logs, studies=chosen, **shared)
     report.write(output)
     for study in report.figures["studies"]:
         print(f"\n{study.title}", *study.findings, sep="\n  ")
     show(report, output)
 
 
+@click.command
+@options.logs
+@report_folder
 @options.reads_logs("config", "seed", "skip_bad_rows")
-def analyze(logs: options.Logs, output: ReportFolder, **shared: Any) -> None:
+def analyze(logs: tuple[str, ...], output: Path, **shared: Any) -> None:
     """Say whether order matters in a log: dwell, quick-backs, topics and positions. No model is trained.
 
     \b
@@ -70,17 +71,14 @@ def analyze(logs: options.Logs, output: ReportFolder, **shared: Any) -> None:
     show(report, output)
 
 
+@click.command
+@options.logs
+@options.output("FILE", "Where the settings go. It is never overwritten.", "tuned.toml")
+@option("--model", metavar="NAME", help="The model to tune, as in `train`.")
+@option("--minutes", default=5.0, metavar="N", help="The time budget.")
+@option("--trials", type=int, metavar="N", help="Stop after so many trials, if that is sooner.")
 @options.reads_logs(*options.TRAINING)
-def tune(
-    logs: options.Logs,
-    output: Annotated[
-        Path, Option("--output", "-o", metavar="FILE", help="Where the settings go. It is never overwritten.")
-    ] = Path("tuned.toml"),
-    model: Annotated[str | None, Option(metavar="NAME", help="The model to tune, as in `train`.")] = None,
-    minutes: Annotated[float, Option(metavar="N", help="The time budget.")] = 5,
-    trials: Annotated[int | None, Option(metavar="N", help="Stop after so many trials, if that is sooner.")] = None,
-    **shared: Any,
-) -> None:
+def tune(logs: tuple[str, ...], output: Path, **shared: Any) -> None:
     """Search network and tree settings on time-ordered folds, and write them as a config for `train`.
 
     \b
@@ -94,19 +92,20 @@ def tune(
     from clickwise.system.files import check_writable
 
     check_writable(output.parent)
-    found = tuning.tune(logs, model=model, minutes=minutes, trials=trials, **shared)
+    found = tuning.tune(logs, **shared)
     found.write(output)
     print(f"\n{found}\nTo use them, add --config {output} to `train`.")
 
 
+@click.command
+@options.model_folder
+@options.logs
+@option(
+    "--row", type=int, required=True, metavar="N", help="The row's place in the input, from 0 and without the header."
+)
+@option("--json", is_flag=True, help="Print every figure as JSON.")
 @options.reads_logs("frozen")
-def explain(
-    model: options.ModelFolder,
-    logs: options.Logs,
-    row: Annotated[int, Option(metavar="N", help="The row's place in the input, from 0 and without the header.")],
-    json: Annotated[bool, Option("--json", help="Print every figure as JSON.")] = False,
-    **shared: Any,
-) -> None:
+def explain(model: Path, logs: tuple[str, ...], row: int, json: bool, **shared: Any) -> None:
     """Show which features, and how much of the user's history, moved one prediction.
 
     \b

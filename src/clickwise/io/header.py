@@ -84,7 +84,7 @@ def record_at(lines: Sequence[str], at: int, separator: str, width: int | None =
     A quote within quotes is doubled, or has a backslash before it, as Spark writes. Many writers never quote, so a
     quote that breaks a whole row, or would join several, is just text.
     """
-    bare, readings = lines[at].split(separator), []
+    bare, readings = lines[at].split(separator), list[tuple[list[str], int]]()
     for spell in (str, _with_doubled_quotes) if '"' in lines[at] else ():
         following = (spell(lines[i]) + "\n" for i in range(at, min(at + LINES_IN_A_QUOTED_FIELD, len(lines))))
         reader = csv.reader(following, delimiter=separator, strict=True, skipinitialspace=separator != " ")
