@@ -52,4 +52,8 @@ def test_conversions_and_controls():
     ads = pl.DataFrame({"ad": ["a1", "a2"], "keyword": "boots", "bid": 1, "country": "DE", "negatives": [None, "red"]})
     with Engine(model, ads=ads) as engine:
         for own in None, [{"ad": "a1"}, {"ad": "a2"}, {"ad": "new", "bid": 0.1}]:
-            assert engine.auction({"query": "red boots", "country": "de", "ads": own})["ads"][0]["ad"] == "a1"
+            page = engine.auction({"user": "u", "query": "red boots", "country": "de", "ads": own, "reserve": 0.05})
+            assert page["ads"][0]["ad"] == "a1"
+            outcomes = [{"type": kind, "page": page["page"], "ad": "a1"} for kind in ("conversion", "click")]
+            engine.events([page, *outcomes])
+        assert engine.spend(ad="a1")["rows"][-1]["conversions"] > 0

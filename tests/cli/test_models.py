@@ -23,9 +23,15 @@ def in_new_process(*arguments, **environment):
 
 
 def test_help_has_examples_and_loads_no_heavy_library():
-    code = "import sys, clickwise.cli; print(*{'numpy', 'polars', 'numba'} & set(sys.modules))"
+    code = "import sys, clickwise.cli; print(*{'numpy', 'polars', 'numba', 'pydantic'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
     assert "clickwise train log.parquet" in in_new_process("--help")
+
+
+@pytest.mark.parametrize("option", ["--relevance", "--randomize", "--reserve", "--retention"])
+@pytest.mark.parametrize("value", ["nan", "-1", "much"])
+def test_serve_refuses_a_number_out_of_range(run, option, value):
+    assert option[2:] in run("serve", "model", option, value, status=2).lower()
 
 
 def test_demo_trains_and_says_how_to_serve(run, tmp_path):

@@ -63,6 +63,17 @@ def test_selection_equals_a_plain_reference(load):
         )
 
 
+def test_many_negative_keywords_bar_only_their_own_ads(load):
+    random, words = np.random.default_rng(0), [f"w{number}" for number in range(300)]
+    negatives = {f"a{at}": set(random.choice(words, at)) for at in range(40)}
+    listed = [";".join(each) for each in negatives.values()]
+    catalogue = load(pl.DataFrame({"ad": list(negatives), "keyword": "boots", "bid": 1, "negative_keywords": listed}))
+    for count in range(30):
+        query = set(random.choice(words, count))
+        expected = {ad for ad, own in negatives.items() if own.isdisjoint(query)}
+        assert ids(catalogue, " ".join(["boots", *query]), cut_off=0) == expected
+
+
 def test_exclusions_and_reasons(load):
     catalogue = load(ADS)
     assert ids(catalogue, "running shoes", excluded={"ad": ["7", "v2", ""]}) == {"007", "b"}

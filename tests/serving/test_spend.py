@@ -1,3 +1,4 @@
+from collections import Counter
 from datetime import datetime, timedelta
 
 import numpy as np
@@ -8,8 +9,12 @@ from click.testing import CliRunner
 import clickwise
 from clickwise.cli import app
 from clickwise.errors import UserError
+from clickwise.schema.money import MICROS
+from clickwise.schema.roles import DAY
 from clickwise.serving import Engine
 from clickwise.serving.export import export
+from clickwise.serving.journal.entries import Click, Page
+from clickwise.serving.spend.ledger import Ledger
 from clickwise.serving.spend.report import spend_table
 from tests.serving import budgets
 from tests.serving.traffic import FAR, wait_for
@@ -49,6 +54,23 @@ def test_a_budget_is_the_campaigns_and_its_day_is_the_models(early_log):
         request = {"ads": [{"ad": "a", "bid": 1}, {"ad": "free", "bid": 1}], "reserve": 0.2, "explain": True}
         last, first = (engine.auction(request | {"time": time}) for time in ("2026-04-01T14:59Z", "2026-04-01T15:00Z"))
         assert last["explain"][-1]["reason"].startswith("budget spent: 0.1 of 1") and len(first["ads"]) == 2
+
+
+@pytest.mark.parametrize("batch", [1, 7, 400])
+def test_charges_equal_a_plain_reference_in_any_batches(batch):
+    random, entries, spend, last = np.random.default_rng(0), [], Counter(), {}
+    for at, time in enumerate((20_000 * DAY + random.integers(DAY // 20, size=200).cumsum()).tolist()):
+        user, ad, cents = f"u{random.integers(30)}" * (at % 4 > 0), f"a{at % 3}", int(random.integers(4)) * 10
+        shared, prices = {"user": user} if user else {}, {"price": [cents / 100]}
+        entries += Page(f"p{at}", time, 1, shared, {"ad": ad}, prices, budgets=[MICROS]), Click(f"p{at}", time, ad)
+        is_repeat = user and time - last.get((user, ad), 0) <= DAY
+        if cents and not is_repeat and spend[time // DAY, ad] + cents <= 100:
+            spend[time // DAY, ad], last[user, ad] = spend[time // DAY, ad] + cents, time
+    ledger = Ledger()
+    for start in range(0, len(entries), batch):
+        ledger.fold(entries[start : start + batch])
+    lines = ((number, *row) for number, day in ledger.all_days() for row in day.table()["ad", "spend"].rows())
+    assert {(number, ad): micros // 10_000 for number, ad, micros in lines if micros} == spend
 
 
 def test_clicks_that_the_guard_discounts_are_refunded(model, events, journal):
