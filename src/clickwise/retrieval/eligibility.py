@@ -81,31 +81,43 @@ def _sink(heap: np.ndarray, size: int, at: int) -> None:
         heap[at], heap[child], at = heap[child], heap[at], child
 
 
+@inlined
+def _pop(of: Rules, ranges: np.ndarray, heap: np.ndarray, size: int) -> tuple[int, int]:
+    """The place of the lowest row that is left, whose rules are then fetched, and the heap's new size."""
+    at = heap[0] & 0xFFFFFFFF
+    place, ranges[at, 0] = ranges[at, 0], ranges[at, 0] + 1
+    prefetch(of.targets, place * of.targets.shape[1])
+    prefetch(of.owners, place * len(OWNERS))
+    if ranges[at, 0] < ranges[at, 1]:
+        heap[0] = np.int64(of.rules[place + 1].row) << 32 | at
+        prefetch(of.rules, place + 2)
+    else:
+        heap[0], size = heap[size - 1], size - 1
+    _sink(heap, size, 0)
+    return place, size
+
+
 @fixed_kernel
 def _merge(
     of: Rules, occasion: Occasion, ranges: np.ndarray, heap: np.ndarray, taken: np.ndarray, barred: np.ndarray
 ) -> tuple[int, int]:
     """Take the lowest eligible rows of all ranges, which it uses up. Note the first few that are barred, and why."""
     size, count, bars = len(ranges), 0, 0
-    for at in range(size):
-        prefetch(of.rules, ranges[at, 0])
-        prefetch(of.targets, ranges[at, 0] * of.targets.shape[1])
-    for at in range(size - 1, -1, -1):  # The heap has each range's next row, and in its low half the range.
+    for at in range(size):  # The heap has each range's next row, and in its low half the range.
         heap[at] = np.int64(of.rules[ranges[at, 0]].row) << 32 | at
+    for at in range(size // 2, -1, -1):
         _sink(heap, size, at)
     while size and count < len(taken):
-        row, at = heap[0] >> 32, heap[0] & 0xFFFFFFFF
-        reason = _judge(of, ranges[at, 0], occasion)
-        if reason == ELIGIBLE:
-            taken[count], count = row, count + 1
-        elif bars < len(barred):
-            barred[bars, 0], barred[bars, 1], bars = row, reason, bars + 1
-        ranges[at, 0] += 1
-        if ranges[at, 0] < ranges[at, 1]:
-            heap[0] = np.int64(of.rules[ranges[at, 0]].row) << 32 | at
-        else:
-            heap[0], size = heap[size - 1], size - 1
-        _sink(heap, size, 0)
+        first = stop = count
+        while size and stop < len(taken):  # The places to judge wait in the room that is left.
+            taken[stop], size = _pop(of, ranges, heap, size)
+            stop += 1
+        for place in taken[first:stop]:
+            row, reason = of.rules[place].row, _judge(of, place, occasion)
+            if reason == ELIGIBLE:
+                taken[count], count = row, count + 1
+            elif bars < len(barred):
+                barred[bars, 0], barred[bars, 1], bars = row, reason, bars + 1
     return count, bars
 
 

@@ -120,7 +120,7 @@ def _walk(
     while done < queued and found < len(ranges):
         node = nodes[find(nodes, probes[done].key)]
         found = _note(node, ranges, found)
-        if node.followers != u64(0):
+        if node.followers != u64(0) and queued < len(probes) - 1:
             queued = _queue(node.key, node.followers, wanted, probes[done].next_term, probes, queued)
         done += 1
         if done + PROBES_AHEAD < queued:
