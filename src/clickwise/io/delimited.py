@@ -19,7 +19,7 @@ from clickwise.system.progress import logger
 
 _TOTAL = r"(?:Grand [Tt]otal|Totals?|TOTAL|Gesamt|Summe|Totale|Totaal|Totalt|Łącznie|Итого|合計|总计)"
 _TOTAL_LINE = re.compile(rf'[\W_]*{_TOTAL}(?P<sure> ?[:\uff1a]|"?[,;|\t]"? *-*"?[,;|\t])?(?(sure)|"?[,;|\t])')
-_SEVERAL = re.compile(r" *(?:[2-9]|1\d|1\D\d{3}(?<!000))")
+_SEVERAL = re.compile(r" *(?:[2-9]|1\d|1\D\d{3}(?<!000))")  # A count over 1, however it is written.
 _FOOTER = re.compile(r"©|\(c\) |Copyright|\(\d+ rows?\b|\d+ rows? (selected|affected)")
 
 
@@ -32,6 +32,7 @@ class Delimited:
         self._click_at = roles.get("click")
         self.is_report = header.has_title or "impr" in map(plain, self.names)
         self._may_have_totals = self.is_report or "impressions" in roles or ("bid" in roles and "click" not in roles)
+        self._total = _TOTAL if self._may_have_totals else rf"^\W*{_TOTAL}"
         self._mark = mark = rf"\x{ord(header.separator):02x}"
         field = rf'(?:"(?:[^"\n]|"")*"|[^"\n{mark}]*)'
         self._row = rf"(?:{field}{mark}){{{max(len(self.names) - 1, 0)}}}{field}\r?"
@@ -57,7 +58,7 @@ class Delimited:
         """Its rows and its number of lines, if each line is one whole row."""
         separator, has_quotes = self._header.separator, b'"' in block
         last_line = block[block.rfind(b"\n", 0, -1) + 1 :]
-        if _text(block if self._may_have_totals else last_line).str.contains(_TOTAL).item():
+        if _text(block if self._may_have_totals else last_line).str.contains(self._total).item():
             return None
         if has_quotes and _text(block).str.contains(rf'\\"|{self._mark} [ "]').item():
             return None
@@ -85,7 +86,7 @@ class Delimited:
         column = _text(block.removesuffix(b"\n")).str.split("\n").explode().str.strip_chars_end("\r")
         is_filler = column.str.contains(self._blank) | column.str.strip_prefix("\ufeff").eq_missing(self._header_line)
         is_odd = ~column.str.contains(f"^{self._row}$") | is_filler.shift(1, fill_value=self._follows_gap)
-        has_total = column.str.contains(_TOTAL if self._may_have_totals else rf"^\W*{_TOTAL}")
+        has_total = column.str.contains(self._total)
         is_odd |= has_total | has_total.shift(1, fill_value=False)
         lines, separator, width = column.to_list(), self._header.separator, len(self.names)
         dropped, faults, rows, done = set(is_filler.arg_true()), {}, list(lines), 0

@@ -71,8 +71,8 @@ class Engine:
     ) -> None:
         if not (retention_days >= 1 and snapshot_seconds > 0 and candidates >= 1 and 0 <= randomize <= 1):
             raise UserError("Retention and candidates are 1 or more, the snapshot interval over 0, randomize 0 to 1.")
-        if not 0 <= relevance <= 1:
-            raise UserError("The least relevance is a number from 0 to 1.")
+        if not relevance >= 0:
+            raise UserError("The least relevance is a number, 0 or more.")
         if not 0 <= reserve <= MAX_MONEY:
             raise UserError(f"The reserve is an amount from 0 to {MAX_MONEY:,.0f}.")
         ads = os.fspath(ads) if isinstance(ads, os.PathLike) else ads
