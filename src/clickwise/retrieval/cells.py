@@ -11,17 +11,9 @@ from clickwise.events.text import CELL_END
 from clickwise.kernels.jit import fixed_kernel
 from clickwise.kernels.scalar import u64
 from clickwise.kernels.simd import prefetch
-from clickwise.retrieval.terms import BLOCK
+from clickwise.retrieval.terms import BLOCK, total_length
 
 Columns = dict[str, Sequence[Any]]
-
-
-@fixed_kernel
-def _length_of(spans: np.ndarray) -> int:
-    length = 0
-    for at in range(len(spans)):
-        length += spans[at, 1] - spans[at, 0]
-    return length
 
 
 @fixed_kernel
@@ -55,7 +47,7 @@ class Cells:
         columns: Columns = {}
         if wanted := [(at, field) for at, field in enumerate(self._texts) if field in fields]:
             spans = self._spans.take(rows, axis=0)
-            _gather(self._data, spans, lines := bytearray(_length_of(spans)))
+            _gather(self._data, spans, lines := bytearray(total_length(spans)))
             cells = lines.decode().split(CELL_END)
             columns = {field: cells[at : -1 : len(self._texts)] for at, field in wanted}
         for field, values in self._numbers.items():

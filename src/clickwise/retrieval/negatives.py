@@ -13,7 +13,7 @@ from clickwise.kernels.scalar import mix, trailing_zeros, u64
 from clickwise.retrieval.ads import OWNERS, Ads
 from clickwise.retrieval.index import KIND, LANGUAGE, MATCH_TYPES, KeywordIndex
 from clickwise.retrieval.owners import holds, owner_keys, table_of
-from clickwise.retrieval.terms import KNOWN_WORDS, LONGEST_KNOWN, Query
+from clickwise.retrieval.terms import KNOWN_WORDS, LONGEST_KNOWN, Query, total_length
 from clickwise.schema.limits import MAX_TERMS
 
 BITS = 64
@@ -64,7 +64,7 @@ class Negatives:
         self._bits = bits.group_by("key").agg(pl.col("bits").bitwise_or())
         self._index = KeywordIndex(self._keywords.join(ads.rows.select(LANGUAGE).unique(), how="cross"))
         self._first_terms, self._harmless_words = set(self._index.first_terms.tolist()), set[str]()
-        self._links(np.empty((0, 2), np.int32))  # So that no request waits for the kernel to load.
+        self._links(np.empty((0, 2), np.int32))  # So that no request waits for the kernels to load.
 
     def __len__(self) -> int:
         return len(self._keywords)
@@ -84,7 +84,7 @@ class Negatives:
         return f"{MATCH_TYPES[kind]} match of '{keyword}'"
 
     def _links(self, ranges: np.ndarray) -> np.ndarray:
-        links = np.zeros(BITS + (ranges[:, 1] - ranges[:, 0]).sum(), Link.dtype)
+        links = np.zeros(BITS + total_length(ranges), Link.dtype)
         _chain(self._index.numbers, ranges, links)
         return links
 

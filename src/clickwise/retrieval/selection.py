@@ -1,7 +1,7 @@
 """Choosing the catalogue's ads that suit a query, or a topic."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -104,7 +104,7 @@ class Selector:
             return self._relevance.score([query.terms(each)[0].words for each in self._languages], words, rows)
 
         def match(row: int) -> str:
-            keyword, language = self._cell(row, "keyword"), self._languages[self._language_at[row]]
+            (keyword,), language = self._column(np.array([row]), "keyword"), self._languages[self._language_at[row]]
             lacking = {*terms_of(keyword, language).tolist()}.difference(*(t.held for t in query.terms(language)))
             how = " through query expansion" * bool(lacking.intersection(expansions[language]))
             return f"{MATCH_TYPES[self._offers.kinds[row]]} match of '{keyword}'{how}"
@@ -138,21 +138,22 @@ class Selector:
         def note(at: int) -> str:
             return f"{match(rows[at])}, relevance {relevance[at]:.2f}"
 
-        reasons = {row: self._eligibility.explain(row, reason, occasion) for row, reason in barred.tolist()}
+        ads, barred_ads = (self._column(each, "ad") for each in (rows, barred[:, 0]))
+        each_barred = zip(barred_ads, barred.tolist(), strict=True)
+        reasons = {ad: self._eligibility.explain(row, reason, occasion) for ad, (row, reason) in each_barred}
         for at in np.argsort(relevance, kind="stable").tolist():
             if relevance[at] < wish.cut_off:
                 reason = f"not relevant: {note(at)}, under the cut-off of {wish.cut_off:g}"
             else:
                 reason = f"too many candidates: {note(at)}, not among the best {wish.limit}"
-            reasons[rows[at]] = reason
-        dropped = {self._cell(row, "ad"): reason for row, reason in reasons.items()}
-        dropped |= {self._cell(row, "ad"): wish.why_held(row) for row in rows[held].tolist()}
-        for row in rows[chosen].tolist():
-            del dropped[self._cell(row, "ad")]
-        return Selection(rows[chosen], [note(at) for at in chosen], list(dropped.items()))
+            reasons[ads[at]] = reason
+        reasons |= {ads[at]: wish.why_held(int(rows[at])) for at in held}
+        for at in chosen:
+            del reasons[ads[at]]
+        return Selection(rows[chosen], [note(at) for at in chosen], list(reasons.items()))
 
-    def _cell(self, row: int, field: str) -> str:
-        return self._cells.take(np.array([row]), [field])[field][0]
+    def _column(self, rows: np.ndarray, field: str) -> Sequence[str]:
+        return self._cells.take(rows, [field])[field]
 
     @staticmethod
     def _within_budgets(rows: np.ndarray, order: np.ndarray, wish: Wish) -> tuple[np.ndarray, np.ndarray]:

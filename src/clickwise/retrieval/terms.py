@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from clickwise.events.text import CELL_END, UNSPACED, hash_ids
-from clickwise.kernels.jit import inlined
+from clickwise.kernels.jit import inlined, kernel
 from clickwise.retrieval.languages import ENGLISH, stems
 from clickwise.retrieval.spelling import APOSTROPHE, as_characters, as_pairs, fold, readings, without_spaces
 
@@ -39,6 +39,15 @@ class QueryTerms(NamedTuple):
 @inlined
 def span_at(texts: Texts, index: int) -> slice:
     return slice(texts.spans[index, 0], texts.spans[index, 1])
+
+
+@kernel
+def total_length(spans: np.ndarray) -> int:
+    """Of some starts and stops. For a request's few, NumPy's own sum takes several times as long."""
+    length = 0
+    for at in range(len(spans)):
+        length += spans[at, 1] - spans[at, 0]
+    return length
 
 
 def hashed_stems(words: list[str], language: str = ENGLISH) -> np.ndarray:
