@@ -14,7 +14,7 @@ from clickwise.features.feature import Feature, Output, write
 from clickwise.features.layout import Layout
 from clickwise.features.pipeline import Fold, peek_frame
 from clickwise.features.sets import FEATURE_SETS
-from clickwise.kernels.jit import kernel
+from clickwise.kernels.jit import fixed_kernel
 from clickwise.kernels.record import Record, f4, i4, u8
 from clickwise.kernels.scalar import FEATURE_UNIT, u64
 from clickwise.serving import Engine
@@ -32,7 +32,7 @@ class Visit(Record):
     odd: f4
 
 
-@kernel
+@fixed_kernel
 def _run(user_field, column, table, chunk):
     for index in range(len(chunk.steps)):
         step = chunk.steps[index]
@@ -59,7 +59,9 @@ class Parity(Feature, frozen=True):
         return Stores(visits=HashTable(Visit, Scope.USER, IDLE, grows={SHOW: 1}))
 
     def start(self, layout, columns, stores):
-        return lambda chunk, _: _run(layout.fields.index("user"), columns["parity"], stores["visits"].places, chunk)
+        return lambda chunk, _: _run.bound(
+            layout.fields.index("user"), columns["parity"], stores["visits"].places, chunk
+        )
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,7 @@
 """Learned factors, found crosses and examination."""
 
 from collections import defaultdict
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -40,11 +41,13 @@ def test_factors_equal_a_plain_reference(monkeypatch):
     start = bayesian_lr.BayesianLr.start
 
     def overhear(*arguments):
-        def run(chunk, signals, learn=start(*arguments)):  # noqa: B008
-            learn(chunk, signals)
+        bind = start(*arguments)
+
+        def run(chunk, signals):
+            bind(chunk, signals)()
             opinions.extend(signals[bayesian_lr.OPINIONS][chunk.steps["kind"] == bayesian_lr.LEARN])
 
-        return run
+        return lambda *given: partial(run, *given)
 
     monkeypatch.setattr(bayesian_lr.BayesianLr, "start", overhear)
     found = folded(log.drop("position"))[0]["factors.interaction"].to_list()

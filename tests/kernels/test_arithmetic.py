@@ -86,4 +86,4 @@ def test_packed_records_are_those_that_numpy_makes():
     expected = np.zeros(2, Facts)
     expected[["time", "weight", "top_slot", "earlier"]] = [(-5, 0.1, 3, 2**32 - 1), (2**62, 7, -1, 0)]
     pack = Facts.packer("time", "weight", "top_slot", "earlier")
-    assert Facts.unpacked([pack(-5, 0.1, 3, 2**32 - 1), pack(2**62, 7, -1, 0)]).tolist() == expected.tolist()
+    assert np.frombuffer(pack(-5, 0.1, 3, 2**32 - 1) + pack(2**62, 7, -1, 0), Facts).tolist() == expected.tolist()

@@ -207,7 +207,7 @@ def test_the_longest_game_is_repeatable_and_journals_nothing(model, catalogue, q
         position, first = engine.handler.online_model.position, play(engine.handler, Search(query))
         game = Search(query, (Visit(query, first["ads"][0]["ad"], LONGEST_DWELL),) * MAX_VISITS)
         assert play(engine.handler, game)["ads"] == play(engine.handler, game)["ads"] != first["ads"]
-        assert (engine.handler.online_model.position, engine.handler.online_model.scored) == (position, 0)
+        assert (engine.handler.online_model.position, engine.handler.online_model.passes.scored) == (position, 0)
         assert not first["randomized"] and engine.auction({"query": query})["randomized"]
 
 

@@ -102,7 +102,7 @@ def score_log(
                 peek_frames(fold, frames()) if still else replay_shard(fold, frames, log.blank(), communicator)
             ):
                 prediction = (
-                    stream.look(folded.batch, folded.rows, slots(frame))
+                    stream.look(folded.batch, folded.rows, slots(frame)).run()
                     if still
                     else stream.follow(folded, slots(frame))
                 )

@@ -47,7 +47,9 @@ def run_auction(
     >>> run_auction(["a", "b", "c"], ["x", "y", "z"], [1.0, 2.0, 1.0], [0.1, 0.1, 0.05], [1, 2])
     Outcome(winners=[1, 0], positions=[1, 2], prices=[1.0, 0.5], reasons=None)
     """
-    reserves = [own if own > reserve else reserve for own in own_reserves] if own_reserves else [reserve] * len(bids)
+    reserves = own_reserves or [0.0] * len(bids)
+    if reserve:
+        reserves = [own if own > reserve else reserve for own in reserves]
     scores = list(map(mul, bids, pclicks, strict=True))
     order = sorted(range(len(scores)), key=scores.__getitem__, reverse=True)
     if len(set(scores)) < len(scores):

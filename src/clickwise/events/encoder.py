@@ -12,15 +12,16 @@ from clickwise.events.ad_vectors import AdVectors
 from clickwise.events.layout import NO_POSITION, RowLayout
 from clickwise.events.records import Facts, Rows
 from clickwise.events.text import CELL_END, caseless, hash_cells, hash_joined, normalise
-from clickwise.kernels.jit import kernel
+from clickwise.kernels.jit import fixed_kernel
 from clickwise.kernels.scalar import count_under, mix, u64
 from clickwise.schema.roles import DEFAULTS, VALUE_SEPARATOR
 
 QUANTILES = 16
+Numbers = Mapping[str, np.ndarray | float]  # Those of an encoder's `usual_numbers` that any row has.
 _USUAL_FACTS = np.array([tuple(DEFAULTS.get(name, 0) for name in Facts.fields)], Facts)
 
 
-@kernel
+@fixed_kernel
 def _rank(knots: np.ndarray, values: np.ndarray, numbers: np.ndarray, ids: np.ndarray) -> None:
     """Each value's rank among the training values, from 0 to 1, and its quantile as an id."""
     first, last = ids.shape[1] - len(knots), knots.shape[1] - 1
@@ -40,7 +41,7 @@ def _rank(knots: np.ndarray, values: np.ndarray, numbers: np.ndarray, ids: np.nd
             ids[row, first + field] = 2 + math.floor(max(place, 0) * QUANTILES / last)
 
 
-@kernel
+@fixed_kernel
 def _sort_terms(first: int, count: int, ids: np.ndarray, spans: np.ndarray, terms: np.ndarray) -> None:
     """Of the first `count` split fields, whose ids start at `first`. Each cell's id then follows from that order."""
     for row in range(len(ids)):
@@ -71,35 +72,48 @@ class Encoder:
         self.ad_vectors = {field: AdVectors(each.size) for field, each in layout.vectors.items() if each.of_ad}
         self._components = sum(projection.width for projection in layout.vectors.values())
 
-    def encode(self, facts: np.ndarray, columns: list[str], numbers: Mapping[str, np.ndarray | float]) -> Rows:
-        """Rows that still lack their vectors. `numbers` has those of `usual_numbers` that any row has.
+    def encode(self, facts: np.ndarray, columns: list[str], numbers: Numbers) -> Rows:
+        """Rows that still lack their vectors."""
+        text = self.text_of(columns) if len(facts) else b""
+        rows = self.blank_rows(facts, len(text))
+        return rows._replace(terms=rows.terms[: self.fill(rows, text, numbers)])
 
-        Each of `columns` is the values of one of `string_fields`, joined by NULs, with "" for a missing one.
-        """
-        layout, count, cells = self.layout, len(facts), columns[: self._first_text]
-        if layout.text:
+    def text_of(self, columns: list[str]) -> bytes:
+        """Each of `columns` is the values of one of `string_fields`, joined by NULs, with "" for a missing one."""
+        cells = columns[: self._first_text]
+        if self.layout.text:
             cells.append(normalise(CELL_END.join(columns[self._first_text :])))
         for at in self._caseless:
             cells[at] = caseless(cells[at])
-        data = CELL_END.join([*cells, ""]).encode() if count else b""
-        ids = np.empty((count, self._field_count), np.uint64)
-        spans = np.empty((count, self._split_count, 2), np.int32)
-        terms = np.empty(len(data) // 2 + 1, np.uint32)
-        if (term_count := hash_cells(data, self.separators, ids, spans, terms)) < 0:
+        return CELL_END.join([*cells, ""]).encode()
+
+    def blank_rows(self, facts: np.ndarray, text_bytes: int) -> Rows:
+        count = len(facts)
+        return Rows(
+            facts,
+            np.empty((count, self._field_count), np.uint64),
+            np.empty((count, len(self.knots)), np.float32),
+            np.empty((count, self._split_count, 2), np.int32),
+            np.empty(text_bytes // 2 + 1, np.uint32),
+            np.zeros((count, self._components), np.float32),
+        )
+
+    def fill(self, rows: Rows, text: bytes, numbers: Numbers) -> int:
+        """Gives the number of terms."""
+        layout, (facts, ids, ranks, spans, terms, _) = self.layout, rows
+        if (term_count := hash_cells(text, self.separators, ids, spans, terms)) < 0:
             raise ValueError("A value holds a NUL, or a column has the wrong number of values.")
-        terms = terms[:term_count]
         if layout.sorts_multi and layout.multi:
             _sort_terms(len(layout.plain), len(layout.multi), ids, spans, terms)
-        ranks = np.empty((count, len(self.knots)), np.float32)
-        if len(self.knots) and count:
-            values = np.empty((len(self.knots), count))
+        if layout.knots and len(facts):
+            values = np.empty((len(self.knots), len(facts)))
             for index, field in enumerate(layout.knots):
                 values[index] = numbers.get(field, np.nan)
             _rank(self.knots, values, ranks, ids)
         for name in numbers:
             if name in DEFAULTS:
                 facts[name] = numbers[name]
-        return Rows(facts, ids, ranks, spans, terms, np.zeros((count, self._components), np.float32))
+        return term_count
 
     def add_vectors(self, rows: Rows, cells_of: Callable[[str], Sequence[bytes | None]], *, shown: bool) -> None:
         """Set each row's components. An ad's vector is remembered from rows that are `shown`, which come in order."""

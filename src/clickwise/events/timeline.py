@@ -14,6 +14,7 @@ from clickwise.events.position_prior import Slot, count_in_slot, overall_rate, p
 from clickwise.events.records import Context, Event, Facts, Rows, Step
 from clickwise.events.row_buffer import RowBuffer
 from clickwise.kernels.jit import fixed_kernel, inlined
+from clickwise.kernels.prepared import Prepared
 from clickwise.kernels.record import Record, i8
 from clickwise.kernels.scalar import f32
 from clickwise.schema.events import NEVER
@@ -44,6 +45,10 @@ class TimelineArrays(NamedTuple):
     slots: np.ndarray  # Slot
     facts: np.ndarray  # Facts
     guard: GuardArrays
+
+
+def _blank_plan(steps: int, scored: int) -> Plan:
+    return Plan(np.empty(steps, Step.dtype), np.empty(scored, Context.dtype), np.zeros(1, Progress.dtype))
 
 
 @inlined
@@ -140,6 +145,7 @@ def _close_windows(plan: Plan, line: TimelineArrays) -> None:
 
 @fixed_kernel
 def _peek(plan: Plan, clock: np.ndarray, slots: np.ndarray, facts: np.ndarray, events: np.ndarray) -> None:
+    plan.progress[0].steps = plan.progress[0].scored = 0
     for index in range(len(events)):
         _score_page(plan, slots, facts, events[index], events[index].row, elapsed_at(clock[0], events[index].time))
 
@@ -176,27 +182,21 @@ class Timeline(Stores):
         """The clock, in seconds."""
         return self.clock["elapsed"] // SECOND
 
-    def peek(self, rows: Rows, events: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        plan = Plan(
-            np.empty(len(rows.facts), Step.dtype), np.empty(len(rows.facts), Context.dtype), np.zeros(1, Progress.dtype)
-        )
-        _peek(plan, self.clock.values, self.slots.values, rows.facts, events)
-        return plan.steps, plan.context
+    def peek(self, rows: Rows, events: np.ndarray) -> Prepared[tuple[np.ndarray, np.ndarray]]:
+        plan = _blank_plan(len(rows.facts), len(rows.facts))
+        call = _peek.bound(plan, self.clock.values, self.slots.values, rows.facts, events)
+        return Prepared([call], (plan.steps, plan.context))
 
     def fold(self, rows: Rows, events: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The steps and scored rows of these events, whose pages are `rows`, in order."""
         events, span = self._with_owed(events), self.buffer.span
         self.buffer.add(rows, self.now)
         touched = self._most_touched(rows, events)
-        steps = np.empty(touched + 2 * len(rows.facts) + len(events), Step)
-        plan, held = (
-            Plan(steps, np.empty(len(rows.facts), Context.dtype), np.zeros(1, Progress.dtype)),
-            self.buffer.held,
-        )
+        plan, held = _blank_plan(touched + 2 * len(rows.facts) + len(events), len(rows.facts)), self.buffer.held
         guard = self.guard.arrays(held.ids, touched, self.now)
         line = TimelineArrays(self.clock.values, span.values, self.outage.values, self.slots.values, held.facts, guard)
         _fold(plan, line, events)
-        return steps[: plan.progress["steps"][0]], plan.context
+        return plan.steps[: plan.progress["steps"][0]], plan.context
 
     def reserve(self, rows: Rows, events: np.ndarray) -> int:
         """Grow now as `fold` would, and give the most steps of one kind that it will make. `peek` may run meanwhile."""

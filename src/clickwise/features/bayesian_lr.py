@@ -14,7 +14,7 @@ import numpy as np
 from clickwise.events.layout import RowLayout
 from clickwise.events.records import LEARN, SCORE, Step
 from clickwise.features.crosses import found_crosses
-from clickwise.features.feature import Chunk, Columns, Run, Signals, Survey
+from clickwise.features.feature import Bind, Chunk, Columns, Signals, Survey
 from clickwise.features.hashed import (
     BLOCK,
     FIELDS,
@@ -29,6 +29,7 @@ from clickwise.features.hashed import (
 from clickwise.features.precisions import Precisions
 from clickwise.kernels.hashing import hash_ids
 from clickwise.kernels.jit import fixed_kernel, inlined, routine
+from clickwise.kernels.prepared import Call
 from clickwise.kernels.record import Record, f4, i4
 from clickwise.kernels.scalar import f32, logit, sigmoid
 from clickwise.state.notes import Notes
@@ -181,15 +182,15 @@ class BayesianLr(HashedLr, frozen=True):
             weights=self.weights(Belief, Sums.of(Belief, limit=("information", MAX_INFORMATION))), priors=priors
         )
 
-    def start(self, layout: RowLayout, columns: Columns, stores: Stores) -> Run:
+    def start(self, layout: RowLayout, columns: Columns, stores: Stores) -> Bind:
         inputs = self.inputs(layout, columns, by_slot=not layout.examination)
         user_group = int(np.argmax(inputs.groups["salt"] == hash_ids(["user"])[0]))
         own = Learner(
             inputs, stores["priors"].values, np.empty(len(inputs.active), f32), user_group, bool(layout.examination)
         )
 
-        def run(chunk: Chunk, signals: Signals) -> None:
+        def bind(chunk: Chunk, signals: Signals) -> Call:
             signals[OPINIONS] = np.empty(len(chunk.steps), Opinion.dtype)
-            _run(own, stores["weights"].values, stores["weights"].notes, signals[OPINIONS], chunk)
+            return _run.bound(own, stores["weights"].values, stores["weights"].notes, signals[OPINIONS], chunk)
 
-        return run
+        return bind

@@ -11,7 +11,7 @@ import numpy as np
 from clickwise.events.encoder import Encoder, encode_frame
 from clickwise.events.layout import RowLayout
 from clickwise.events.records import SCORE, Rows
-from clickwise.features.feature import Chunk, Columns, Feature, Output, Run, Survey, column_records, write
+from clickwise.features.feature import Bind, Chunk, Columns, Feature, Output, Survey, column_records, write
 from clickwise.kernels.jit import fixed_kernel, inlined
 from clickwise.kernels.record import Record, i4
 from clickwise.kernels.scalar import f32, log2, u64
@@ -96,9 +96,9 @@ class QueryLength(Feature, frozen=True):
     def offers(self) -> list[Output]:
         return [Output("query.length", "query")]
 
-    def start(self, layout: RowLayout, columns: Columns, stores: Stores) -> Run:
+    def start(self, layout: RowLayout, columns: Columns, stores: Stores) -> Bind:
         query, column = layout.split_fields.index("query"), columns["query.length"]
-        return lambda chunk, _: _measure(query, column, chunk)
+        return lambda chunk, _: _measure.bound(query, column, chunk)
 
 
 class Bm25(Feature, frozen=True):
@@ -128,7 +128,7 @@ class Bm25(Feature, frozen=True):
             for name in Statistics.fields:
                 yield Output(f"match.{field}.{name}", f"match.{field}", f"text match of query and {field}")
 
-    def start(self, layout: RowLayout, columns: Columns, stores: Stores) -> Run:
+    def start(self, layout: RowLayout, columns: Columns, stores: Stores) -> Bind:
         fields, place = self.usual_lengths, layout.split_fields.index
         own = Matching(
             place("query"),
@@ -138,4 +138,4 @@ class Bm25(Feature, frozen=True):
             column_records(columns, (f"match.{field}" for field in fields), Statistics),
             columns["bm25"],
         )
-        return lambda chunk, _: _match(own, chunk)
+        return lambda chunk, _: _match.bound(own, chunk)

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 from clickwise.events.layout import RowLayout
 from clickwise.events.records import SCORE
-from clickwise.features.feature import Chunk, Columns, Feature, Output, Run, Survey, write
+from clickwise.features.feature import Bind, Chunk, Columns, Feature, Output, Survey, write
 from clickwise.kernels.jit import fixed_kernel
 from clickwise.kernels.scalar import f32, u64
 from clickwise.schema.roles import DAY
@@ -40,6 +40,6 @@ class Calendar(Feature, frozen=True):
     def offers(self) -> list[Output]:
         return [Output("hour.sin", "hour"), Output("hour.cos", "hour"), Output("weekend", "weekend")]
 
-    def start(self, layout: RowLayout, columns: Columns, stores: Stores) -> Run:
+    def start(self, layout: RowLayout, columns: Columns, stores: Stores) -> Bind:
         own = CalendarColumns(columns["hour.sin"], columns["hour.cos"], columns["weekend"])
-        return lambda chunk, _: _run(own, chunk)
+        return lambda chunk, _: _run.bound(own, chunk)

@@ -10,7 +10,7 @@ import numpy as np
 
 from clickwise.events.layout import RowLayout
 from clickwise.events.records import SCORE
-from clickwise.features.feature import Chunk, Columns, Feature, Output, Run, Survey, Trait, write
+from clickwise.features.feature import Bind, Chunk, Columns, Feature, Output, Survey, Trait, write
 from clickwise.kernels.hashing import hash_ids
 from clickwise.kernels.jit import fixed_kernel
 from clickwise.kernels.scalar import FEATURE_UNIT, count_under, f32, u64
@@ -58,7 +58,7 @@ class Codes(Feature, frozen=True):
     def offers(self) -> list[Output]:
         return [Output(self.name, self.field, traits=Trait.CODE)]
 
-    def start(self, layout: RowLayout, columns: Columns, stores: Stores) -> Run:
+    def start(self, layout: RowLayout, columns: Columns, stores: Stores) -> Bind:
         ids = np.array(self.ids, np.uint64)
         own = Codebook(layout.fields.index(self.field), columns[self.name], np.sort(ids), np.argsort(ids) + 1)
-        return lambda chunk, _: _run(own, chunk)
+        return lambda chunk, _: _run.bound(own, chunk)

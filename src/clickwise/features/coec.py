@@ -12,7 +12,7 @@ import numpy as np
 
 from clickwise.events.layout import RowLayout
 from clickwise.events.records import LEARN, SCORE, Step
-from clickwise.features.feature import Chunk, Columns, Feature, Output, Run, Survey, Trait, column_records, write
+from clickwise.features.feature import Bind, Chunk, Columns, Feature, Output, Survey, Trait, column_records, write
 from clickwise.features.keyed import BLOCK, Key, KeySpec, Lookup, crosses, fetch_block, lookup_of
 from clickwise.kernels.jit import fixed_kernel, inlined
 from clickwise.kernels.record import Record, f4, f8, i4, u8
@@ -199,9 +199,9 @@ class Coec(Feature, frozen=True):
         own = column_records(columns, (key.name for key in self.keys), Statistics)
         return Counters(lookup_of(self.keys, layout), stores["garbage"].values, own)
 
-    def start(self, layout: RowLayout, columns: Columns, stores: Stores) -> Run:
+    def start(self, layout: RowLayout, columns: Columns, stores: Stores) -> Bind:
         own = self.arrays(layout, columns, stores)
-        return lambda chunk, _: _run(own, stores["counts"].places, chunk)
+        return lambda chunk, _: _run.bound(own, stores["counts"].places, chunk)
 
 
 def _keys(survey: Survey) -> list[tuple[str, ...]]:

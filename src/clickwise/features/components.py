@@ -7,7 +7,7 @@ import numpy as np
 
 from clickwise.events.layout import RowLayout
 from clickwise.events.records import SCORE
-from clickwise.features.feature import Chunk, Columns, Feature, Output, Run, Survey, write
+from clickwise.features.feature import Bind, Chunk, Columns, Feature, Output, Survey, write
 from clickwise.kernels.jit import fixed_kernel
 from clickwise.kernels.scalar import u64
 from clickwise.state.stores import Stores
@@ -32,6 +32,6 @@ class Components(Feature, frozen=True):
     def offers(self) -> list[Output]:
         return [Output(f"{field}.component_{at + 1}", field) for field, width in self.widths for at in range(width)]
 
-    def start(self, layout: RowLayout, columns: Columns, stores: Stores) -> Run:
+    def start(self, layout: RowLayout, columns: Columns, stores: Stores) -> Bind:
         own = np.array([columns[output.name] for output in self.offers()], np.int32)
-        return lambda chunk, _: _run(own, chunk)
+        return lambda chunk, _: _run.bound(own, chunk)

@@ -15,12 +15,13 @@ import numpy as np
 from clickwise.events.layout import RowLayout
 from clickwise.events.records import LEARN, SCORE, Step
 from clickwise.features.bayesian_lr import BAYESIAN_LR, OPINIONS, likelihood
-from clickwise.features.feature import Chunk, Columns, Feature, Output, Run, Signals, Survey, Trait, write
+from clickwise.features.feature import Bind, Chunk, Columns, Feature, Output, Signals, Survey, Trait, write
 from clickwise.features.layout import Layout
 from clickwise.features.precisions import Precisions
 from clickwise.features.sides import sides_of
 from clickwise.kernels.hashing import hash_ids
 from clickwise.kernels.jit import fixed_kernel, inlined, routine
+from clickwise.kernels.prepared import Call
 from clickwise.kernels.record import Record, i4, i8, u8
 from clickwise.kernels.scalar import f32, mix, u64, uniforms
 from clickwise.kernels.simd import LANES, aligned, floats, fma, if_greater, load, padded, prefetch, store, total
@@ -264,7 +265,7 @@ class Factors(Feature, frozen=True):
             priors=Precisions(schema, 1, first.ravel(), (MIN_PRECISION, MAX_PRECISION)),
         )
 
-    def start(self, layout: RowLayout, columns: Columns, stores: Stores) -> Run:
+    def start(self, layout: RowLayout, columns: Columns, stores: Stores) -> Bind:
         width, count = self._width, len(self._parts)
         parts = [
             (hash_ids([f"{FACTORS}.{field}"])[0], layout.field_or_none(field), side) for field, side in self._parts
@@ -287,12 +288,12 @@ class Factors(Feature, frozen=True):
             columns[f"{FACTORS}.interaction"],
         )
 
-        def run(chunk: Chunk, signals: Signals) -> None:
+        def bind(chunk: Chunk, signals: Signals) -> Call:
             users, shared = stores["users"], stores["shared"]
             tables = Tables(shared.floats, users.places, users.payload.ravel(), shared.notes)
-            _run(own, tables, signals[OPINIONS], chunk)
+            return _run.bound(own, tables, signals[OPINIONS], chunk)
 
-        return run
+        return bind
 
 
 def best_learner(layout: Layout) -> str:

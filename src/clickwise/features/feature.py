@@ -13,6 +13,7 @@ from clickwise.events.records import Rows
 from clickwise.features.config import FeatureConfig
 from clickwise.features.train_span import TrainSpan
 from clickwise.kernels.jit import inlined
+from clickwise.kernels.prepared import Call
 from clickwise.kernels.record import Record
 from clickwise.kernels.scalar import fixed, u64
 from clickwise.state.stores import Stores
@@ -62,7 +63,7 @@ class Chunk(NamedTuple):
     x: np.ndarray  # int16 [scored row, column]
 
 
-Run = Callable[[Chunk, Signals], None]
+Bind = Callable[[Chunk, Signals], Call]  # It gives the call of a kernel, with all its arguments.
 
 
 class Feature(msgspec.Struct, frozen=True, kw_only=True, tag=True):
@@ -93,8 +94,8 @@ class Feature(msgspec.Struct, frozen=True, kw_only=True, tag=True):
     def stores(self) -> Stores:
         return Stores()
 
-    def start(self, layout: RowLayout, columns: Columns, stores: Stores) -> Run:
-        """What runs its kernel."""
+    def start(self, layout: RowLayout, columns: Columns, stores: Stores) -> Bind:
+        """What binds its kernel to a chunk. The call may be made again, once other rows are in the same arrays."""
         raise NotImplementedError
 
 

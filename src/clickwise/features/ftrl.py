@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from clickwise.events.layout import RowLayout
 from clickwise.events.records import LEARN, SCORE, Step
-from clickwise.features.feature import Chunk, Columns, Run, Survey
+from clickwise.features.feature import Bind, Chunk, Columns, Survey
 from clickwise.features.hashed import BLOCK, HashedLr, Inputs, expand, usual_bits, usual_groups, write_score
 from clickwise.kernels.jit import fixed_kernel, inlined
 from clickwise.kernels.record import Record, f4
@@ -97,7 +97,7 @@ class Ftrl(HashedLr, frozen=True):
     def stores(self) -> Stores:
         return Stores(weights=self.weights(Weight, Sums.of(Weight, limit=("root_n", self.memory), roots=("root_n",))))
 
-    def start(self, layout: RowLayout, columns: Columns, stores: Stores) -> Run:
+    def start(self, layout: RowLayout, columns: Columns, stores: Stores) -> Bind:
         own = self.inputs(layout, columns)
         settings = np.array([(1 / self.rate, self.beta, self.l1, self.l2, self.memory)], Settings)
-        return lambda chunk, _: _run(own, stores["weights"].values, stores["weights"].notes, settings, chunk)
+        return lambda chunk, _: _run.bound(own, stores["weights"].values, stores["weights"].notes, settings, chunk)

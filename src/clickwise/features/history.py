@@ -8,7 +8,7 @@ import numpy as np
 from clickwise.events.layout import RowLayout
 from clickwise.events.records import CLICKED, LEARN, SCORE, SHOW, Step
 from clickwise.features.coec import MAX_COUNT, coec
-from clickwise.features.feature import Chunk, Columns, Feature, Output, Run, Survey, Trait, column_records, write
+from clickwise.features.feature import Bind, Chunk, Columns, Feature, Output, Survey, Trait, column_records, write
 from clickwise.features.keyed import BLOCK, Key, KeySpec, Lookup, fetch_keys, lookup_of
 from clickwise.kernels.jit import fixed_kernel, inlined
 from clickwise.kernels.record import Record, f4, i4, u8
@@ -186,6 +186,6 @@ class History(Feature, frozen=True):
     def stores(self) -> Stores:
         return Stores(pasts=HashTable(Past, Scope.USER, _alive, grows={SHOW: len(self.keys)}))
 
-    def start(self, layout: RowLayout, columns: Columns, stores: Stores) -> Run:
+    def start(self, layout: RowLayout, columns: Columns, stores: Stores) -> Bind:
         own = Histories(lookup_of(self.keys, layout), column_records(columns, (k.name for k in self.keys), Statistics))
-        return lambda chunk, _: _run(own, stores["pasts"].places, chunk)
+        return lambda chunk, _: _run.bound(own, stores["pasts"].places, chunk)

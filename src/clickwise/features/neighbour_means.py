@@ -12,7 +12,7 @@ import numpy as np
 from clickwise.events.layout import RowLayout
 from clickwise.events.records import LEARN, SCORE, SHOW
 from clickwise.features.bayesian_lr import OPINIONS, QUERY_WEIGHT, Opinion
-from clickwise.features.feature import Chunk, Columns, Feature, Output, Run, Survey, Trait, write
+from clickwise.features.feature import Bind, Chunk, Columns, Feature, Output, Survey, Trait, write
 from clickwise.features.keyed import BLOCK, Key, Lookup, fetch_keys, lookup_of
 from clickwise.features.running_mean import HALF_LIFE, SUMS, Mean, add_value, alive, mean_of
 from clickwise.kernels.jit import fixed_kernel
@@ -82,9 +82,9 @@ class NeighbourMean(Feature, frozen=True):
             means=HashTable(Mean, self.key.scope, alive, grows={SHOW if self._of_user else LEARN: 1}, sums=SUMS)
         )
 
-    def start(self, layout: RowLayout, columns: Columns, stores: Stores) -> Run:
+    def start(self, layout: RowLayout, columns: Columns, stores: Stores) -> Bind:
         own = Means(lookup_of([self.key], layout), columns[self.name], columns[QUERY_WEIGHT] if self._of_user else -1)
-        return lambda chunk, signals: _run(own, stores["means"].places, signals.get(OPINIONS, NO_OPINIONS), chunk)
+        return lambda chunk, signals: _run.bound(own, stores["means"].places, signals.get(OPINIONS, NO_OPINIONS), chunk)
 
     @property
     def _of_user(self) -> bool:

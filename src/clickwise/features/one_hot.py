@@ -7,7 +7,7 @@ import numpy as np
 
 from clickwise.events.layout import RowLayout
 from clickwise.events.records import SCORE
-from clickwise.features.feature import Chunk, Columns, Feature, Output, Run, Survey, write
+from clickwise.features.feature import Bind, Chunk, Columns, Feature, Output, Survey, write
 from clickwise.kernels.hashing import hash_ids
 from clickwise.kernels.jit import fixed_kernel
 from clickwise.kernels.record import Record, i4, u4, u8
@@ -52,7 +52,7 @@ class OneHot(Feature, frozen=True):
     def offers(self) -> list[Output]:
         return [Output(f"{field}={value}", field) for field, value in self.values]
 
-    def start(self, layout: RowLayout, columns: Columns, stores: Stores) -> Run:
+    def start(self, layout: RowLayout, columns: Columns, stores: Stores) -> Bind:
         places = [(hash_ids([v])[0], layout.fields.index(field), columns[f"{field}={v}"]) for field, v in self.values]
         own = np.array(places, Category)
-        return lambda chunk, _: _run(own, chunk)
+        return lambda chunk, _: _run.bound(own, chunk)

@@ -14,9 +14,10 @@ from clickwise.events.records import KEY_FIELDS, SCORE, SHOW, Batch, Folded, Row
 from clickwise.events.replay import frame_to_peek, scheduled
 from clickwise.events.rounds import Piece, in_rounds
 from clickwise.events.timeline import Timeline
-from clickwise.features.feature import Chunk, Run, Signals
+from clickwise.features.feature import Bind, Chunk, Signals
 from clickwise.features.layout import Layout
 from clickwise.kernels.jit import fixed_kernel
+from clickwise.kernels.prepared import Prepared
 from clickwise.kernels.record import Record, i4
 from clickwise.kernels.scalar import mix, u64
 from clickwise.kernels.threads import ahead, pipelined, together
@@ -73,31 +74,30 @@ class Fold:
     def __init__(self, layout: Layout) -> None:
         self.layout, self.timeline = layout, Timeline(layout)
         self.encoder, self.stores = self.timeline.encoder, Stores({TIMELINE: self.timeline})
-        self.runs: dict[str, Run] = {}
+        self.binders: dict[str, Bind] = {}
         self._expected: range | None = None
         given: set[str] = set()
         for feature in layout.features:
             for missing in (name for name in feature.needs() if name not in given):
                 raise KeyError(f"{feature.name} needs '{missing}', which no earlier feature gives.")
             columns, self.stores[feature.name] = layout.columns_of(feature), feature.stores()
-            self.runs[feature.name] = feature.start(layout, columns, self.stores[feature.name])
+            self.binders[feature.name] = feature.start(layout, columns, self.stores[feature.name])
             given.update(feature.SIGNALS, (name for name, column in columns.items() if column >= 0))
         tokens = [(layout.fields.index(field), -1) for field in layout.token_fields]
         tokens += [(layout.split_fields.index(f), at) for f, count in layout.token_terms.items() for at in range(count)]
         self._identifiers = Identifiers(np.array(list(map(layout.field_or_none, KEY_FIELDS))), np.array(tokens, Token))
 
-    def peek(self, rows: Rows, events: np.ndarray) -> Batch:
+    def peek(self, rows: Rows, events: np.ndarray) -> Prepared[Batch]:
         """The features of `rows`, whose pages the PEEK events give."""
-        steps, context = self.timeline.peek(rows, events)
-        chunk = self._chunk(rows, steps, context)
-        signals: Signals = {}
-        for run in self.runs.values():
-            run(chunk, signals)
-        return self._batch(chunk, context)
+        planning, (steps, context) = self.timeline.peek(rows, events)
+        chunk, signals = self._chunk(rows, steps, context), Signals()
+        features = [bind(chunk, signals) for bind in self.binders.values()]
+        identifying, batch = self._batch(chunk, context)
+        return Prepared([*planning, partial(chunk.x.fill, 0), *features, *identifying], batch)
 
     def fold(self, rows: Rows, events: np.ndarray) -> Folded:
         """Take events in the order given. `rows` are those of their pages, and continue the stream's numbering."""
-        return self._folded(self._run(self.runs, self.plan(rows, events)))
+        return self._folded(self._run(self.binders, self.plan(rows, events)))
 
     def expect(self, rows: int) -> None:
         """No more than so many rows are to be folded, so tables need not grow for more."""
@@ -106,13 +106,16 @@ class Fold:
     def reserve(self, rows: Rows, events: np.ndarray, peeking: AbstractContextManager) -> None:
         """Grow now as `fold` would, while other threads `peek` under a lock."""
         steps = self.timeline.reserve(rows, events)
-        for table in (table for name in self.runs for table in self.stores[name].values()):
-            if isinstance(table, HashTable):
-                room = sum((len(rows.facts) if kind == SHOW else steps) * keys for kind, keys in table.grows.items())
-                table.reserve_aside(room, self.timeline.now, peeking)
+        for table in self.tables():
+            room = sum((len(rows.facts) if kind == SHOW else steps) * keys for kind, keys in table.grows.items())
+            table.reserve_aside(room, self.timeline.now, peeking)
+
+    def tables(self) -> list[HashTable]:
+        """Those of the features."""
+        return [store for name in self.binders for store in self.stores[name].values() if isinstance(store, HashTable)]
 
     def plan_peek(self, rows: Rows, events: np.ndarray, frame: Any = None) -> Work:
-        steps, context = self.timeline.peek(rows, events)
+        steps, context = self.timeline.peek(rows, events).run()
         return Work(self._chunk(rows, steps, context), context, None, {}, frame)
 
     def plan(self, rows: Rows, events: np.ndarray, frame: Any = None) -> Work:
@@ -128,7 +131,7 @@ class Fold:
         Each that has state has a thread, and takes on the stateless ones after it: every thread holds two chunks.
         """
         stages: list[list[str]] = []
-        for name in self.runs:
+        for name in self.binders:
             if self.stores[name] or not stages:
                 stages.append([])
             stages[-1].append(name)
@@ -146,7 +149,7 @@ class Fold:
                 self.stores[name].add_changes(changes[name], self.timeline.now)
 
         add(TIMELINE)
-        together([partial(add, name) for name in self.runs if self.stores[name]])
+        together([partial(add, name) for name in self.binders if self.stores[name]])
 
     def forget(self, users: np.ndarray) -> None:
         self.stores.forget(users)
@@ -159,7 +162,7 @@ class Fold:
     def retire(self) -> State:
         """The state of a fold that is of no further use. It takes over the memory of the fold's tables."""
         state, now = {}, self.timeline.now
-        self.runs.clear()
+        self.binders.clear()
         while self.stores:  # In turn, so that each is let go before the next is copied.
             name, stores = self.stores.popitem()
             for store in stores.values():
@@ -177,17 +180,18 @@ class Fold:
         for name in names:
             if work.base is not None:
                 make_room(self.stores[name], work.chunk.steps, work.to_come)
-            self.runs[name](work.chunk, work.signals)
+            self.binders[name](work.chunk, work.signals)()
         return work
 
     def _folded(self, work: Work) -> Folded:
-        return Folded(self._batch(work.chunk, work.context), work.chunk.steps, work.base or 0, work.chunk.rows)
+        return Folded(self._batch(work.chunk, work.context).run(), work.chunk.steps, work.base or 0, work.chunk.rows)
 
-    def _batch(self, chunk: Chunk, context: np.ndarray) -> Batch:
+    def _batch(self, chunk: Chunk, context: np.ndarray) -> Prepared[Batch]:
         keys = np.empty((len(context), len(KEY_FIELDS)), u64)
         tokens = np.empty((len(context), len(self._identifiers.tokens)), np.uint32)
-        _identify(self._identifiers, chunk, keys, tokens)
-        return Batch(chunk.x, context, keys, tokens)
+        return Prepared(
+            [_identify.bound(self._identifiers, chunk, keys, tokens)], Batch(chunk.x, context, keys, tokens)
+        )
 
 
 def make_room(stores: Stores, steps: np.ndarray, to_come: float) -> None:
@@ -236,4 +240,4 @@ def peek_frames(fold: Fold, frames: Iterable[pl.DataFrame]) -> Iterator[tuple[pl
 
 
 def peek_frame(fold: Fold, frame: pl.DataFrame) -> Batch:
-    return fold.peek(*frame_to_peek(fold.timeline, frame))
+    return fold.peek(*frame_to_peek(fold.timeline, frame)).run()

@@ -8,7 +8,7 @@ import numpy as np
 
 from clickwise.events.layout import RowLayout
 from clickwise.events.records import SCORE
-from clickwise.features.feature import Chunk, Columns, Feature, Output, Run, Survey, column_records, write
+from clickwise.features.feature import Bind, Chunk, Columns, Feature, Output, Survey, column_records, write
 from clickwise.kernels.jit import fixed_kernel
 from clickwise.kernels.record import Record, i4
 from clickwise.kernels.scalar import f32, u64
@@ -42,6 +42,6 @@ class Ranks(Feature, frozen=True):
     def offers(self) -> list[Output]:
         return [Output(f"{field}.{name}", field) for field in self.fields for name in Statistics.fields]
 
-    def start(self, layout: RowLayout, columns: Columns, stores: Stores) -> Run:
+    def start(self, layout: RowLayout, columns: Columns, stores: Stores) -> Bind:
         own = column_records(columns, self.fields, Statistics)
-        return lambda chunk, _: _run(own, chunk)
+        return lambda chunk, _: _run.bound(own, chunk)

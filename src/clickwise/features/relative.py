@@ -12,7 +12,7 @@ import numpy as np
 
 from clickwise.events.layout import RowLayout
 from clickwise.events.records import LEARN, SCORE
-from clickwise.features.feature import Chunk, Columns, Feature, Output, Run, Survey, write
+from clickwise.features.feature import Bind, Chunk, Columns, Feature, Output, Survey, write
 from clickwise.features.keyed import BLOCK, Key, Lookup, fetch_block, lookup_of
 from clickwise.features.running_mean import HALF_LIFE, SUMS, Mean, add_value, alive, mean_of
 from clickwise.kernels.jit import fixed_kernel, inlined
@@ -77,8 +77,8 @@ class Relative(Feature, frozen=True):
     def stores(self) -> Stores:
         return Stores(means=HashTable(Mean, Scope.ENTITY, alive, grows={LEARN: len(self.fields)}, sums=SUMS))
 
-    def start(self, layout: RowLayout, columns: Columns, stores: Stores) -> Run:
+    def start(self, layout: RowLayout, columns: Columns, stores: Stores) -> Bind:
         names = [output.name for output in self.offers()]
         lookup = lookup_of([Key(name, (self.owner,), HALF_LIFE) for name in names], layout)
         own = Usual(lookup, np.array([columns[name] for name in names]))
-        return lambda chunk, _: _run(own, stores["means"].places, chunk)
+        return lambda chunk, _: _run.bound(own, stores["means"].places, chunk)

@@ -9,7 +9,7 @@ import re
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from numba.core import event
 from numba.extending import intrinsic as numba_intrinsic
 
 from clickwise.kernels.cache import CheckedCache
+from clickwise.kernels.prepared import Call
 from clickwise.system.progress import logger
 
 PACKAGE = Path(__file__).parent.parent
@@ -44,23 +45,29 @@ def kernel(function: Callable[..., Any]) -> Any:
     return dispatcher
 
 
-def fixed_kernel(function: Callable[..., Any]) -> Any:
+class FixedKernel:
     """A kernel whose arguments always have the same types, and whose arrays are contiguous.
 
     Only its first call works the types out, which for named tuples takes longer than a request's rows do.
     """
-    dispatcher, compiled = kernel(function), None
 
-    def call(*arguments: Any) -> Any:
-        nonlocal compiled
-        if compiled:
-            return compiled(*arguments)
-        result = dispatcher(*arguments)
-        (only,) = dispatcher.overloads.values()
-        compiled = None if NUMBA.BOUNDSCHECK else only.entry_point  # With checks on, other types fail above.
-        return result
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._dispatcher, self._compiled = kernel(function), None
 
-    return call
+    def __call__(self, *arguments: Any) -> Any:
+        return (self._compiled or self._compile(arguments))(*arguments)
+
+    def bound(self, *arguments: Any) -> Call:
+        return partial(self._compiled or self._compile(arguments), *arguments)
+
+    def _compile(self, arguments: tuple[Any, ...]) -> Any:
+        self._dispatcher.compile(tuple(map(numba.typeof, arguments)))
+        (only,) = self._dispatcher.overloads.values()
+        self._compiled = None if NUMBA.BOUNDSCHECK else only.entry_point  # With checks on, other types fail above.
+        return only.entry_point
+
+
+fixed_kernel = FixedKernel
 
 
 def routine(function: Callable[..., Any]) -> Any:

@@ -1,6 +1,6 @@
 """Record types, whose annotations give NumPy their layout and mypy their fields."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from struct import Struct
 from typing import Annotated, Any, ClassVar
 
@@ -37,16 +37,12 @@ class Record:
     def packer(cls, *names: str) -> Callable[..., bytes]:
         """What makes a record's bytes of these fields, which are in the order declared. The others are zero.
 
-        For a request's few rows, this and `unpacked` take a fraction of the time of NumPy's own ways.
+        For a request's few rows, this takes a fraction of the time of NumPy's own ways.
         """
         layout, end = "", 0
         for kind, offset in (cls.dtype.fields[name][:2] for name in names):  # type: ignore[index]
             layout, end = f"{layout}{offset - end}x{kind.char}", offset + kind.itemsize
         return Struct(f"{layout}{cls.dtype.itemsize - end}x").pack
-
-    @classmethod
-    def unpacked(cls, packed: Iterable[bytes]) -> np.ndarray:
-        return np.frombuffer(bytearray().join(packed), cls.dtype)
 
 
 def whole(records: np.ndarray) -> np.ndarray:

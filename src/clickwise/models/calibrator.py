@@ -10,6 +10,7 @@ import numpy as np
 
 from clickwise.events.records import LEARN, Folded, Step
 from clickwise.kernels.jit import fixed_kernel, inlined
+from clickwise.kernels.prepared import Prepared
 from clickwise.kernels.record import Record, f8
 from clickwise.kernels.scalar import sigmoid
 from clickwise.models.stage import MAX_LOGIT
@@ -18,7 +19,7 @@ from clickwise.state.stores import conform
 CENTRE, SLOPE, LEVEL, SLOTS = range(4)
 # Standard deviations: at the start, and of a day's drift.
 SPREADS = {SLOPE: (0.1, 0.02), LEVEL: (0.1, 0.025), SLOTS: (0.05, 0.015)}
-NO_STEPS = np.empty(0, Step)
+NO_STEPS, NO_LOGITS = np.empty(0, Step), np.empty(0, np.float32)
 
 
 class Belief(Record):
@@ -92,10 +93,9 @@ class Calibrator:
         beliefs["variance"] = beliefs["widest"] = start**2 * learning
         beliefs["drift"] = daily**2 / 86_400
 
-    def peek(self, logits: np.ndarray, context: np.ndarray) -> np.ndarray:
+    def peek(self, logits: np.ndarray, context: np.ndarray) -> Prepared[np.ndarray]:
         out = np.empty(len(logits))
-        _run(self.beliefs, self.unit, self.held, NO_STEPS, logits, context, out)
-        return out
+        return Prepared([_run.bound(self.beliefs, self.unit, NO_LOGITS, NO_STEPS, logits, context, out)], out)
 
     def fold(
         self, folded: Folded, logits: np.ndarray, asked: tuple[np.ndarray, np.ndarray] | None = None

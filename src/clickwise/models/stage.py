@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from clickwise.events.records import Batch
+from clickwise.kernels.prepared import Prepared
 
 Packed = dict[str, Any]  # JSON values and arrays, nested.
 # Log odds stay within this, so that every probability is strictly between 0 and 1.
@@ -33,6 +34,11 @@ class Stage(ABC):
     @abstractmethod
     def score(self, batch: Batch, advance: bool) -> Scores:
         """With `advance`, the rows move the recurrent state on. Otherwise each page starts from the state as it is."""
+
+    def peek(self, batch: Batch) -> Prepared[np.ndarray]:
+        """The logits, with no `advance`."""
+        logits = np.empty(len(batch.x), np.float32)
+        return Prepared([lambda: np.copyto(logits, self.score(batch, advance=False).logit)], logits)
 
     def arguments(self) -> Packed:
         """What the constructor takes after the parts. It keeps each under the same name."""

@@ -9,6 +9,7 @@ from clickwise.events.records import UNSEEN, Batch, Folded, Rows
 from clickwise.events.timeline import saved_clock
 from clickwise.features.layout import Layout
 from clickwise.features.pipeline import Fold
+from clickwise.kernels.prepared import Prepared
 from clickwise.models.calibrator import Calibrator
 from clickwise.models.conversions.learner import CONVERSIONS, ConversionModel
 from clickwise.models.network.stage import Network
@@ -16,6 +17,7 @@ from clickwise.models.prediction import Prediction
 from clickwise.models.stage import Stage
 from clickwise.schema.roles import SECOND
 from clickwise.state.stores import State
+from clickwise.state.table import HashTable
 
 
 class Scorer:
@@ -25,10 +27,12 @@ class Scorer:
         self.stage, self.calibrator = stage, calibrator
         self.networks = [part for part in stage.walk() if isinstance(part, Network) and part.shape.recurrent]
 
-    def peek(self, batch: Batch, slots: np.ndarray | None = None) -> Prediction:
-        """Nothing changes. With `slots`, each row is scored as if it were first on its page, in that slot."""
+    def peek(self, batch: Batch, slots: np.ndarray | None = None) -> Prepared[np.ndarray]:
+        """Click probabilities. Nothing changes. With `slots`, each row is as if first on its page, in that slot."""
         batch = batch if slots is None else batch._replace(context=_moved(batch.context, slots))
-        return Prediction(self.calibrator.peek(self.stage.score(batch, advance=False).logit, batch.context))
+        scoring, logits = self.stage.peek(batch)
+        calibrating, pclicks = self.calibrator.peek(logits, batch.context)
+        return Prepared(scoring + calibrating, pclicks)
 
     def fold(self, folded: Folded, slots: np.ndarray | None = None) -> Prediction:
         """As `peek`, while the state follows the pages as they were really shown."""
@@ -69,18 +73,23 @@ class Stream:
         self.conversions: ConversionModel | None = None
         self.restore(state)
 
-    def peek(self, rows: Rows, events: np.ndarray) -> Prediction:
+    def peek(self, rows: Rows, events: np.ndarray) -> Prepared[Prediction]:
         """Predict for the pages that PEEK events give. Nothing changes."""
-        return self.look(self.fold.peek(rows, events), rows)
+        features, batch = self.fold.peek(rows, events)
+        scoring, prediction = self.look(batch, rows)
+        return Prepared(features + scoring, prediction)
 
     def advance(self, rows: Rows, events: np.ndarray) -> Prediction:
         """Fold events, and predict for their pages' rows."""
         return self.follow(self.fold.fold(rows, events))
 
-    def look(self, batch: Batch, rows: Any, slots: np.ndarray | None = None) -> Prediction:
+    def look(self, batch: Batch, rows: Any, slots: np.ndarray | None = None) -> Prepared[Prediction]:
         """What `peek` does after the features."""
-        clicks = self.scorer.peek(batch, slots)
-        return Prediction(clicks.pclick, *self.conversions.peek(rows)) if self.conversions else clicks
+        clicks, sales = (
+            self.scorer.peek(batch, slots),
+            self.conversions.peek(rows) if self.conversions else Prepared([], []),
+        )
+        return Prepared(clicks.calls + sales.calls, Prediction(clicks.result, *sales.result))
 
     def follow(self, folded: Folded, slots: np.ndarray | None = None) -> Prediction:
         """What `advance` does after the features."""
@@ -95,6 +104,10 @@ class Stream:
             network.states.reserve_aside(len(rows.facts), self.fold.timeline.now, peeking)
         if self.conversions:
             self.conversions.open.reserve(len(events) + len(self.fold.timeline.owed))
+
+    def tables(self) -> list[HashTable]:
+        """All that `peek` reads."""
+        return self.fold.tables() + [network.states for network in self.scorer.networks]
 
     def forget(self, users: np.ndarray) -> None:
         self.fold.forget(users)

@@ -44,28 +44,35 @@ def sale_keys(sales: Sequence[Conversion]) -> np.ndarray:
     return keys_of(hash_ids([sale.page for sale in sales]), hash_ids([sale.ad for sale in sales]))
 
 
-def encode_pages(encoder: Encoder, pages: Sequence[Page], *, shown: bool = False) -> Rows:
-    """The rows of pages that each have an ad, in the order given. They still lack their page's id."""
+def encode_pages(encoder: Encoder, pages: Sequence[Page]) -> Rows:
+    """The rows of shown pages that each have an ad, in the order given. They still lack their page's id."""
+    facts = bytearray().join([packed_facts(encoder, page, page.time) for page in pages])
+    rows = encoder.blank_rows(np.frombuffer(facts, Facts.dtype), len(text := text_of(encoder, pages)))
+    return rows._replace(terms=rows.terms[: fill_rows(encoder, rows, pages, text, shown=True)])
+
+
+def text_of(encoder: Encoder, pages: Sequence[Page]) -> bytes:
+    return encoder.text_of(joined_columns(pages, encoder.string_fields))
+
+
+def fill_rows(encoder: Encoder, rows: Rows, pages: Sequence[Page], text: bytes, *, shown: bool) -> int:
+    """Gives the number of terms."""
     usual = encoder.usual_numbers
     given = {name for page in pages for name in page.numbers if name in usual}
-    rows = encoder.encode(
-        Facts.unpacked([_facts_of(encoder, page) for page in pages]),
-        joined_columns(pages, encoder.string_fields),
-        {name: numbers_of(pages, name, usual[name]) for name in given},
-    )
+    term_count = encoder.fill(rows, text, {name: numbers_of(pages, name, usual[name]) for name in given})
     if encoder.layout.vectors:
         encoder.add_vectors(rows, lambda field: [c for page in pages for c in page.vector_cells(field)], shown=shown)
-    return rows
+    return term_count
 
 
-def _facts_of(encoder: Encoder, page: Page) -> bytes:
+def packed_facts(encoder: Encoder, page: Page, time: int) -> bytes:
     if "placement" not in page.texts:
-        return _packed_facts(encoder, page.time, page.shared.get("placement"), page.positions, page.count)
+        return _facts_in_placement(encoder, time, page.shared.get("placement"), page.positions, page.count)
     each = zip(page.cells("placement"), page.positions or [None] * page.count, strict=True)
-    return b"".join([_packed_facts(encoder, page.time, placement, [at], 1) for placement, at in each])
+    return b"".join([_facts_in_placement(encoder, time, placement, [at], 1) for placement, at in each])
 
 
-def _packed_facts(
+def _facts_in_placement(
     encoder: Encoder, time: int, placement: str | None, positions: Sequence[int | None] | None, count: int
 ) -> bytes:
     top = encoder.slot(placement, None)

@@ -21,11 +21,11 @@ from clickwise.serving.candidates import CandidateFinder, Candidates
 from clickwise.serving.journal.entries import CELL_END, Page
 from clickwise.serving.parser import Doubtful
 from clickwise.serving.schemas import LISTED_PRICE
+from clickwise.serving.scoring_passes import Scores
 from clickwise.serving.spend.targets import Goal
 
 Reply = dict[str, Any]
 # A page to score, and what turns its ads' predictions into the reply.
-Scores = dict[str, list[float]]
 Job = tuple[Page, Callable[[Scores], Reply]]
 SLOTS_WITHOUT_POSITIONS = (1, 2, 3)
 

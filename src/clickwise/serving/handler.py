@@ -13,13 +13,14 @@ from clickwise.errors import UserError
 from clickwise.schema.money import MICROS
 from clickwise.schema.roles import DAY
 from clickwise.schema.times import now
-from clickwise.serving.auctioneer import Auctioneer, Job, Reply, Scores
+from clickwise.serving.auctioneer import Auctioneer, Job, Reply
 from clickwise.serving.candidates import AuctionSettings, CandidateFinder
 from clickwise.serving.journal.entries import Click, Conversion, Entry, Page
 from clickwise.serving.lookups import Lookups
 from clickwise.serving.online_model import OnlineModel
 from clickwise.serving.parser import Doubtful, RequestParser
 from clickwise.serving.schemas import Kind
+from clickwise.serving.scoring_passes import Scores
 from clickwise.serving.spend.ledger import Ledger
 from clickwise.serving.spend.pacing import Pacer, utc_offset
 
@@ -131,14 +132,11 @@ class RequestHandler:
             except UserError as error:
                 jobs.append(error)
         pages = [job[0] for job in jobs if isinstance(job, tuple) and job[0].count]
-        prediction, stop = self.online_model.score(pages) if pages else None, 0
-        scores: dict[str, list[float]] = {
-            name: getattr(prediction, name).tolist() if pages else [] for name in self._outputs
-        }
+        scores, stop = self.online_model.score(pages) if pages else {name: [] for name in self._outputs}, 0
         for job in jobs:
             if isinstance(job, tuple):
                 start, stop = stop, stop + job[0].count
-                yield job[1]({name: each[start:stop] for name, each in scores.items()})
+                yield job[1]({name: scores[name][start:stop] for name in self._outputs})
             else:
                 yield job
 

@@ -9,33 +9,23 @@ import numpy as np
 
 from clickwise.api.model import Model
 from clickwise.events.cut_off import hand_over
-from clickwise.events.records import CLICK, PAGE, PEEK, Event
+from clickwise.events.records import CLICK, PAGE
 from clickwise.events.text import hash_ids
 from clickwise.io.label_join import LabelJoin, keys_of
-from clickwise.kernels.jit import fixed_kernel
 from clickwise.kernels.threads import capped
 from clickwise.models.conversions.learner import Sale
-from clickwise.models.prediction import Prediction
 from clickwise.models.stream import Stream
 from clickwise.schema.events import NEVER
-from clickwise.schema.roles import SECOND
 from clickwise.schema.times import is_in_future
 from clickwise.serving.arrivals import arrivals_of, encode_pages
 from clickwise.serving.journal.entries import AdVector, Conversion, Entry, Forget, Page, Refund
+from clickwise.serving.scoring_passes import Scores, ScoringPasses
 from clickwise.serving.spend.invalid import InvalidClicks
 from clickwise.serving.vectors import JournalledVectors
 from clickwise.state.stores import State
 
 # Scoring waits while a run of entries is folded, so runs are short.
 RUN_ENTRIES = 128
-_pack_event = Event.packer(*Event.fields)
-
-
-@fixed_kernel
-def _count_present(ids: np.ndarray, present: np.ndarray) -> None:
-    for row in range(len(ids)):
-        for field in range(len(present)):
-            present[field] += ids[row, field] != 0
 
 
 class OnlineModel:
@@ -56,6 +46,7 @@ class OnlineModel:
             self.label_join.restore(snapshot["pairing"])
         self.vectors = JournalledVectors(self.stream.fold.encoder.ad_vectors)
         self.invalid_clicks = InvalidClicks(self.stream.fold.timeline)
+        self.passes = ScoringPasses(self.stream)
         self.start_counting()
 
     def adopt_rows(self) -> None:
@@ -64,9 +55,9 @@ class OnlineModel:
 
     def start_counting(self) -> None:
         """Zero what the metrics read."""
-        self.scored, self.unseen = 0, dict.fromkeys(self.layout.novelty, 0.0)
+        self.unseen = dict.fromkeys(self.layout.novelty, 0.0)
         self.impressions = self.predicted = self.clicks = 0.0  # A row counts by its impressions and its weight.
-        self.present = np.zeros(len(self.layout.fields), np.int64)
+        self.passes.scored = self.passes.present[:] = 0
         self.label_join.start_counting()
         self.stream.fold.timeline.guard.discounted.values[:] = 0
 
@@ -78,20 +69,10 @@ class OnlineModel:
         if self.stream.conversions:
             self.stream.conversions.hear(np.empty(0, Sale))
 
-    def score(self, pages: Sequence[Page]) -> Prediction:
-        """The prediction for all the pages' ads. Each page is scored from the state as it is."""
-        rows = encode_pages(self.stream.fold.encoder, pages)
-        events, first = [], 0
+    def score(self, pages: Sequence[Page]) -> Scores:
+        """Each page is scored from the state as it is."""
         with self._lock:
-            tick = None if self.layout.timed else self.stream.fold.timeline.clock["time"] + SECOND
-            if tick is not None:
-                rows.facts["time"] = tick
-            for page in pages:
-                events.append(_pack_event(page.time if tick is None else tick, first, page.count, PEEK))
-                first += page.count
-            self.scored += first
-            _count_present(rows.ids, self.present)
-            return self.stream.peek(rows, Event.unpacked(events))
+            return self.passes.score(pages)
 
     def fold(self, entries: Sequence[Entry]) -> None:
         wanted = (entry for entry in entries if type(entry) is not Refund)
@@ -142,10 +123,7 @@ class OnlineModel:
             return
         taken &= records["kind"] == PAGE
         pages = list(compress(entries, taken))
-        rows, counts = (
-            encode_pages(encoder, pages, shown=True) if pages else encoder.no_rows(),
-            [page.count for page in pages],
-        )
+        rows, counts = encode_pages(encoder, pages) if pages else encoder.no_rows(), [page.count for page in pages]
         rows.facts["page"] = records["key"][taken].repeat(counts)
         rows.facts["time"] = events["time"][events["kind"] == PAGE].repeat(counts)
         shown = rows.facts["impressions"].astype(float) * rows.facts["weight"]
@@ -153,6 +131,7 @@ class OnlineModel:
         with self._lock:
             folded = self.stream.fold.fold(rows, events)
             self.predicted += float(self.stream.follow(folded).pclick @ shown)
+            self.passes.drop_outdated()  # They would keep a table's old places in memory.
         clicks = events[(events["kind"] == CLICK) & (events["row"] >= folded.base)]
         weights = self.stream.fold.timeline.buffer.held.facts["weight"][clicks["row"] - folded.base]
         self.invalid_clicks.watch(clicks["row"])

@@ -123,7 +123,7 @@ def explain(
     bare = above.x.copy()
     bare[:, layout.columns_with(Trait.HISTORY)] = 0
     stranger = scorer.stage.score(stateless(above._replace(x=bare)), advance=False).logit[-1]
-    pclick = float((scorer.peek(batch) if still else scorer.fold(folded)).pclick[place])
+    pclick = float((scorer.peek(batch).run() if still else scorer.fold(folded).pclick)[place])
     shift = moves[CALIBRATOR] = float(logit(pclick) - start - sum(moves.values()))
     causes = [
         Cause(name, (meanings | MEANINGS).get(name) or name, move, name in histories or name == STATE)

@@ -48,7 +48,7 @@ class Script:
         return peek_frame(self.stream.fold, self.pages.with_columns(time=pl.lit(self.now)))
 
     def pclick(self, batch: Batch) -> float:
-        return float(self.stream.scorer.peek(batch).pclick.mean())
+        return float(self.stream.scorer.peek(batch).run().mean())
 
     def _wait(self, until: int) -> None:
         """An anonymous page a day keeps the clock going, and delivers the clicks and dwells that are due."""

@@ -76,7 +76,7 @@ class FeatureCache:
                 advance(len(frame))
         self.priors = position_priors(fold.timeline.slots.values)
         self._state: State | None = fold.retire() if self.folder else fold.state()
-        fold.runs.clear()
+        fold.binders.clear()
         fold.stores.clear()
         self.discounts = finder.finish()
         self.all_discounts = Discounts.joined(communicator.gather(self.discounts))

@@ -15,6 +15,7 @@ from clickwise.events.records import CLICKED, SCORE, SHOW, Folded, Rows
 from clickwise.features.bayesian_lr import FIRST_PRECISION, Belief, Prior, learn, weigh
 from clickwise.features.hashed import Input
 from clickwise.kernels.jit import fixed_kernel, inlined, routine
+from clickwise.kernels.prepared import Prepared
 from clickwise.kernels.record import Record, f4, f8, i8, u8
 from clickwise.kernels.scalar import f32, sigmoid, u64
 from clickwise.models.conversions.delay import Checkpoint, ages_within, sale_rates
@@ -274,9 +275,9 @@ class ConversionModel(Stores):
         self.sales.reserve(len(sales), now := self.status["time"])
         _hear(self.sales.entries, self.sales.used, sales, now - self.status["window"] - DAY)
 
-    def peek(self, rows: Rows) -> list[np.ndarray | None]:
-        _peek(self._learner(), rows, outputs := np.empty((2, len(rows.facts))))
-        return self._named(outputs)
+    def peek(self, rows: Rows) -> Prepared[list[np.ndarray | None]]:
+        outputs = np.empty((2, len(rows.facts)))
+        return Prepared([_peek.bound(self._learner(), rows, outputs)], self._named(outputs))
 
     def fold(self, folded: Folded) -> list[np.ndarray | None]:
         steps, rows = folded.steps, folded.rows

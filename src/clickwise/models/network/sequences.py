@@ -10,6 +10,7 @@ import numpy as np
 from clickwise.events.records import IN_TURN, UNSEEN, Batch
 from clickwise.kernels.jit import fixed_kernel, inlined, routine
 from clickwise.kernels.matrix import add_scaled, clear, set_scaled
+from clickwise.kernels.prepared import Call
 from clickwise.kernels.record import Record, i4, u8
 from clickwise.kernels.scalar import f32, mix, u64
 from clickwise.kernels.simd import aligned, prefetch
@@ -56,7 +57,7 @@ class Track(Record):
 
 
 class Sequences(NamedTuple):
-    starts: np.ndarray  # Start
+    starts: np.ndarray  # Start, up to any whose row is -1
     following: np.ndarray  # int32: each row's successor, or -1
 
 
@@ -85,6 +86,8 @@ def _link(
     states: np.ndarray, sequences: Sequences,
 ) -> tuple[int, int]:  # fmt: skip
     (starts, following), context, count, added = sequences, batch.context, 0, 0
+    for index in range(len(tails)):
+        tails[index].key = 0
     for index in range(len(rows)):
         row = rows[index]
         following[row] = -1
@@ -107,20 +110,28 @@ def _link(
             starts[count].row, starts[count].place, tail.length = row, place, 0
             count += 1
         tail.key, tail.row, tail.length = name, row, tail.length + 1
+    if count < len(starts):
+        starts[count].row = -1
     return count, added
 
 
-def link(
+def bound_link(
     network: FlatNetwork, batch: Batch, rows: np.ndarray, joined: bool, states: np.ndarray = NO_STATES.entries,
     longest: int = 2**31 - 1,
-) -> tuple[Sequences, int]:  # fmt: skip
-    """The sequences of these rows, and how many keys were added to `states`.
+) -> tuple[Call, Sequences]:  # fmt: skip
+    """The call finds the sequences of these rows, and gives how many they are, and how many keys it added to `states`.
 
     A key's pages are one sequence if `joined`, cut after `longest` rows. A page without a key is one alone.
     """
-    starts = np.empty(len(rows), Start.dtype)
-    tails, following = np.zeros(len(rows) * 5 // 4 + 8, Tail.dtype), np.empty(len(batch.x), np.int32)
-    count, added = _link(network.layout, batch, rows, joined, longest, tails, states, Sequences(starts, following))
+    sequences = Sequences(np.empty(len(rows), Start.dtype), np.empty(len(batch.x), np.int32))
+    tails = np.empty(len(rows) * 5 // 4 + 8, Tail.dtype)
+    return _link.bound(network.layout, batch, rows, joined, longest, tails, states, sequences), sequences
+
+
+def link(*arguments: Any, **options: Any) -> tuple[Sequences, int]:
+    """`bound_link` at once: the sequences, and how many keys were added."""
+    call, (starts, following) = bound_link(*arguments, **options)
+    count, added = call()
     return Sequences(starts[:count], following), added
 
 
@@ -149,7 +160,7 @@ def plan_minibatch(
             if track.sources < 0:  # Its state is known only once the minibatch has run.
                 continue
             if track.row < 0:
-                if cursor == len(sequences.starts):
+                if cursor == len(sequences.starts) or sequences.starts[cursor].row < 0:
                     continue
                 track.row, track.place = sequences.starts[cursor].row, sequences.starts[cursor].place
                 track.sequence, track.now, track.sources, cursor = track.sequence + 1, LONG_AGO, 0, cursor + 1

@@ -7,11 +7,21 @@ import numpy as np
 
 from clickwise.events.records import Batch
 from clickwise.kernels.jit import fixed_kernel
+from clickwise.kernels.prepared import Prepared
 from clickwise.kernels.threads import together, usable_threads
 from clickwise.models.network.layout import IDLE, Shape, lay_out
 from clickwise.models.network.passes import forward
 from clickwise.models.network.records import FlatNetwork, Workspace
-from clickwise.models.network.sequences import STATE, Sequences, States, carry_states, link, plan_minibatch, workspace
+from clickwise.models.network.sequences import (
+    STATE,
+    Sequences,
+    States,
+    bound_link,
+    carry_states,
+    link,
+    plan_minibatch,
+    workspace,
+)
 from clickwise.models.stage import Packed, Scores, Stage
 from clickwise.state.stores import Scope
 from clickwise.state.table import HashTable
@@ -37,6 +47,10 @@ def _score(
         for index in range(count):
             row, out = work.plan[index].row, work.outputs[index]
             scores.quality[row], scores.logit[row] = out.quality, out.logit
+
+
+def _blank_scores(count: int) -> Scores:
+    return Scores(np.empty(count, np.float32), np.empty(count, np.float32))
 
 
 class Network(Stage):
@@ -70,9 +84,17 @@ class Network(Stage):
             table.used[0] += added
         return self.run(batch, sequences, advance)
 
+    def peek(self, batch: Batch) -> Prepared[np.ndarray]:
+        if (count := len(batch.x)) >= 2 * THREAD_ROWS:
+            return super().peek(batch)
+        linking, sequences = bound_link(self.flat, batch, np.arange(count, dtype=np.int32), False, self.states.entries)
+        states, scores = States(self.states.entries, self.states.payload), _blank_scores(count)
+        scoring = _score.bound(self.flat, self.workspaces[0], sequences, batch, states, False, scores)
+        return Prepared([linking, scoring], scores.logit)
+
     def run(self, batch: Batch, sequences: Sequences, advance: bool) -> Scores:
         """Score the rows of these sequences. The other rows' scores are undefined."""
-        scores = Scores(np.empty(len(batch.x), np.float32), np.empty(len(batch.x), np.float32))
+        scores = _blank_scores(len(batch.x))
         rest = batch, States(self.states.entries, self.states.payload), advance, scores
         if len(batch.x) < 2 * THREAD_ROWS:
             _score(self.flat, self.workspaces[0], sequences, *rest)

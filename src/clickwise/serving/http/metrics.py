@@ -69,8 +69,9 @@ class Metrics(Collector):
     def _learning(self) -> Iterator[Metric]:
         online_model = self._engine.replica.online_model
         layout, read, timeline = online_model.layout, online_model.label_join.read, online_model.stream.fold.timeline
-        yield _total("scored_ads", "Ads scored for predictions and auctions.", online_model.scored)
-        missing = dict(zip(layout.fields, (online_model.scored - online_model.present).tolist(), strict=True))
+        passes = online_model.passes
+        yield _total("scored_ads", "Ads scored for predictions and auctions.", passes.scored)
+        missing = dict(zip(layout.fields, (passes.scored - passes.present).tolist(), strict=True))
         yield _counter("missing_fields", "Scored ads that lacked a field of the model.", "field", missing)
         yield _counter(
             "events", "Events folded.", "type", {kind: read(f"{kind}s") for kind in ("page", "click", "dwell")}
