@@ -105,12 +105,14 @@ def _score(
         prefetch(own.ads.terms, u64(own.ads.spans[row, 0]))
         prefetch(own.ads.terms, u64(own.ads.spans[row, 1]))
         prefetch(own.learned.terms, u64(own.learned.spans[row, 0]))
-    for at in range(len(rows)):
-        query, ideal = queries[own.languages[rows[at]]], f32(0)
+    for language in range(len(queries)):
+        query, ideal = queries[language], f32(0)
         for term in query:
             ideal += own.rarity[term % RARITIES]
-        text = own.ads.terms[span_at(own.ads, rows[at])]
-        scores[at] = (1 + 3 * min(bm25(query, text, own.usual_length, own.rarity)[0] / ideal, 1)) / 4
+        for at in range(len(rows)):
+            if own.languages[rows[at]] == language:
+                text = own.ads.terms[span_at(own.ads, rows[at])]
+                scores[at] = (1 + 3 * min(bm25(query, text, own.usual_length, own.rarity)[0] / ideal, 1)) / 4
     for at in range(len(rows)):
         text, count, total = own.learned.terms[span_at(own.learned, rows[at])][:CROSSED_TERMS], u64(0), f32(0)
         for term in crossed:
