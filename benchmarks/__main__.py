@@ -7,22 +7,10 @@ import sys
 from benchmarks.cases import add_log_options
 
 TAKE_LOGS = ("accuracy", "pipeline", "updates", "cluster", "conversions")
-BENCHMARKS = (
-    *TAKE_LOGS,
-    "cores",
-    "closed_loop",
-    "ftrl",
-    "recurrent",
-    "counters",
-    "trees",
-    "serving",
-    "growth",
-    "selection",
-    "budgets",
-    "commands",
-    "robots",
-    "charts",
-)
+OF_QUALITY = ("accuracy", "updates", "conversions", "closed_loop", "robots", "budgets")
+OF_PARTS = ("selection", "serving", "growth", "recurrent", "counters", "trees", "charts")
+OF_COMMANDS = ("commands", "pipeline", "cluster", "ftrl", "cores")
+BENCHMARKS = OF_QUALITY + OF_PARTS + OF_COMMANDS
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--only", nargs="+", choices=BENCHMARKS, default=BENCHMARKS)
