@@ -59,9 +59,8 @@ class Parity(Feature, frozen=True):
         return Stores(visits=HashTable(Visit, Scope.USER, IDLE, grows={SHOW: 1}))
 
     def start(self, layout, columns, stores):
-        return lambda chunk, _: _run.bound(
-            layout.fields.index("user"), columns["parity"], stores["visits"].places, chunk
-        )
+        user, column = layout.fields.index("user"), columns["parity"]
+        return lambda chunk, _: _run.bound(user, column, stores["visits"].places, chunk)
 
 
 @pytest.fixture(scope="module")

@@ -189,9 +189,8 @@ class Fold:
     def _batch(self, chunk: Chunk, context: np.ndarray) -> Prepared[Batch]:
         keys = np.empty((len(context), len(KEY_FIELDS)), u64)
         tokens = np.empty((len(context), len(self._identifiers.tokens)), np.uint32)
-        return Prepared(
-            [_identify.bound(self._identifiers, chunk, keys, tokens)], Batch(chunk.x, context, keys, tokens)
-        )
+        call = _identify.bound(self._identifiers, chunk, keys, tokens)
+        return Prepared([call], Batch(chunk.x, context, keys, tokens))
 
 
 def make_room(stores: Stores, steps: np.ndarray, to_come: float) -> None:

@@ -85,10 +85,8 @@ class Stream:
 
     def look(self, batch: Batch, rows: Any, slots: np.ndarray | None = None) -> Prepared[Prediction]:
         """What `peek` does after the features."""
-        clicks, sales = (
-            self.scorer.peek(batch, slots),
-            self.conversions.peek(rows) if self.conversions else Prepared([], []),
-        )
+        clicks = self.scorer.peek(batch, slots)
+        sales = self.conversions.peek(rows) if self.conversions else Prepared([], [])
         return Prepared(clicks.calls + sales.calls, Prediction(clicks.result, *sales.result))
 
     def follow(self, folded: Folded, slots: np.ndarray | None = None) -> Prediction:

@@ -17,7 +17,7 @@ from clickwise.models.conversions.learner import Sale
 from clickwise.models.stream import Stream
 from clickwise.schema.events import NEVER
 from clickwise.schema.times import is_in_future
-from clickwise.serving.arrivals import arrivals_of, encode_pages
+from clickwise.serving.arrivals import arrivals_of, encode_pages, text_of
 from clickwise.serving.journal.entries import AdVector, Conversion, Entry, Forget, Page, Refund
 from clickwise.serving.scoring_passes import Scores, ScoringPasses
 from clickwise.serving.spend.invalid import InvalidClicks
@@ -71,8 +71,9 @@ class OnlineModel:
 
     def score(self, pages: Sequence[Page]) -> Scores:
         """Each page is scored from the state as it is."""
+        text = text_of(self.stream.fold.encoder, pages)  # Long text is slow to normalise, and must not hold up others.
         with self._lock:
-            return self.passes.score(pages)
+            return self.passes.score(pages, text)
 
     def fold(self, entries: Sequence[Entry]) -> None:
         wanted = (entry for entry in entries if type(entry) is not Refund)

@@ -10,7 +10,7 @@ from clickwise.events.records import PEEK, Event, Facts
 from clickwise.kernels.jit import fixed_kernel
 from clickwise.models.stream import Stream
 from clickwise.schema.roles import SECOND
-from clickwise.serving.arrivals import fill_rows, packed_facts, text_of
+from clickwise.serving.arrivals import fill_rows, packed_facts
 from clickwise.serving.journal.entries import Page
 
 Scores = dict[str, list[float]]  # Each of a model's outputs, for each ad.
@@ -56,13 +56,13 @@ class ScoringPasses:
 
     def __init__(self, stream: Stream) -> None:
         self.scored, self.present = 0, np.zeros(len(stream.fold.layout.fields), np.int64)
-        self._encoder, self._tables = stream.fold.encoder, stream.tables()
+        self._tables = stream.tables()
         self._places = list(map(_places_of, self._tables))
         self._new = partial(ScoringPass, stream, self.present)
         self._kept = lru_cache(KEPT_PASSES)(self._new)
 
-    def score(self, pages: Sequence[Page]) -> Scores:
-        text, ads = text_of(self._encoder, pages), sum([page.count for page in pages])
+    def score(self, pages: Sequence[Page], text: bytes) -> Scores:
+        ads = sum([page.count for page in pages])
         if ads <= KEPT_ADS and len(text) <= KEPT_BYTES:
             self.drop_outdated()
             scoring = self._kept(len(pages), ads, KEPT_BYTES)

@@ -19,7 +19,7 @@ from clickwise.state.table import find, owned_key
 
 # A wider step is taken in pieces, so that the activations stay small.
 PIECE = 32
-LONG_AGO = -(2**30)
+LONG_AGO, UNCUT = -(2**30), 2**31 - 1
 
 STATE = np.dtype([("key", "u8"), ("stamp", "i8")], align=True)
 
@@ -116,21 +116,23 @@ def _link(
 
 
 def bound_link(
-    network: FlatNetwork, batch: Batch, rows: np.ndarray, joined: bool, states: np.ndarray = NO_STATES.entries,
-    longest: int = 2**31 - 1,
-) -> tuple[Call, Sequences]:  # fmt: skip
-    """The call finds the sequences of these rows, and gives how many they are, and how many keys it added to `states`.
-
-    A key's pages are one sequence if `joined`, cut after `longest` rows. A page without a key is one alone.
-    """
+    network: FlatNetwork, batch: Batch, rows: np.ndarray, joined: bool, states: np.ndarray, longest: int = UNCUT
+) -> tuple[Call, Sequences]:
+    """The call of `link`'s kernel, and the sequences that it fills."""
     sequences = Sequences(np.empty(len(rows), Start.dtype), np.empty(len(batch.x), np.int32))
     tails = np.empty(len(rows) * 5 // 4 + 8, Tail.dtype)
     return _link.bound(network.layout, batch, rows, joined, longest, tails, states, sequences), sequences
 
 
-def link(*arguments: Any, **options: Any) -> tuple[Sequences, int]:
-    """`bound_link` at once: the sequences, and how many keys were added."""
-    call, (starts, following) = bound_link(*arguments, **options)
+def link(
+    network: FlatNetwork, batch: Batch, rows: np.ndarray, joined: bool, states: np.ndarray = NO_STATES.entries,
+    longest: int = UNCUT,
+) -> tuple[Sequences, int]:  # fmt: skip
+    """The sequences of these rows, and how many keys were added to `states`.
+
+    A key's pages are one sequence if `joined`, cut after `longest` rows. A page without a key is one alone.
+    """
+    call, (starts, following) = bound_link(network, batch, rows, joined, states, longest)
     count, added = call()
     return Sequences(starts[:count], following), added
 
