@@ -158,7 +158,7 @@ class Clickwise(ClickModel):
         self.seed, self.rows_learned = seed, 0
 
     def pclick(self, candidates: pl.DataFrame) -> np.ndarray:
-        return self.online.score(list(_pages(candidates))).pclick
+        return np.array(self.online.score(list(_pages(candidates)))["pclick"])
 
     def observe(self, shown: pl.DataFrame, events: pl.DataFrame) -> None:
         if self.rows_learned:
