@@ -1,10 +1,10 @@
 """The benchmarks' closed loop drives the server's online model directly, so a change to that must not break it."""
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from benchmarks import closed_loop
 from benchmarks.click_models import Bids, Clickwise
-from clickwise.simulate.live import Live
+from clickwise.simulate import Live
 
 
 def test_clickwise_takes_over_a_small_world_and_earns_more_than_bids_alone():
