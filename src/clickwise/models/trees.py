@@ -11,7 +11,7 @@ import numpy as np
 
 from clickwise.events.records import Batch
 from clickwise.features.codes import CODES
-from clickwise.kernels.jit import inlined, kernel, routine
+from clickwise.kernels.jit import fixed_kernel, inlined, routine
 from clickwise.kernels.record import Record, i4
 from clickwise.kernels.scalar import u64
 from clickwise.kernels.simd import SHORT_LANES, aligned, broadcast, load, padded, shorts, split_leaf, store
@@ -66,7 +66,7 @@ def _look_up(split: SetSplit, members: np.ndarray, at: int, columns: np.ndarray)
         columns[u64(split.target * SHORT_LANES + lane)] = members[u64(at), u64(code)]
 
 
-@kernel
+@fixed_kernel
 def _score(forest: Forest, x: np.ndarray, sums: np.ndarray, found: np.ndarray) -> None:
     """Add each row's leaf values to `sums`, and write its leaves to `found` if that has room."""
     used, splits, values, set_splits, members, columns, leaves = forest
