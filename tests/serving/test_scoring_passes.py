@@ -36,10 +36,10 @@ def test_a_pass_has_room_for_the_most_terms(engine, events, copies):
     }
 
 
-def test_passes_follow_a_table_that_moves_and_let_its_old_places_go(engine, events):
-    stream, before = engine.handler.online_model.stream, probe(engine, events[:1])
-    old = [weakref.ref(table.entries) for table in stream.tables()]
-    for table in stream.tables():
-        table.reserve(len(table.entries), stream.fold.timeline.now)
+def test_passes_let_a_tables_old_places_go_as_soon_as_it_moves(engine, events):
+    online, before = engine.handler.online_model, probe(engine, events[:1])
+    old = [weakref.ref(table.entries) for table in online.stream.tables()]
+    for table in online.stream.tables():
+        table.reserve_aside(len(table.entries), online.stream.fold.timeline.now, online.passes)
+    assert old and all(entries() is None for entries in old)
     assert probe(engine, events[:1]) == before
-    assert old and not any(entries() is not None for entries in old)

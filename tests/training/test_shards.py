@@ -47,7 +47,7 @@ def test_the_number_of_threads_changes_no_model(sharded, early_log):
 
 def test_a_server_scores_as_predict_does_and_grows_no_table_while_scoring_waits(sharded, later_log, monkeypatch):
     with Engine(sharded) as engine:
-        lock, rebuild, waited = engine.handler.online_model._lock, HashTable._rebuild, []
+        lock, rebuild, waited = engine.handler.online_model.passes._lock, HashTable._rebuild, []
         monkeypatch.setattr(HashTable, "_rebuild", lambda *given: waited.append(lock.locked()) or rebuild(*given))
         log = later_log.filter(pl.col("time") < later_log["time"][1500])
         served = replay(engine, events_of(log))

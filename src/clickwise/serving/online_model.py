@@ -1,6 +1,5 @@
 """A model's live state: it scores pages, and folds journal entries."""
 
-import threading
 from collections.abc import Sequence
 from itertools import compress, groupby, islice
 from typing import Any
@@ -17,7 +16,7 @@ from clickwise.models.conversions.learner import Sale
 from clickwise.models.stream import Stream
 from clickwise.schema.events import NEVER
 from clickwise.schema.times import is_in_future
-from clickwise.serving.arrivals import arrivals_of, encode_pages, text_of
+from clickwise.serving.arrivals import arrivals_of, encode_pages
 from clickwise.serving.journal.entries import AdVector, Conversion, Entry, Forget, Page, Refund
 from clickwise.serving.scoring_passes import Scores, ScoringPasses
 from clickwise.serving.spend.invalid import InvalidClicks
@@ -35,7 +34,7 @@ class OnlineModel:
     """
 
     def __init__(self, model: Model, snapshot: State | None = None) -> None:
-        self.layout, self._lock = model.layout, threading.Lock()
+        self.layout = model.layout
         self.label_join = LabelJoin(timed=model.layout.timed)
         if snapshot is None:
             self.stream, self.position, self.latest = model.start(), 0, 0
@@ -71,9 +70,7 @@ class OnlineModel:
 
     def score(self, pages: Sequence[Page]) -> Scores:
         """Each page is scored from the state as it is."""
-        text = text_of(self.stream.fold.encoder, pages)  # Long text is slow to normalise, and must not hold up others.
-        with self._lock:
-            return self.passes.score(pages, text)
+        return self.passes.score(pages)
 
     def fold(self, entries: Sequence[Entry]) -> None:
         wanted = (entry for entry in entries if type(entry) is not Refund)
@@ -128,11 +125,10 @@ class OnlineModel:
         rows.facts["page"] = records["key"][taken].repeat(counts)
         rows.facts["time"] = events["time"][events["kind"] == PAGE].repeat(counts)
         shown = rows.facts["impressions"].astype(float) * rows.facts["weight"]
-        self.stream.reserve(rows, events, self._lock)
-        with self._lock:
+        self.stream.reserve(rows, events, self.passes)
+        with self.passes:
             folded = self.stream.fold.fold(rows, events)
             self.predicted += float(self.stream.follow(folded).pclick @ shown)
-            self.passes.drop_outdated()  # They would keep a table's old places in memory.
         clicks = events[(events["kind"] == CLICK) & (events["row"] >= folded.base)]
         weights = self.stream.fold.timeline.buffer.held.facts["weight"][clicks["row"] - folded.base]
         self.invalid_clicks.watch(clicks["row"])
@@ -144,6 +140,6 @@ class OnlineModel:
     def _leave_the_future(self, time: int) -> None:
         """A state whose cut-off is in the future would take no page for new. Its clock goes on from this time."""
         if self.layout.timed and is_in_future(self.label_join.read("cut_off")):
-            with self._lock:
+            with self.passes:
                 self.stream.fold.timeline.clock["time"] = self.label_join.status["now"] = time
             self.label_join.status["cut_off"] = 0

@@ -1,5 +1,6 @@
 """Scoring requests' pages, in passes that are prepared once for each size and then used again."""
 
+import threading
 from collections.abc import Sequence
 from functools import lru_cache, partial
 from operator import attrgetter, is_
@@ -10,7 +11,7 @@ from clickwise.events.records import PEEK, Event, Facts
 from clickwise.kernels.jit import fixed_kernel
 from clickwise.models.stream import Stream
 from clickwise.schema.roles import SECOND
-from clickwise.serving.arrivals import fill_rows, packed_facts
+from clickwise.serving.arrivals import fill_rows, packed_facts, text_of
 from clickwise.serving.journal.entries import Page
 
 Scores = dict[str, list[float]]  # Each of a model's outputs, for each ad.
@@ -52,26 +53,37 @@ class ScoringPass:
 
 
 class ScoringPasses:
-    """For one thread at a time. It counts the ads that it has `scored`, and in how many each field was `present`."""
+    """It counts the ads that it has `scored`, and in how many each field was `present`.
+
+    As a context it holds off scoring, so that the stream's state may change.
+    """
 
     def __init__(self, stream: Stream) -> None:
         self.scored, self.present = 0, np.zeros(len(stream.fold.layout.fields), np.int64)
-        self._tables = stream.tables()
+        self._encoder, self._tables, self._lock = stream.fold.encoder, stream.tables(), threading.Lock()
         self._places = list(map(_places_of, self._tables))
         self._new = partial(ScoringPass, stream, self.present)
         self._kept = lru_cache(KEPT_PASSES)(self._new)
 
-    def score(self, pages: Sequence[Page], text: bytes) -> Scores:
-        ads = sum([page.count for page in pages])
-        if ads <= KEPT_ADS and len(text) <= KEPT_BYTES:
-            self.drop_outdated()
-            scoring = self._kept(len(pages), ads, KEPT_BYTES)
-        else:
-            scoring = self._new(len(pages), ads, len(text))
-        self.scored += ads
-        return scoring.score(pages, text)
+    def __enter__(self) -> None:
+        self._lock.acquire()
 
-    def drop_outdated(self) -> None:
+    def __exit__(self, *_: object) -> None:
+        try:
+            self._drop_outdated()  # Or else a request would be left to free a table's old places.
+        finally:
+            self._lock.release()
+
+    def score(self, pages: Sequence[Page]) -> Scores:
+        text, ads = text_of(self._encoder, pages), sum([page.count for page in pages])
+        with self._lock:
+            self.scored += ads
+            if ads > KEPT_ADS or len(text) > KEPT_BYTES:
+                return self._new(len(pages), ads, len(text)).score(pages, text)
+            self._drop_outdated()
+            return self._kept(len(pages), ads, KEPT_BYTES).score(pages, text)
+
+    def _drop_outdated(self) -> None:
         if not all(map(is_, self._places, map(_places_of, self._tables))):
             self._places = list(map(_places_of, self._tables))
             self._kept.cache_clear()
