@@ -57,6 +57,13 @@ def _identify(own: Identifiers, chunk: Chunk, keys: np.ndarray, tokens: np.ndarr
                 tokens[out, token] = mix(2 * field + (term < 0), value) >> u64(32) if value != u64(0) else u64(0)
 
 
+@fixed_kernel
+def _clear(x: np.ndarray) -> None:
+    for row in range(len(x)):
+        for column in range(x.shape[1]):
+            x[row, column] = 0
+
+
 class Work(NamedTuple):
     """A chunk on its way through the features."""
 
@@ -93,7 +100,7 @@ class Fold:
         chunk, signals = self._chunk(rows, steps, context), Signals()
         features = [bind(chunk, signals) for bind in self.binders.values()]
         identifying, batch = self._batch(chunk, context)
-        return Prepared([*planning, partial(chunk.x.fill, 0), *features, *identifying], batch)
+        return Prepared([*planning, _clear.bound(chunk.x), *features, *identifying], batch)
 
     def fold(self, rows: Rows, events: np.ndarray) -> Folded:
         """Take events in the order given. `rows` are those of their pages, and continue the stream's numbering."""

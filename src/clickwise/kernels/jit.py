@@ -20,7 +20,6 @@ from numba.core import event
 from numba.extending import intrinsic as numba_intrinsic
 
 from clickwise.kernels.cache import CheckedCache
-from clickwise.kernels.prepared import Call
 from clickwise.system.progress import logger
 
 PACKAGE = Path(__file__).parent.parent
@@ -45,6 +44,12 @@ def kernel(function: Callable[..., Any]) -> Any:
     return dispatcher
 
 
+class Bound(partial[Any]):
+    """A kernel with all its arguments."""
+
+    kernel: FixedKernel
+
+
 class FixedKernel:
     """A kernel whose arguments always have the same types, and whose arrays are contiguous.
 
@@ -52,19 +57,22 @@ class FixedKernel:
     """
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        self._dispatcher, self._compiled = kernel(function), None
+        self._dispatcher, self._entry = kernel(function), None
 
     def __call__(self, *arguments: Any) -> Any:
-        return (self._compiled or self._compile(arguments))(*arguments)
+        return (self._entry or self._compile(arguments))(*arguments)
 
-    def bound(self, *arguments: Any) -> Call:
-        return partial(self._compiled or self._compile(arguments), *arguments)
+    def bound(self, *arguments: Any) -> Bound:
+        call = Bound(self._entry or self._compile(arguments), *arguments)
+        call.kernel = self
+        return call
 
     def _compile(self, arguments: tuple[Any, ...]) -> Any:
         self._dispatcher.compile(tuple(map(numba.typeof, arguments)))
-        (only,) = self._dispatcher.overloads.values()
-        self._compiled = None if NUMBA.BOUNDSCHECK else only.entry_point  # With checks on, other types fail above.
-        return only.entry_point
+        (self.compiled,) = self._dispatcher.overloads.values()
+        if not NUMBA.BOUNDSCHECK:  # With checks on, other types fail above.
+            self._entry = self.compiled.entry_point
+        return self.compiled.entry_point
 
 
 fixed_kernel = FixedKernel
