@@ -3,10 +3,15 @@ from datetime import datetime, timedelta
 import numpy as np
 import polars as pl
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
-from clickwise.events.text import hash_ids, normalise
+from clickwise.events.encoder import Encoder, encode_frame
+from clickwise.events.layout import RowLayout
+from clickwise.events.text import caseless, hash_ids, normalise
 from clickwise.kernels.scalar import FEATURE_UNIT
 from clickwise.schema.config import LogConfig
+from clickwise.schema.roles import VALUE_SEPARATOR
 from tests.features.folding import folded
 
 
@@ -30,6 +35,23 @@ def test_hashes_are_pinned_since_saved_models_depend_on_them():
 )
 def test_case_and_unicode_form_do_not_split_a_term(text, terms):
     assert normalise(text).split() == terms.split()
+
+
+CELL = st.text(
+    st.characters(min_codepoint=1, max_codepoint=127) | st.sampled_from(f"É東ｃ {VALUE_SEPARATOR}"), max_size=6
+)
+
+
+@settings(max_examples=200, derandomize=True, deadline=None, database=None)
+@given(st.lists(CELL, min_size=1, max_size=3))
+def test_the_hashing_kernel_spells_each_kind_of_field_as_python_does(cells):
+    layout = RowLayout(False, 0, ("ad", "device"), ("tags",), ("title",), caseless=("device", "tags"))
+    rows = encode_frame(Encoder(layout), pl.DataFrame(dict.fromkeys(layout.fields, cells)))
+    for cell, ids, spans in zip(cells, rows.ids, rows.spans, strict=True):
+        assert (ids[:2] == hash_ids([cell, caseless(cell)])).all()
+        tags, words = caseless(cell).split(VALUE_SEPARATOR), normalise(cell).split(" ")
+        for (start, stop), terms in zip(spans, (tags, words), strict=True):
+            assert rows.terms[start:stop].tolist() == (hash_ids(list(filter(None, terms))) >> 32).tolist()
 
 
 def test_text_match_equals_plain_bm25():

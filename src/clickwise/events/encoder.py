@@ -11,7 +11,7 @@ import polars as pl
 from clickwise.events.ad_vectors import AdVectors
 from clickwise.events.layout import NO_POSITION, RowLayout
 from clickwise.events.records import Facts, Rows
-from clickwise.events.text import CELL_END, caseless, hash_cells, hash_joined, normalise
+from clickwise.events.text import CELL_END, alphabet_of, caseless, hash_cells, hash_joined, normalise
 from clickwise.kernels.jit import fixed_kernel
 from clickwise.kernels.scalar import count_under, mix, u64
 from clickwise.schema.roles import DEFAULTS, VALUE_SEPARATOR
@@ -62,11 +62,14 @@ class Encoder:
         self.layout = layout
         self.string_fields = layout.plain + layout.split_fields
         separators = CELL_END * len(layout.plain) + VALUE_SEPARATOR * len(layout.multi) + " " * len(layout.text)
-        self.separators = np.array(list(separators.encode()), np.uint8)
-        self._caseless = [self.string_fields.index(field) for field in layout.caseless]
+        own: dict[str, Callable[[str], str]] = dict.fromkeys(layout.caseless, caseless)
+        own |= dict.fromkeys(layout.text, normalise)
+        spellings = [own.get(field, str) for field in self.string_fields]
+        alphabets = b"".join(map(alphabet_of, spellings, separators))
+        self._alphabets = np.frombuffer(alphabets, np.uint8).reshape(-1, 256)
+        self._respelt = [(at, spelling) for at, spelling in enumerate(spellings) if spelling is not str]
         self.knots = np.array(list(layout.knots.values()) or np.empty((0, 2)), np.float64)
         self.usual_numbers: dict[str, float] = dict.fromkeys(layout.knots, np.nan) | DEFAULTS  # For a row with none.
-        self._first_text = len(self.string_fields) - len(layout.text)
         self._field_count, self._split_count = len(layout.fields), len(layout.split_fields)
         self.slot = lru_cache(4096)(self._slot)
         self.ad_vectors = {field: AdVectors(each.size) for field, each in layout.vectors.items() if each.of_ad}
@@ -80,12 +83,11 @@ class Encoder:
 
     def text_of(self, columns: list[str]) -> bytes:
         """Each of `columns` is the values of one of `string_fields`, joined by NULs, with "" for a missing one."""
-        cells = columns[: self._first_text]
-        if self.layout.text:
-            cells.append(normalise(CELL_END.join(columns[self._first_text :])))
-        for at in self._caseless:
-            cells[at] = caseless(cells[at])
-        return CELL_END.join([*cells, ""]).encode()
+        cells = [*columns, ""]
+        for at, spelling in self._respelt:
+            if not cells[at].isascii():
+                cells[at] = spelling(cells[at])
+        return CELL_END.join(cells).encode()
 
     def blank_rows(self, facts: np.ndarray, text_bytes: int) -> Rows:
         count = len(facts)
@@ -101,7 +103,7 @@ class Encoder:
     def fill(self, rows: Rows, text: bytes, numbers: Numbers) -> int:
         """Gives the number of terms."""
         layout, (facts, ids, ranks, spans, terms, _) = self.layout, rows
-        if (term_count := hash_cells(text, self.separators, ids, spans, terms)) < 0:
+        if (term_count := hash_cells(text, self._alphabets, ids, spans, terms)) < 0:
             raise ValueError("A value holds a NUL, or a column has the wrong number of values.")
         if layout.sorts_multi and layout.multi:
             _sort_terms(len(layout.plain), len(layout.multi), ids, spans, terms)

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Callable
 
 from clickwise.kernels.hashing import CELL_END as CELL_END
 from clickwise.kernels.hashing import hash_cells as hash_cells
@@ -23,7 +24,6 @@ class Separators(dict[int, int]):
 
 
 SEPARATORS = Separators({ord(CELL_END): ord(CELL_END)})
-_ASCII_TERMS = bytes(SEPARATORS[code] for code in bytes(range(128)).lower()) * 2
 
 
 def normalise(text: str) -> str:
@@ -32,8 +32,6 @@ def normalise(text: str) -> str:
     >>> normalise("Cheap BOOTS, 東京都").split()
     ['cheap', 'boots', '東京', '京都']
     """
-    if text.isascii():
-        return text.encode().translate(_ASCII_TERMS).decode()
     return UNSPACED.sub(_pairs, caseless(text).translate(SEPARATORS))
 
 
@@ -41,6 +39,11 @@ def caseless(text: str) -> str:
     if text.isascii():
         return text.lower()
     return unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text).casefold())
+
+
+def alphabet_of(spelling: Callable[[str], str], separator: str) -> bytes:
+    """For `hash_cells`, which so does to ASCII what `spelling` would, and leaves its results as they are."""
+    return spelling(bytes(range(128)).decode()).replace(separator, CELL_END).encode() + bytes(range(128, 256))
 
 
 def _pairs(match: re.Match[str]) -> str:
