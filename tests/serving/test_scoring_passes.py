@@ -9,7 +9,7 @@ from clickwise.serving import Engine, scoring_passes
 from tests.serving.traffic import probe, replay, request_of
 
 
-@pytest.mark.parametrize("name", ["auto", "zhang-rnn", "gbdt"])
+@pytest.mark.parametrize("name", ["auto", "zhang-rnn", "stack", "gbdt2nn"])
 def test_kept_passes_score_as_new_ones_while_tables_grow(name, early_log, events, monkeypatch):
     model = clickwise.train(early_log[-2000:], model=name)
     with Engine(model) as engine:

@@ -1,18 +1,42 @@
 """The ways to join models. Bagging is a stack with equal weights, so only its training differs."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from clickwise.events.records import Batch
+from clickwise.kernels.jit import fixed_kernel
+from clickwise.kernels.prepared import Prepared
 from clickwise.kernels.scalar import FEATURE_UNIT, f32
-from clickwise.models.stage import Scores, Stage
+from clickwise.models.stage import Scores, Stage, blank_scores
+
+
+def _feed(fed: np.ndarray, x: np.ndarray, column: int, quality: np.ndarray) -> None:
+    fed[:] = x
+    fed[:, column] = np.rint(np.clip(quality, -30, 30) * FEATURE_UNIT)
 
 
 def with_feature(batch: Batch, column: int, quality: np.ndarray) -> Batch:
-    x = batch.x.copy()
-    x[:, column] = np.rint(np.clip(quality, -30, 30) * FEATURE_UNIT)
-    return batch._replace(x=x)
+    _feed(fed := np.empty_like(batch.x), batch.x, column, quality)
+    return batch._replace(x=fed)
+
+
+@fixed_kernel
+def _add(sums: Scores, part: Scores, weight: float, is_first: bool, bias: float) -> None:
+    for kind in range(len(sums)):
+        for row in range(len(sums[kind])):
+            sums[kind][row] = (f32(bias) if is_first else sums[kind][row]) + part[kind][row] * f32(weight)
+
+
+def _weighted_sum(
+    parts: Sequence[Stage], weights: Sequence[float], bias: float, batch: Batch, advance: bool
+) -> Prepared[Scores]:
+    sums = Prepared[Scores]([], blank_scores(len(batch.x)))
+    for part, weight in zip(parts, weights, strict=True):
+        calls, scores = part.prepare(batch, advance)
+        sums.calls.extend([*calls, _add.bound(sums.result, scores, weight, not sums.calls, bias)])
+    return sums
 
 
 class Boost(Stage):
@@ -21,9 +45,8 @@ class Boost(Stage):
     def __init__(self, base: Stage, trees: Stage) -> None:
         self.parts = base, trees
 
-    def score(self, batch: Batch, advance: bool) -> Scores:
-        base, correction = self.parts[0].score(batch, advance), self.parts[1].score(batch, advance).logit
-        return Scores(base.quality + correction, base.logit + correction)
+    def prepare(self, batch: Batch, advance: bool) -> Prepared[Scores]:
+        return _weighted_sum(self.parts, (1.0, 1.0), 0.0, batch, advance)
 
 
 class Cascade(Stage):
@@ -34,9 +57,11 @@ class Cascade(Stage):
     def __init__(self, first: Stage, second: Stage, column: int) -> None:
         self.parts, self.column = (first, second), column
 
-    def score(self, batch: Batch, advance: bool) -> Scores:
-        first, second = self.parts
-        return second.score(with_feature(batch, self.column, first.score(batch, advance).quality), advance)
+    def prepare(self, batch: Batch, advance: bool) -> Prepared[Scores]:
+        first, fed = self.parts[0].prepare(batch, advance), batch._replace(x=np.empty_like(batch.x))
+        second = self.parts[1].prepare(fed, advance)
+        feeding = partial(_feed, fed.x, batch.x, self.column, first.result.quality)
+        return Prepared([*first.calls, feeding, *second.calls], second.result)
 
 
 class Stack(Stage):
@@ -47,8 +72,5 @@ class Stack(Stage):
     def __init__(self, *parts: Stage, weights: Sequence[float], bias: float = 0.0) -> None:
         self.parts, self.weights, self.bias = parts, [float(weight) for weight in weights], float(bias)
 
-    def score(self, batch: Batch, advance: bool) -> Scores:
-        sums = np.full((len(Scores._fields), len(batch.x)), self.bias, f32)
-        for part, weight in zip(self.parts, self.weights, strict=True):
-            sums += np.array(part.score(batch, advance)) * f32(weight)
-        return Scores(*sums)
+    def prepare(self, batch: Batch, advance: bool) -> Prepared[Scores]:
+        return _weighted_sum(self.parts, self.weights, self.bias, batch, advance)

@@ -21,6 +21,10 @@ class Scores(NamedTuple):
     logit: np.ndarray  # float32 log odds of a click in the row's slot
 
 
+def blank_scores(count: int) -> Scores:
+    return Scores(np.empty(count, np.float32), np.empty(count, np.float32))
+
+
 class Stage(ABC):
     """Fixed weights that turn features into scores. Only a recurrent network has state besides."""
 
@@ -32,13 +36,11 @@ class Stage(ABC):
         Stage.kinds[cls.__name__] = cls
 
     @abstractmethod
-    def score(self, batch: Batch, advance: bool) -> Scores:
+    def prepare(self, batch: Batch, advance: bool) -> Prepared[Scores]:
         """With `advance`, the rows move the recurrent state on. Otherwise each page starts from the state as it is."""
 
-    def peek(self, batch: Batch) -> Prepared[np.ndarray]:
-        """The logits, with no `advance`."""
-        logits = np.empty(len(batch.x), np.float32)
-        return Prepared([lambda: np.copyto(logits, self.score(batch, advance=False).logit)], logits)
+    def score(self, batch: Batch, advance: bool) -> Scores:
+        return self.prepare(batch, advance).run()
 
     def arguments(self) -> Packed:
         """What the constructor takes after the parts. It keeps each under the same name."""

@@ -30,8 +30,8 @@ class Scorer:
     def peek(self, batch: Batch, slots: np.ndarray | None = None) -> Prepared[np.ndarray]:
         """Click probabilities. Nothing changes. With `slots`, each row is as if first on its page, in that slot."""
         batch = batch if slots is None else batch._replace(context=_moved(batch.context, slots))
-        scoring, logits = self.stage.peek(batch)
-        calibrating, pclicks = self.calibrator.peek(logits, batch.context)
+        scoring, scores = self.stage.prepare(batch, advance=False)
+        calibrating, pclicks = self.calibrator.peek(scores.logit, batch.context)
         return Prepared(scoring + calibrating, pclicks)
 
     def fold(self, folded: Folded, slots: np.ndarray | None = None) -> Prediction:

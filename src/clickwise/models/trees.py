@@ -12,8 +12,9 @@ import numpy as np
 from clickwise.events.records import Batch
 from clickwise.features.codes import CODES
 from clickwise.kernels.jit import fixed_kernel, inlined, routine
+from clickwise.kernels.prepared import Call, Prepared
 from clickwise.kernels.record import Record, i4
-from clickwise.kernels.scalar import u64
+from clickwise.kernels.scalar import f32, u64
 from clickwise.kernels.simd import SHORT_LANES, aligned, broadcast, load, padded, shorts, split_leaf, store
 from clickwise.kernels.threads import together
 from clickwise.models.stage import Scores, Stage
@@ -68,7 +69,7 @@ def _look_up(split: SetSplit, members: np.ndarray, at: int, columns: np.ndarray)
 
 @fixed_kernel
 def _score(forest: Forest, x: np.ndarray, sums: np.ndarray, found: np.ndarray) -> None:
-    """Add each row's leaf values to `sums`, and write its leaves to `found` if that has room."""
+    """Write the sum of each row's leaf values, if there is a tree, and its leaves to `found` if that has room."""
     used, splits, values, set_splits, members, columns, leaves = forest
     count = values.shape[1] - 1
     for start in range(0, len(x), SHORT_LANES):
@@ -88,7 +89,7 @@ def _score(forest: Forest, x: np.ndarray, sums: np.ndarray, found: np.ndarray) -
             store(leaves, 2 * SHORT_LANES, c)
             store(leaves, 3 * SHORT_LANES, d)
             for row in range(rows):
-                value = sums[u64(start + row)]
+                value = sums[u64(start + row)] if tree else f32(0)
                 for other in range(ABREAST):
                     value += values[u64(tree + other), u64(leaves[u64(other * SHORT_LANES + row)])]
                 sums[u64(start + row)] = value
@@ -122,18 +123,19 @@ class Trees(Stage):
         self.forests = [Forest(*tables, *(aligned(size, np.int16) for size in sizes)) for _ in range(2)]
         self.no_leaves = np.empty((0, 0), np.int16)
 
-    def score(self, batch: Batch, advance: bool) -> Scores:
-        sums = self.sums(batch.x)
-        return Scores(sums, sums)
+    def prepare(self, batch: Batch, advance: bool) -> Prepared[Scores]:
+        sums = np.zeros(len(batch.x), np.float32)
+        return Prepared([self._summing(batch.x, sums)], Scores(sums, sums))
 
     def sums(self, x: np.ndarray) -> np.ndarray:
-        sums = np.zeros(len(x), np.float32)
-        if len(x) * len(self.values) < PARALLEL_WORK:
-            _score(self.forests[0], x, sums, self.no_leaves)
-        else:
-            halves = zip(self.forests, np.array_split(x, 2), np.array_split(sums, 2), strict=True)
-            together([partial(_score, *half, self.no_leaves) for half in halves])
+        self._summing(x, sums := np.zeros(len(x), np.float32))()
         return sums
+
+    def _summing(self, x: np.ndarray, sums: np.ndarray) -> Call:
+        if len(x) * len(self.values) < PARALLEL_WORK:
+            return _score.bound(self.forests[0], x, sums, self.no_leaves)
+        halves = zip(self.forests, np.array_split(x, 2), np.array_split(sums, 2), strict=True)
+        return partial(together, [_score.bound(*half, self.no_leaves) for half in halves])
 
     def leaves(self, x: np.ndarray) -> np.ndarray:
         """The leaf that each row reaches in each tree."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from clickwise.events.records import Batch
 from clickwise.kernels.jit import fixed_kernel
-from clickwise.kernels.prepared import Prepared
+from clickwise.kernels.prepared import Call, Prepared
 from clickwise.kernels.threads import together, usable_threads
 from clickwise.models.network.layout import IDLE, Shape, lay_out
 from clickwise.models.network.passes import forward
@@ -22,7 +22,7 @@ from clickwise.models.network.sequences import (
     plan_minibatch,
     workspace,
 )
-from clickwise.models.stage import Packed, Scores, Stage
+from clickwise.models.stage import Packed, Scores, Stage, blank_scores
 from clickwise.state.stores import Scope
 from clickwise.state.table import HashTable
 
@@ -49,10 +49,6 @@ def _score(
             scores.quality[row], scores.logit[row] = out.quality, out.logit
 
 
-def _blank_scores(count: int) -> Scores:
-    return Scores(np.empty(count, np.float32), np.empty(count, np.float32))
-
-
 class Network(Stage):
     def __init__(self, shape: Shape | Packed, weights: np.ndarray, embeddings: np.ndarray) -> None:
         self.shape = msgspec.convert(shape, Shape)
@@ -74,7 +70,19 @@ class Network(Stage):
         """Score every row as the head of its sequence, as Zhang 2014 does to show what the state is worth."""
         self.flat.layout["idle"] = -1
 
-    def score(self, batch: Batch, advance: bool) -> Scores:
+    def prepare(self, batch: Batch, advance: bool) -> Prepared[Scores]:
+        scores = blank_scores(count := len(batch.x))
+        if advance or count >= 2 * THREAD_ROWS:  # What is to be done is then known only as it runs.
+            return Prepared([partial(self._link_and_run, batch, advance, scores)], scores)
+        linking, sequences = bound_link(self.flat, batch, np.arange(count, dtype=np.int32), False, self.states.entries)
+        return Prepared([linking, *self._shares(batch, sequences, False, scores)], scores)
+
+    def run(self, batch: Batch, sequences: Sequences, advance: bool) -> Scores:
+        """Score the rows of these sequences. The other rows' scores are undefined."""
+        together(self._shares(batch, sequences, advance, scores := blank_scores(len(batch.x))))
+        return scores
+
+    def _link_and_run(self, batch: Batch, advance: bool, scores: Scores) -> None:
         rows, table = np.arange(len(batch.x), dtype=np.int32), self.states
         if advance and len(rows) and self.shape.recurrent:
             keys = len(rows) if len(rows) < MANY_ROWS else len(link(self.flat, batch, rows, True)[0].starts)
@@ -82,25 +90,14 @@ class Network(Stage):
         sequences, added = link(self.flat, batch, rows, advance, table.entries)
         if added:
             table.used[0] += added
-        return self.run(batch, sequences, advance)
+        together(self._shares(batch, sequences, advance, scores))
 
-    def peek(self, batch: Batch) -> Prepared[np.ndarray]:
-        if (count := len(batch.x)) >= 2 * THREAD_ROWS:
-            return super().peek(batch)
-        linking, sequences = bound_link(self.flat, batch, np.arange(count, dtype=np.int32), False, self.states.entries)
-        states, scores = States(self.states.entries, self.states.payload), _blank_scores(count)
-        scoring = _score.bound(self.flat, self.workspaces[0], sequences, batch, states, False, scores)
-        return Prepared([linking, scoring], scores.logit)
-
-    def run(self, batch: Batch, sequences: Sequences, advance: bool) -> Scores:
-        """Score the rows of these sequences. The other rows' scores are undefined."""
-        scores = _blank_scores(len(batch.x))
+    def _shares(self, batch: Batch, sequences: Sequences, advance: bool, scores: Scores) -> list[Call]:
+        """A call for each thread."""
+        shares = [sequences]
+        if len(batch.x) >= 2 * THREAD_ROWS:
+            threads = min(len(batch.x) // THREAD_ROWS, usable_threads())
+            self.workspaces += (workspace(self.flat, TRACKS, TIME_STEPS) for _ in range(threads - len(self.workspaces)))
+            shares = [sequences._replace(starts=sequences.starts[first::threads].copy()) for first in range(threads)]
         rest = batch, States(self.states.entries, self.states.payload), advance, scores
-        if len(batch.x) < 2 * THREAD_ROWS:
-            _score(self.flat, self.workspaces[0], sequences, *rest)
-            return scores
-        threads = min(len(batch.x) // THREAD_ROWS, usable_threads())
-        self.workspaces += (workspace(self.flat, TRACKS, TIME_STEPS) for _ in range(threads - len(self.workspaces)))
-        shares = (sequences._replace(starts=sequences.starts[first::threads].copy()) for first in range(threads))
-        together([partial(_score, self.flat, *pair, *rest) for pair in zip(self.workspaces, shares, strict=False)])
-        return scores
+        return [_score.bound(self.flat, *pair, *rest) for pair in zip(self.workspaces, shares, strict=False)]
