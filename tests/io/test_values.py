@@ -74,6 +74,13 @@ def test_a_body_has_no_string_to_clean_but_the_doubtful(cells, escaped, indent):
     assert doubtful <= {*cells, "é😀"}
 
 
+@pytest.mark.parametrize("tail", ['"', "\\", '\\"', '"\\\\'])
+def test_escaped_quotes_end_no_string_wherever_they_fall(tail):
+    for length in range(130):
+        body = json.dumps({"title": "a" * length + tail, "ad": "NULL", "query": "boots"}).encode()
+        assert DoubtfulStrings([]).of(body) == {"a" * length + tail, "NULL"}
+
+
 @pytest.mark.parametrize("text", ["\\u004eULL", "x\\u00A0", "1\\u002e0", "a\\u0000b", "a " * 3000 + "a"])
 def test_an_escape_or_a_great_length_hides_no_doubtful_string(text):
     assert DoubtfulStrings([]).of(f'{{"ad": "{text}"}}'.encode()) == {json.loads(f'"{text}"')}

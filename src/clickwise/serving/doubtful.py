@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 
 from clickwise.kernels.jit import fixed_kernel, inlined, routine
-from clickwise.kernels.scalar import u64
+from clickwise.kernels.scalar import trailing_zeros, u64
 from clickwise.schema.values import BLANKS, RESPELT, SHORT_TEXT
 
 QUOTE, BACKSLASH, SPACE, POINT, ZERO, U = b'"\\ .0u'
@@ -14,6 +14,7 @@ SURROGATES = 0xD800  # From here on, a character's escape may differ from its co
 _IS_BLANK = np.isin(np.arange(ord(max(BLANKS)) + 1), list(map(ord, BLANKS)))
 _decode = msgspec.json.Decoder(frozenset[str]).decode
 NONE = frozenset[str]()
+_NO_ROOM = np.empty((0, 2), np.int64)
 
 
 def _digest(text: str) -> int:
@@ -54,22 +55,44 @@ def _is_doubtful(body: bytes, start: int, stop: int, specials: np.ndarray) -> bo
     return is_doubtful | _is_blank(last) | ((before == POINT) & (last == ZERO))
 
 
+@inlined
+def _quotes_from(body: bytes, first: int) -> int:
+    """A bit for each of the next 64 bytes that is a quote. The loop is vectorised."""
+    found = u64(0)
+    for at in range(u64(min(len(body) - first, 64))):
+        found |= u64(body[u64(first) + at] == QUOTE) << at
+    return found
+
+
+@inlined
+def _is_escaped(body: bytes, at: int) -> bool:
+    first = at
+    while body[first - u64(1)] == BACKSLASH:
+        first -= u64(1)
+    return (at - first) % 2 == 1
+
+
 @fixed_kernel
-def _keep_doubtful(
-    body: bytes, has_escapes: bool, specials: np.ndarray, is_opening: np.ndarray, quotes: np.ndarray
+def _find_doubtful(
+    body: bytes, has_escapes: bool, specials: np.ndarray, is_opening: np.ndarray, spans: np.ndarray
 ) -> int:
-    """Leave the places of their quotes at the start of `quotes`, and give how many those are."""
-    count, kept, is_escaped = u64(0), 0, False
-    for at in range(u64(len(body))):  # Without a branch, which would be mispredicted at every quote.
-        quotes[count], count = at, count + u64((body[at] == QUOTE) & (not is_escaped))
-        is_escaped = has_escapes and (body[at] == BACKSLASH) & (not is_escaped)
-    for at in range(0, np.int64(count), 2):
-        start, stop = u64(quotes[at] + 1), u64(quotes[at + 1])
-        last, before = body[stop - u64(1)], body[stop - u64(2)]
-        may_be = is_opening[body[start]] | (last <= SPACE) | (last >= 0x80) | (before == POINT)
-        if (may_be | has_escapes | (stop - start > SHORT_TEXT)) and _is_doubtful(body, start, stop, specials):
-            quotes[kept], quotes[kept + 1], kept = quotes[at], stop, kept + 2
-    return kept
+    """Gives their number, and notes where they start and stop as far as `spans` has room."""
+    count, start = 0, u64(0)  # Of the string that is open, or 0.
+    for first in range(0, len(body), 64):
+        quotes = _quotes_from(body, first)
+        while quotes:
+            stop, quotes = u64(first) + trailing_zeros(quotes), quotes & (quotes - u64(1))
+            if not start:
+                start = stop + u64(1)
+            elif not (has_escapes and _is_escaped(body, stop)):
+                last, before = body[stop - u64(1)], body[stop - u64(2)]
+                may_be = is_opening[body[start]] | (last <= SPACE) | (last >= 0x80) | (before == POINT)
+                if (may_be | has_escapes | (stop - start > SHORT_TEXT)) and _is_doubtful(body, start, stop, specials):
+                    if count < len(spans):
+                        spans[count, 0], spans[count, 1] = start, stop
+                    count += 1
+                start = u64(0)
+    return count
 
 
 class DoubtfulStrings:
@@ -82,8 +105,9 @@ class DoubtfulStrings:
 
     def of(self, body: bytes) -> frozenset[str]:
         """The body is a JSON object that has been decoded without a fault."""
-        quotes = np.empty(len(body), np.int32)
-        if not (kept := _keep_doubtful(body, BACKSLASH in body, self._specials, self._is_opening, quotes)):
+        # Even to allocate room would take longer than the search.
+        search = body, BACKSLASH in body, self._specials, self._is_opening
+        if not (count := _find_doubtful(*search, _NO_ROOM)):
             return NONE
-        found = [body[start : stop + 1] for start, stop in quotes[:kept].reshape(-1, 2).tolist()]
-        return _decode(b"[%b]" % b",".join(found))
+        _find_doubtful(*search, spans := np.empty((count, 2), np.int64))
+        return _decode(b'["%b"]' % b'","'.join([body[start:stop] for start, stop in spans.tolist()]))
