@@ -3,6 +3,8 @@
 import json
 import random
 import shutil
+import subprocess
+import sys
 from collections import Counter
 from contextlib import suppress
 
@@ -50,6 +52,26 @@ def test_a_field_that_ads_seldom_have_changes_no_other(auction_settings, asked):
     """Such a request is decoded by the whole schema."""
     ads = [ad | {"pclick": None} for ad in asked["ads"]]
     assert auction_settings.predict(asked | {"ads": ads}) == auction_settings.predict(asked)
+
+
+def test_a_user_on_each_ad_hides_no_field_that_only_some_ads_have(engine):
+    ads = [{"ad": "a", "user": "u", "bid": 1, "title": "Boots"}, {"ad": "b", "user": "u", "bid": 1}]
+    page = engine.auction({"ads": ads})
+    assert page["user"] == "u" and {ad["ad"]: ad.get("title") for ad in page["ads"]} == {"a": "Boots", "b": None}
+    assert not any("user" in ad for ad in page["ads"])
+
+
+def test_pages_get_ids_of_their_own_even_in_a_forked_process():
+    script = """
+import os
+from clickwise.serving.page_ids import new_page_id
+new_page_id()
+if child := os.fork():
+    os.waitpid(child, 0)
+print(*(new_page_id() for _ in range(600)))
+"""
+    ids = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert len({*ids}) == 1200 and {*map(len, ids)} == {24}
 
 
 def test_requests_scored_together_get_their_own_replies(auction_settings, events):
@@ -143,7 +165,8 @@ def test_a_requests_values_follow_the_rules_of_a_files(field, cells):
         ({field: cells[0], "ads": [{}]}, cells[:1]),
     ):
         page = PARSER.page(*PARSER.decode("predict", json.dumps(request).encode()))
-        assert page.cells(field) == [field_text(cell, field, CONFIG) or "" for cell in sent]
+        canonical = [field_text(cell, field, CONFIG) or "" for cell in sent]
+        assert list(page.cells(field)) == page.columns([field])[0].split("\0") == canonical
 
 
 FIELDS = st.dictionaries(

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from math import ceil, floor
-from operator import mul
+from operator import mul, neg
 from random import Random
 from typing import NamedTuple
 
@@ -50,10 +50,11 @@ def run_auction(
     reserves = own_reserves or [0.0] * len(bids)
     if reserve:
         reserves = [own if own > reserve else reserve for own in reserves]
-    scores = list(map(mul, bids, pclicks, strict=True))
+    scores = list(map(mul, bids, pclicks))
     order = sorted(range(len(scores)), key=scores.__getitem__, reverse=True)
     if len(set(scores)) < len(scores):
-        order.sort(key=lambda at: (-scores[at], ads[at], bids[at], pclicks[at], advertisers[at] or ""))
+        ties = zip(map(neg, scores), ads, bids, pclicks, [name or "" for name in advertisers], strict=True)
+        order.sort(key=list(ties).__getitem__)
 
     # Those who compete: the winners, and the one who sets the last price.
     ranked: list[int] = []
@@ -75,36 +76,37 @@ def run_auction(
     if shuffle and winners:
         shuffle.shuffle(winners)
         to_beat = to_beat[-1:] * len(winners)
-    prices = [_price(score, pclicks[at], bids[at], reserves[at]) for at, score in zip(winners, to_beat, strict=True)]
+    prices = [_price(to_beat[place], pclicks[at], bids[at], reserves[at]) for place, at in enumerate(winners)]
     positions = sorted(slots)[: len(winners)]
     if not explain:
         return Outcome(winners, positions, prices, None)
 
-    def reason(at: int) -> str:
-        reserve = reserves[at]
+    reasons = []
+    for at, (bid, own) in enumerate(zip(bids, reserves, strict=True)):
         score = f"bid x pClick is {scores[at]:.6g}"
         if at in winners:
             place, rank = winners.index(at), ranked.index(at)
             rivals = ranked[len(winners) if shuffle else rank + 1 :]
-            if reserve > 0 and reserve * pclicks[at] >= to_beat[place]:
+            if own > 0 and own * pclicks[at] >= to_beat[place]:
                 pays = "the reserve"
             elif rivals:
                 pays = f"the least that keeps it ahead of ad {ads[rivals[0]]}"
             else:
                 pays = "the least that clears the threshold" if threshold else "nothing, as no rival follows it"
             how = f"{position_name(positions[place])}{' by shuffle' if shuffle else ''}"
-            return f"placed at {how}: {score}, rank {rank + 1}; pays {pays}"
-        if bids[at] < reserve:
-            return f"below reserve: its bid of {bids[at]:.6g} is under {reserve:.6g}"
-        if scores[at] < threshold:
-            return f"below threshold: {score}, under {threshold:.6g}"
-        if by_ad.get(ads[at], at) != at:
-            return "repeated: the same ad is a candidate with a score at least as high"
-        if (sibling := by_advertiser.get(advertisers[at], at)) != at:
-            return f"one ad per advertiser: ad {ads[sibling]} ranks higher"
-        return f"no slot left: {score}"
-
-    return Outcome(winners, positions, prices, [reason(at) for at in range(len(scores))])
+            reason = f"placed at {how}: {score}, rank {rank + 1}; pays {pays}"
+        elif bid < own:
+            reason = f"below reserve: its bid of {bid:.6g} is under {own:.6g}"
+        elif scores[at] < threshold:
+            reason = f"below threshold: {score}, under {threshold:.6g}"
+        elif by_ad.get(ads[at], at) != at:
+            reason = "repeated: the same ad is a candidate with a score at least as high"
+        elif (sibling := by_advertiser.get(advertisers[at], at)) != at:
+            reason = f"one ad per advertiser: ad {ads[sibling]} ranks higher"
+        else:
+            reason = f"no slot left: {score}"
+        reasons.append(reason)
+    return Outcome(winners, positions, prices, reasons)
 
 
 def _price(to_beat: float, pclick: float, bid: float, reserve: float) -> float:

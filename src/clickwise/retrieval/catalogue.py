@@ -12,7 +12,7 @@ from clickwise.io.sides import join_facts
 from clickwise.io.vectors import check_sizes
 from clickwise.retrieval.ads import RUNS, agreed, read_ads
 from clickwise.retrieval.cells import Cells, Columns
-from clickwise.retrieval.directory import AMOUNTS, directory_of
+from clickwise.retrieval.directory import directory_of
 from clickwise.retrieval.eligibility import Eligibility
 from clickwise.retrieval.index import KIND, LANGUAGE
 from clickwise.retrieval.languages import ENGLISH
@@ -58,7 +58,8 @@ class Catalogue:
         self.directory = directory_of(rows, self.eligibility.rules.owners)
         terms = self.directory.terms
         self.has_budgets = bool((terms["budget"] != NO_BUDGET).any())
-        self.has_terms = self.has_budgets or any(terms[name].any() for name in AMOUNTS)
+        self.has_targets = bool(terms["target_cpa"].any() or terms["target_roas"].any())
+        self.has_terms = self.has_budgets or self.has_targets or bool(terms["reserve"].any())
         can_select = bids is not None and {"keyword", "topic"} & {*self.fields}
         self.selector = Selector(rows, self.eligibility, self._cells, matching_state or {}) if can_select else None
 

@@ -34,7 +34,7 @@ def _iso_second(seconds: int) -> str:
 
 def iso_time(time: int) -> str:
     seconds, micros = divmod(int(time), SECOND)
-    return f"{_iso_second(seconds)}.{micros:06}Z" if micros else f"{_iso_second(seconds)}Z"
+    return f"{_iso_second(seconds)}.{str(micros).zfill(6)}Z" if micros else f"{_iso_second(seconds)}Z"
 
 
 def from_iso(text: str, zone: tzinfo) -> int:

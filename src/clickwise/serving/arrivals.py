@@ -1,11 +1,12 @@
 """Journal entries as the arrays that the label join and the fold read."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from clickwise.events.encoder import Encoder
+from clickwise.events.encoder import Encoder, Numbers
 from clickwise.events.records import CLICK, DWELL, PAGE, Facts, Rows
 from clickwise.events.text import hash_ids, hash_joined
 from clickwise.io.label_join import Arrival, Arrivals, keys_of
@@ -47,22 +48,23 @@ def sale_keys(sales: Sequence[Conversion]) -> np.ndarray:
 def encode_pages(encoder: Encoder, pages: Sequence[Page]) -> Rows:
     """The rows of shown pages that each have an ad, in the order given. They still lack their page's id."""
     facts = bytearray().join([packed_facts(encoder, page, page.time) for page in pages])
-    rows = encoder.blank_rows(np.frombuffer(facts, Facts.dtype), len(text := text_of(encoder, pages)))
-    return rows._replace(terms=rows.terms[: fill_rows(encoder, rows, pages, text, shown=True)])
+    columns = joined_columns(pages, encoder.string_fields)
+    rows = encoder.encode(np.frombuffer(facts, Facts.dtype), columns, given_numbers(encoder, pages))
+    encoder.add_vectors(rows, partial(vector_cells, pages), shown=True)
+    return rows
 
 
-def text_of(encoder: Encoder, pages: Sequence[Page]) -> bytes:
-    return encoder.text_of(joined_columns(pages, encoder.string_fields))
+def given_numbers(encoder: Encoder, pages: Sequence[Page]) -> Numbers:
+    usual, numbers = encoder.usual_numbers, {}
+    for page in pages:
+        for name in page.numbers:
+            if name in usual and name not in numbers:
+                numbers[name] = numbers_of(pages, name, usual[name])
+    return numbers
 
 
-def fill_rows(encoder: Encoder, rows: Rows, pages: Sequence[Page], text: bytes, *, shown: bool) -> int:
-    """Gives the number of terms."""
-    usual = encoder.usual_numbers
-    given = {name for page in pages for name in page.numbers if name in usual}
-    term_count = encoder.fill(rows, text, {name: numbers_of(pages, name, usual[name]) for name in given})
-    if encoder.layout.vectors:
-        encoder.add_vectors(rows, lambda field: [c for page in pages for c in page.vector_cells(field)], shown=shown)
-    return term_count
+def vector_cells(pages: Sequence[Page], field: str) -> list[bytes | None]:
+    return [cell for page in pages for cell in page.vector_cells(field)]
 
 
 def packed_facts(encoder: Encoder, page: Page, time: int) -> bytes:

@@ -1,6 +1,5 @@
 """An auction request from end to end: its candidates, its slots, and the page that is the reply."""
 
-import os
 import random
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
@@ -18,15 +17,16 @@ from clickwise.schema.roles import SESSION_MARK, VALUE_SEPARATOR, position_name
 from clickwise.schema.times import iso_time
 from clickwise.schema.values import VECTOR_TYPE
 from clickwise.serving.candidates import CandidateFinder, Candidates
-from clickwise.serving.journal.entries import CELL_END, Page
+from clickwise.serving.journal.entries import Page
+from clickwise.serving.page_ids import new_page_id
 from clickwise.serving.parser import Doubtful
 from clickwise.serving.schemas import LISTED_PRICE
-from clickwise.serving.scoring_passes import Scores
+from clickwise.serving.scoring_passes import Outputs
 from clickwise.serving.spend.targets import Goal
 
 Reply = dict[str, Any]
 # A page to score, and what turns its ads' predictions into the reply.
-Job = tuple[Page, Callable[[Scores], Reply]]
+Job = tuple[Page, Callable[[Outputs], Reply]]
 SLOTS_WITHOUT_POSITIONS = (1, 2, 3)
 
 
@@ -63,27 +63,27 @@ class Auctioneer:
             raise UserError("'slots' has an empty position, or one twice.")
         return named
 
-    def _target_bids(self, page: Page, terms: np.ndarray, scores: Scores) -> Sequence[Any]:
+    def _target_bids(self, page: Page, goals: Sequence[Goal | None], scores: Outputs) -> Sequence[Any]:
         """A target's bid takes the place of the page's, which caps it."""
         bids: Any = page.numbers.get("bid") or [None] * page.count
-        for at, (payer, _, _, cpa, roas) in enumerate(terms.tolist()):
-            if cpa or roas:
-                chance, value = scores["pconversion"][at], scores["conversion_value"][at] if roas else 0
-                bid = min(self.finder.pacer.bid(Goal(payer, cpa, roas), page.time, chance, value), MAX_MONEY)
+        for at, goal in enumerate(goals):
+            if goal:
+                chance, value = scores["pconversion"][at], scores["conversion_value"][at] if goal.target_roas else 0
+                bid = min(self.finder.pacer.bid(goal, page.time, chance, value), MAX_MONEY)
                 bids = page.numbers["bid"] = list(bids)
                 bids[at] = bid if bids[at] is None else min(bid, bids[at])
         return bids
 
-    def _run(self, request: Any, candidates: Candidates, slots: dict[int, str | int], scores: Scores) -> Reply:
+    def _run(self, request: Any, candidates: Candidates, slots: dict[int, str | int], scores: Outputs) -> Reply:
         pclicks = scores["pclick"]
-        page, _, notes, dropped, terms, standings = candidates
-        texts = {field: joined.split(CELL_END) for field, joined in page.texts.items()} if page.count else {}
+        page, limits = candidates.page, candidates.limits
+        texts = page.whole if len(page.whole) == len(page.texts) else {field: page.cells(field) for field in page.texts}
         ads, advertisers = texts.get("ad") or page.cells("ad"), texts.get("advertiser") or page.cells("advertiser")
         bids: Any = page.numbers.get("bid", ())
-        if terms is not None and standings is not None:
-            bids = self._target_bids(page, terms, scores) if "pconversion" in scores else bids
+        if limits:
+            bids = self._target_bids(page, limits.goals, scores) if limits.goals else bids
             # So that no price is more than its budget can pay.
-            bids = [left if left < bid else bid for bid, left in zip(bids, standings["left"].tolist(), strict=True)]
+            bids = [left if left < bid else bid for bid, left in zip(bids, limits.lefts, strict=True)]
         is_shuffled = self._random.random() < self.settings.randomize
         outcome = run_auction(
             ads,
@@ -93,13 +93,13 @@ class Auctioneer:
             list(slots),
             max(request.threshold, self.settings.threshold),
             max(request.reserve, self.settings.reserve),
-            own_reserves=None if terms is None else terms["reserve"].tolist(),
+            own_reserves=limits.reserves if limits else None,
             one_per_advertiser=request.one_per_advertiser,
             shuffle=self._random if is_shuffled else None,
             explain=request.explain,
         )
         shown = self._shown(candidates, texts, scores, outcome, slots)
-        reply: Reply = {"type": "page", "page": page.page or os.urandom(12).hex(), "time": iso_time(page.time)}
+        reply: Reply = {"type": "page", "page": page.page or new_page_id(), "time": iso_time(page.time)}
         reply |= page.shared
         if reply.get("user", "").startswith(SESSION_MARK):
             del reply["user"]
@@ -109,17 +109,17 @@ class Auctioneer:
                 if field in part:
                     part[field] = part[field].split(VALUE_SEPARATOR)
         if outcome.reasons is not None:
-            reasons = [f"{reason}; {note}" for reason, note in zip(outcome.reasons, notes, strict=False)]
+            reasons = [f"{reason}; {note}" for reason, note in zip(outcome.reasons, candidates.notes, strict=False)]
             scored = zip(ads, bids, pclicks, reasons or outcome.reasons, strict=False)
             reply["explain"] = [{"ad": ad, "bid": bid, "pclick": p, "reason": why} for ad, bid, p, why in scored]
-            reply["explain"] += [{"ad": ad, "reason": why} for ad, why in dropped]
+            reply["explain"] += [{"ad": ad, "reason": why} for ad, why in candidates.dropped]
         return reply
 
     def _shown(
         self,
         candidates: Candidates,
-        texts: dict[str, list[str]],
-        scores: Scores,
+        texts: dict[str, Sequence[str]],
+        scores: Outputs,
         outcome: Outcome,
         slots: dict[int, str | int],
     ) -> list[Reply]:

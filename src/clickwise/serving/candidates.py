@@ -2,9 +2,9 @@
 
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
+import msgspec
 
 from clickwise.errors import UserError
 from clickwise.retrieval.catalogue import Catalogue
@@ -17,8 +17,8 @@ from clickwise.schema.values import plain_text
 from clickwise.serving.journal.entries import Page
 from clickwise.serving.lookups import Lookups, fill, gaps_in
 from clickwise.serving.parser import Doubtful, RequestParser
-from clickwise.serving.screening import screen, within_budgets
-from clickwise.serving.spend.pacing import Pace, Pacer, standings_of
+from clickwise.serving.screening import Limits, limits_of, screen, within_budgets
+from clickwise.serving.spend.pacing import Pace, Pacer
 
 Excluded = dict[str, set[str]]
 
@@ -38,13 +38,12 @@ class AuctionSettings:
     is_trial: bool = False  # Its requests' times are made up, so dates and budgets go by the clock.
 
 
-class Candidates(NamedTuple):
+class Candidates(msgspec.Struct, gc=False):
     page: Page
     sent: Container[bytes | None] = ()  # The request's own vectors, which the reply must bring back as an event.
     notes: Sequence[str] = ()  # Why each was selected.
     dropped: Sequence[tuple[str, str]] = ()  # Other ads, and why they were not.
-    terms: np.ndarray | None = None  # Terms of each, if the catalogue has any,
-    standings: np.ndarray | None = None  # and the Standing of its budget.
+    limits: Limits | None = None  # If the catalogue has any terms.
 
 
 class CandidateFinder:
@@ -66,8 +65,8 @@ class CandidateFinder:
         """A catalogue may get its first control at any reload, so this loads their kernels whatever it has."""
         if (catalogue := self.lookups.catalogue.value) is not None:
             pace = self.pacer.at(page.time, 0)
-            terms = screen(catalogue, page, self._occasion(catalogue, page, None, {}), pace, explain=False).terms
-            standings_of(pace, terms)
+            screen(catalogue, page, self._occasion(catalogue, page, None, {}), pace, explain=False)
+            limits_of(catalogue, catalogue.rows_of([]), pace)
 
     def _time(self, page: Page) -> int:
         return now() if self.settings.is_trial else page.time
@@ -105,10 +104,8 @@ class CandidateFinder:
         sent = _vectors_in(page)
         fill(page, catalogue.columns(found.rows, catalogue.fields), self.parser.kinds)
         self.lookups.join_tables(page)
-        if not catalogue.has_terms:
-            return Candidates(page, sent, found.notes, found.dropped)
-        terms = catalogue.directory.terms.take(found.rows)
-        return Candidates(page, sent, found.notes, found.dropped, terms, standings_of(pace, terms))
+        limits = limits_of(catalogue, found.rows, pace) if catalogue.has_terms else None
+        return Candidates(page, sent, found.notes, found.dropped, limits)
 
     def _screen(self, request: Any, doubtful: Doubtful, catalogue: Catalogue | None, excluded: Excluded) -> Candidates:
         sent = _vectors_in(page := self.parser.page(request, doubtful))
@@ -117,26 +114,24 @@ class CandidateFinder:
             return Candidates(page)
         if "ad" in (gaps := gaps_in(page, ("ad", "bid"))):
             raise UserError(f"ads[{page.cells('ad').index('')}] has no 'ad', and an auction needs each ad's id.")
-        terms, standings = None, None
+        limits = None
         barred: dict[int, str] = {}
         if catalogue is not None and (catalogue.has_terms or catalogue.eligibility.is_needed):
             occasion = self._occasion(catalogue, page, Query(text) if (text := page.first("query")) else None, {})
-            terms, standings, barred = screen(catalogue, page, occasion, self._pace(request, page), request.explain)
+            limits, barred = screen(catalogue, page, occasion, self._pace(request, page), request.explain)
         for owner, ids in excluded.items():
             barred |= {at: f"excluded: by its {owner} id" for at, id_ in enumerate(page.cells(owner)) if id_ in ids}
         if gaps or min(page.numbers["bid"]) < 0:  # type: ignore[type-var,operator]
             for at, bid in enumerate(page.numbers.get("bid") or [None] * page.count):
-                has_target = bid is None and terms is not None and (terms[at]["target_cpa"] or terms[at]["target_roas"])
+                has_target = bid is None and limits and limits.goals and limits.goals[at]
                 if (bid is None or bid < 0) and at not in barred and not has_target:
                     raise UserError(f"ads[{at}] needs a 'bid' of 0 or more.")
         if not barred:
-            return Candidates(page, sent, (), (), terms, standings)
+            return Candidates(page, sent, (), (), limits)
         ads, kept = page.cells("ad"), [at for at in range(page.count) if at not in barred]
         dropped = [(ads[at], barred[at]) for at in sorted(barred)]
-        if terms is not None and standings is not None:
-            terms, standings = terms.take(kept), standings.take(kept)
-        return Candidates(page.take(kept), sent, (), dropped, terms, standings)
+        return Candidates(page.take(kept), sent, (), dropped, limits and limits.take(kept))
 
 
-def _vectors_in(page: Page) -> set[bytes | None]:
-    return {cell for cells in page.vectors.values() for cell in cells}
+def _vectors_in(page: Page) -> Container[bytes | None]:
+    return {cell for cells in page.vectors.values() for cell in cells} if page.vectors else ()

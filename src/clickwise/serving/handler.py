@@ -20,7 +20,7 @@ from clickwise.serving.lookups import Lookups
 from clickwise.serving.online_model import OnlineModel
 from clickwise.serving.parser import Doubtful, RequestParser
 from clickwise.serving.schemas import Kind
-from clickwise.serving.scoring_passes import Scores
+from clickwise.serving.scoring_passes import Outputs
 from clickwise.serving.spend.ledger import Ledger
 from clickwise.serving.spend.pacing import Pacer, utc_offset
 
@@ -144,7 +144,7 @@ class RequestHandler:
         self.lookups.complete([page := self.parser.page(request, doubtful)])
         order = page.display_order()
 
-        def reply(scores: Scores) -> Reply:
+        def reply(scores: Outputs) -> Reply:
             if order:
                 scores = {
                     name: [score for _, score in sorted(zip(order, each, strict=True))] for name, each in scores.items()

@@ -31,15 +31,17 @@ BLOCK = 4096  # Rows converted at a time, so that a reload never holds the inter
 
 def gaps_in(page: Page, fields: Iterable[str]) -> list[str]:
     """Those of these fields that some ad lacks."""
-    shared, texts = page.shared, page.texts
-    if "\0\0" in CELL_END.join(["", *texts.values(), ""]):
-        texts = {field: joined for field, joined in texts.items() if "\0\0" not in f"\0{joined}\0"}
+    whole, shared, texts = page.whole, page.shared, page.texts
     return [
         field
         for field in fields
-        if field not in texts
+        if field not in whole
         and field not in shared
-        and None in (page.numbers.get(field) or page.vectors.get(field, (None,)))
+        and (
+            "\0\0" in f"\0{texts[field]}\0"
+            if field in texts
+            else None in (page.numbers.get(field) or page.vectors.get(field, (None,)))
+        )
     ]
 
 
@@ -145,8 +147,11 @@ class Lookups:
         """By default only as far as scoring and the auction need. The journal wants all that is known."""
         if (catalogue := self.catalogue.value) is not None:
             wanted = self._kinds if to_journal else self._needed
-            fields = [field for field in catalogue.fields if field in wanted]
-            if lacking := [(page, gaps) for page in pages if (gaps := gaps_in(page, fields))]:
+            lacking = []
+            for page in pages:
+                if gaps := [field for field in gaps_in(page, catalogue.fields) if field in wanted]:
+                    lacking.append((page, gaps))
+            if lacking:
                 self._fill_from(catalogue, lacking)
         for page in pages:
             self.join_tables(page, self._unjournalled if to_journal else ())

@@ -73,12 +73,14 @@ class RequestParser:
         if request.page is not None:
             page.page = self.text("page", request.page, doubtful)
         if ads:
-            columns, blank, none = zip(*map(astuple, ads), strict=True), ("",) * len(ads), (None,) * len(ads)
+            columns = zip(*map(astuple, ads), strict=True)
             for field, column in zip(ads[0].texts, columns, strict=False):
-                if column != blank:
-                    texts[field] = self._column(field, column, doubtful)
+                if column[0] != "" or column != ("",) * len(ads):
+                    cells, texts[field] = self._column(field, column, doubtful)
+                    if not is_event and all(cells) and field not in self._of_page:
+                        page.whole[field] = cells
             for field, column in zip(ads[0].others, columns, strict=True):
-                if column != none:
+                if column[0] is not None or column != (None,) * len(ads):
                     self._add_numbers(page, field, column, is_event)
         for field, value in zip(request.top_fields, astuple(request), strict=False):
             if value is None:
@@ -140,14 +142,16 @@ class RequestParser:
             return None
         return Dwell(page_id, self.time(event.time), ad, event.dwell)
 
-    def _column(self, field: str, column: tuple[Any, ...], doubtful: Doubtful) -> str:
+    def _column(self, field: str, column: tuple[Any, ...], doubtful: Doubtful) -> tuple[Sequence[str], str]:
+        """Its canonical cells, apart and joined."""
         if field not in self.multi and (not doubtful or doubtful.isdisjoint(column)):
             try:
-                return CELL_END.join(column)
+                return column, CELL_END.join(column)
             except TypeError:
                 if {*map(type, column)} == {int} and self._unknown[field].isdisjoint(cells := [*map(str, column)]):
-                    return CELL_END.join(cells)
-        return CELL_END.join([self.text(field, cell, doubtful) for cell in column])
+                    return cells, CELL_END.join(cells)
+        cells = [self.text(field, cell, doubtful) for cell in column]
+        return cells, CELL_END.join(cells)
 
     def _add_numbers(self, page: Page, field: str, column: Sequence[Any], is_event: bool) -> None:
         """Values that the page has already, from its ads, stay."""

@@ -154,7 +154,9 @@ def _recall_vectors(online_model: OnlineModel, journal: Journal) -> None:
 
 
 def _catch_up(model: Model, online_model: OnlineModel, log: Any) -> bool:
-    if rows := model.catch_up(online_model.stream, log):
+    with online_model.passes:
+        rows = model.catch_up(online_model.stream, log)
+    if rows:
         online_model.adopt_rows()
     logger.info("Caught up on %s rows.", f"{rows:,}")
     return rows > 0

@@ -4,19 +4,22 @@ import threading
 from collections.abc import Sequence
 from functools import lru_cache, partial
 from operator import attrgetter, is_
+from typing import Any
 
 import numpy as np
 
 from clickwise.events.records import PEEK, Event, Facts
+from clickwise.kernels.chain import chained
 from clickwise.kernels.jit import fixed_kernel
 from clickwise.models.stream import Stream
 from clickwise.schema.roles import SECOND
-from clickwise.serving.arrivals import fill_rows, packed_facts, text_of
-from clickwise.serving.journal.entries import Page
+from clickwise.serving.arrivals import given_numbers, packed_facts, vector_cells
+from clickwise.serving.journal.entries import Page, joined_columns
 
-Scores = dict[str, list[float]]  # Each of a model's outputs, for each ad.
+Outputs = dict[str, list[float]]  # Each of a model's outputs, for each ad.
 # So many passes are kept, each for no more ads and bytes of text than this. For a larger one, preparing hardly counts.
 KEPT_PASSES, KEPT_ADS, KEPT_BYTES = 128, 256, 1 << 16
+RUNS_TO_CHAIN = 16  # Chaining a pass's kernels costs about what it saves in so many runs.
 _pack_event = Event.packer(*Event.fields)
 _places_of = attrgetter("places")
 
@@ -35,20 +38,27 @@ class ScoringPass:
         self._timeline = stream.fold.timeline
         self._events, self._facts = bytearray(pages * Event.dtype.itemsize), bytearray(ads * Facts.dtype.itemsize)
         self._rows = stream.fold.encoder.blank_rows(np.frombuffer(self._facts, Facts.dtype), text_bytes)
-        self._peek = stream.peek(self._rows, np.frombuffer(self._events, Event.dtype))
-        self._peek.calls.append(_count_present.bound(self._rows.ids, present))
-        self._outputs = self._peek.result.outputs().items()
+        calls, prediction = stream.peek(self._rows, np.frombuffer(self._events, Event.dtype))
+        calls.append(_count_present.bound(self._rows.ids, present))
+        self._calls, self._runs = calls, 0
+        self._outputs: Any = [(name, output.data) for name, output in prediction.outputs().items()]
 
-    def score(self, pages: Sequence[Page], text: bytes) -> Scores:
-        timeline, events, facts, first = self._timeline, [], [], 0
+    def score(self, pages: Sequence[Page], text: bytes) -> Outputs:
+        timeline, encoder, events, facts, first = self._timeline, self._timeline.encoder, [], [], 0
         tick = None if timeline.layout.timed else timeline.clock["time"] + SECOND
         for page in pages:
             events.append(_pack_event(time := page.time if tick is None else tick, first, page.count, PEEK))
-            facts.append(packed_facts(timeline.encoder, page, time))
+            facts.append(packed_facts(encoder, page, time))
             first += page.count
         self._events[:], self._facts[:] = b"".join(events), b"".join(facts)
-        fill_rows(timeline.encoder, self._rows, pages, text, shown=False)
-        self._peek.run()
+        encoder.fill(self._rows, text, given_numbers(encoder, pages))
+        if encoder.layout.vectors:
+            encoder.add_vectors(self._rows, partial(vector_cells, pages), shown=False)
+        self._runs += 1
+        if self._runs == RUNS_TO_CHAIN:
+            self._calls = chained(self._calls)
+        for call in self._calls:
+            call()
         return {name: output.tolist() for name, output in self._outputs}
 
 
@@ -74,13 +84,13 @@ class ScoringPasses:
         finally:
             self._lock.release()
 
-    def score(self, pages: Sequence[Page]) -> Scores:
-        text, ads = text_of(self._encoder, pages), sum([page.count for page in pages])
+    def score(self, pages: Sequence[Page]) -> Outputs:
+        text = self._encoder.text_of(joined_columns(pages, self._encoder.string_fields))
+        ads = sum([page.count for page in pages])
         with self._lock:
             self.scored += ads
             if ads > KEPT_ADS or len(text) > KEPT_BYTES:
                 return self._new(len(pages), ads, len(text)).score(pages, text)
-            self._drop_outdated()
             return self._kept(len(pages), ads, KEPT_BYTES).score(pages, text)
 
     def _drop_outdated(self) -> None:

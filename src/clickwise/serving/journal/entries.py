@@ -24,6 +24,8 @@ class Page(msgspec.Struct, tag=0, array_like=True, gc=False):
     # What the ledger needs, as the server that took the page saw it.
     utc_offset: int = 0  # Seconds.
     budgets: Sequence[int] | None = None  # The daily budget of each ad's payer.
+    # Of a request to score: those of `texts` that came with a value for every ad, still apart.
+    whole: dict[str, Sequence[str]] = {}
 
     @property
     def local_time(self) -> int:
@@ -41,8 +43,18 @@ class Page(msgspec.Struct, tag=0, array_like=True, gc=False):
     def first(self, field: str) -> str:
         return self.texts[field].partition(CELL_END)[0] if field in self.texts else self.shared.get(field, "")
 
-    def cells(self, field: str) -> list[str]:
+    def cells(self, field: str) -> Sequence[str]:
+        if field in self.whole:
+            return self.whole[field]
         return self.texts[field].split(CELL_END) if field in self.texts else [self.shared.get(field, "")] * self.count
+
+    def columns(self, fields: Sequence[str]) -> list[str]:
+        """For each field, the ads' values, joined by NULs."""
+        texts, shared, others = self.texts, self.shared, self.count - 1
+        return [
+            texts[field] if field in texts else (value := shared.get(field, "")) + (CELL_END + value) * others
+            for field in fields
+        ]
 
     def vector_cells(self, field: str) -> Sequence[bytes | None]:
         cells = self.vectors.get(field, [None])
@@ -76,11 +88,9 @@ class Page(msgspec.Struct, tag=0, array_like=True, gc=False):
 
 def joined_columns(pages: Sequence[Page], fields: Sequence[str]) -> list[str]:
     """For each field, the values of all the pages' ads, joined by NULs. Without pages there are no columns."""
-    columns = [
-        [page.texts.get(field) or CELL_END.join([page.shared.get(field, "")] * page.count) for field in fields]
-        for page in pages
-    ]
-    return columns[0] if len(columns) == 1 else list(map(CELL_END.join, zip(*columns, strict=True)))
+    if len(pages) == 1:
+        return pages[0].columns(fields)
+    return list(map(CELL_END.join, zip(*[page.columns(fields) for page in pages], strict=True)))
 
 
 class Click(msgspec.Struct, tag=1, array_like=True, gc=False):

@@ -65,6 +65,7 @@ class Pacer:
     def __init__(self, ledger: Ledger, model: Model) -> None:
         self.ledger, self.zone, self._curve = ledger, zone_named(model.config.log.time_zone), lru_cache(4)(self._draw)
         sales, self._factor = model.state.get(CONVERSIONS), lru_cache(2**16)(self._work_out_factor)
+        self._progress = lru_cache(4)(self._find_progress)
         self._checkpoints = sales["table"]["values"] if sales else np.empty(0)
         times = model.state["features"]["timeline"]["buffer"]["facts"]["time"]
         self._trained: np.ndarray = np.zeros(PERIODS)
@@ -90,13 +91,16 @@ class Pacer:
         return bid_factor(goal, self.ledger.days.copy(), time + utc_offset(self.zone, time) * SECOND, self._checkpoints)
 
     def at(self, time: int, reserve: float) -> Pace:
-        today, since_midnight = divmod(time + utc_offset(self.zone, time) * SECOND, DAY)
+        today, share = self._progress(time // SECOND)
+        day = self.ledger.days.get(today)
+        return Pace(day.accounts.entries if day else NO_ACCOUNTS, time, share, float(reserve))
+
+    def _find_progress(self, second: int) -> tuple[int, float]:
+        """The local day, and the share of its traffic that has come."""
+        today, since_midnight = divmod((second + utc_offset(self.zone, second * SECOND)) * SECOND, DAY)
         period, part = divmod(since_midnight * PERIODS, DAY)
         start, stop = self._curve(today, period)[period : period + 2]
-        day = self.ledger.days.get(today)
-        return Pace(
-            day.accounts.entries if day else NO_ACCOUNTS, time, start + (stop - start) * part / DAY, float(reserve)
-        )
+        return today, start + (stop - start) * part / DAY
 
 
 @inlined
