@@ -14,8 +14,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from itertools import cycle, islice
+from math import ceil
 from pathlib import Path
-from statistics import median
 from typing import NamedTuple
 
 import msgspec
@@ -29,7 +29,7 @@ from clickwise.simulate import Scenario, write_log
 
 CANDIDATES, REQUESTS, CONNECTIONS, BATCH = 20, 10_000, 32, 500
 PAGE_FIELDS, AD_FIELDS = ("user", "query", "topic", "device"), ("ad", "campaign", "advertiser", "keyword", "title")
-START_SECONDS = 180
+START_SECONDS, TURN_SECONDS = 180, 0.5
 encode = msgspec.json.encode
 
 
@@ -79,16 +79,17 @@ def events(log: pl.DataFrame) -> list[dict[str, object]]:
     return sorted(pages.to_dicts() + clicks.drop("dwell").to_dicts() + dwells.to_dicts(), key=lambda one: one["time"])
 
 
-def compare(servers: list[Server], requests: Iterator[bytes], connections: int, seconds: float, rounds: int) -> float:
-    """Print a row of medians, and give our requests a second."""
-    rates, costs = ([[] for _ in servers] for _ in range(2))
-    for _ in range(rounds):
-        for server, rate, cost in zip(servers, rates, costs, strict=True):
-            before = server.cpu_seconds()
-            per_second, took = load(server.port, for_seconds(requests, seconds), connections)
-            rate.append(per_second)
-            cost.append(1e6 * (server.cpu_seconds() - before) / len(took))
-    (ours, theirs), (our_cost, their_cost) = map(median, rates), map(median, costs)
+def compare(servers: list[Server], requests: Iterator[bytes], connections: int, seconds: float) -> float:
+    """Print a row, and give our requests a second. The servers take short turns, since a machine's speed drifts."""
+    answered, spent = np.zeros((2, len(servers)))
+    before = np.array([server.cpu_seconds() for server in servers])
+    for _ in range(ceil(seconds / TURN_SECONDS)):
+        for at, server in enumerate(servers):
+            per_second, took = load(server.port, for_seconds(requests, TURN_SECONDS), connections)
+            answered[at] += len(took)
+            spent[at] += len(took) / per_second
+    ours, theirs = answered / spent
+    our_cost, their_cost = 1e6 * ([server.cpu_seconds() for server in servers] - before) / answered
     cost = f"{our_cost:.0f} against {their_cost:.0f}"
     print(f"| {connections} | {ours:,.0f} | {theirs:,.0f} | {ours / theirs:.2f}x | {cost} |", flush=True)
     return ours
@@ -139,9 +140,9 @@ def main(argv: list[str] | None = None) -> None:
         print(f"{per_second:,.0f} events a second, in batches of {BATCH}: {cost:.0f} CPU microseconds each.\n")
         print("| Connections | Clickwise, auctions a second | FastAPI + LightGBM | Ratio | CPU microseconds each |")
         print("|---|---|---|---|---|")
-        rate = compare([ours, peer], requests, CONNECTIONS, options.seconds, options.rounds) / 2
+        rate = compare([ours, peer], requests, CONNECTIONS, options.seconds * options.rounds) / 2
         for connections in (8, 1):
-            compare([ours, peer], requests, connections, options.seconds, options.rounds)
+            compare([ours, peer], requests, connections, options.seconds * options.rounds)
         count = int(rate * options.seconds)
         runs = [load(ours.port, islice(requests, count), CONNECTIONS, rate)[1] for _ in range(options.rounds)]
         usual, slow = 1000 * np.median(np.percentile(runs, [50, 99], axis=1), axis=1)
