@@ -19,6 +19,7 @@ from clickwise.schema.config import LogConfig
 from clickwise.schema.values import field_text
 from clickwise.serving import Engine
 from clickwise.serving.export import export
+from clickwise.serving.journal.entries import encode_entry
 from clickwise.serving.parser import RequestParser
 from clickwise.serving.schemas import field_kinds
 from tests.serving.traffic import FAR, assert_same, events_of, probe, replay, wait_for, whole_pages
@@ -59,6 +60,12 @@ def test_a_user_on_each_ad_hides_no_field_that_only_some_ads_have(engine):
     page = engine.auction({"ads": ads})
     assert page["user"] == "u" and {ad["ad"]: ad.get("title") for ad in page["ads"]} == {"a": "Boots", "b": None}
     assert not any("user" in ad for ad in page["ads"])
+
+
+def test_the_journal_gets_each_text_once(auction_settings, asked, ads):
+    event = asked | {"type": "page", "page": "p", "ads": ads[:1].select("ad").to_dicts()}
+    (page,), _ = auction_settings.handler.entries(json.dumps({"events": [event]}).encode())
+    assert [encode_entry(page).count(ads[field][0].encode()) for field in ("ad", "title")] == [1, 1]
 
 
 def test_pages_get_ids_of_their_own_even_in_a_forked_process():

@@ -106,6 +106,7 @@ class RequestHandler:
             lookups.complete(pages, to_journal=True)
         for page in pages:
             page.utc_offset = utc_offset(self.pacer.zone, page.time)
+            page.whole.clear()
         self.lookups.add_budgets(pages)
         return self.online_model.vectors.set_apart(entries), count
 

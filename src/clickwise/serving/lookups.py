@@ -59,6 +59,8 @@ def fill(page: Page, columns: Columns, kinds: Mapping[str, Kind]) -> None:
             page.texts[field] = CELL_END.join([a or b for a, b in zip(page.cells(field), found, strict=True)])
         elif any(found):
             page.texts[field] = CELL_END.join(found)
+            if all(found):
+                page.whole[field] = found
 
 
 class SideTable:

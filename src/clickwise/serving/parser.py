@@ -77,7 +77,7 @@ class RequestParser:
             for field, column in zip(ads[0].texts, columns, strict=False):
                 if column[0] != "" or column != ("",) * len(ads):
                     cells, texts[field] = self._column(field, column, doubtful)
-                    if not is_event and all(cells) and field not in self._of_page:
+                    if all(cells) and field not in self._of_page:
                         page.whole[field] = cells
             for field, column in zip(ads[0].others, columns, strict=True):
                 if column[0] is not None or column != (None,) * len(ads):

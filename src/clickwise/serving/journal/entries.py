@@ -24,7 +24,7 @@ class Page(msgspec.Struct, tag=0, array_like=True, gc=False):
     # What the ledger needs, as the server that took the page saw it.
     utc_offset: int = 0  # Seconds.
     budgets: Sequence[int] | None = None  # The daily budget of each ad's payer.
-    # Of a request to score: those of `texts` that came with a value for every ad, still apart.
+    # Those of `texts` that came with a value for every ad, still apart. The journal does without them.
     whole: dict[str, Sequence[str]] = {}
 
     @property
