@@ -42,7 +42,7 @@ def caseless(text: str) -> str:
 
 
 def alphabet_of(spelling: Callable[[str], str], separator: str) -> bytes:
-    """For `hash_cells`, which so does to ASCII what `spelling` would, and leaves its results as they are."""
+    """With it `hash_cells` reads ASCII as `spelling` gives it. Text that has been through `spelling` is unchanged."""
     return spelling(bytes(range(128)).decode()).replace(separator, CELL_END).encode() + bytes(range(128, 256))
 
 

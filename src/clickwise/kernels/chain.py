@@ -1,7 +1,7 @@
 """Running many bound kernels in one call from Python.
 
-Their arguments are unboxed once, into frames. A run then skips some hundred arrays' unboxing, and gives up the
-interpreter once, where each time may mean a wait for another thread.
+Their arguments are unboxed once, into frames. A run then gives up the interpreter only once, and so waits at most
+once for another thread to hand it back.
 """
 
 from collections.abc import Iterable, Iterator, Sequence

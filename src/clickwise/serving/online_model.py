@@ -65,7 +65,8 @@ class OnlineModel:
         for _ in range(RUNS_TO_CHAIN):
             self.score([Page("", max(self.label_join.read("now"), 0), 1, {}, {}, {})])
         events, _ = self.label_join.join(arrivals_of([]))
-        self.stream.advance(self.stream.fold.encoder.no_rows(), events)
+        with self.passes:
+            self.stream.advance(self.stream.fold.encoder.no_rows(), events)
         if self.stream.conversions:
             self.stream.conversions.hear(np.empty(0, Sale))
 

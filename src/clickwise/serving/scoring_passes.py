@@ -65,7 +65,7 @@ class ScoringPass:
 class ScoringPasses:
     """It counts the ads that it has `scored`, and in how many each field was `present`.
 
-    As a context it holds off scoring, so that the stream's state may change.
+    As a context it holds off scoring, so that the stream's state may change. Tables must move in no other way.
     """
 
     def __init__(self, stream: Stream) -> None:
