@@ -113,9 +113,11 @@ def test_logs_that_teach_nothing(state):
         assert learned(useless) == {} and learned(useless, state) is state
 
 
-def test_similarity_is_bm25():
+@pytest.mark.parametrize("others", [0, 29])
+def test_similarity_is_bm25(others):
     texts = [text.split() for text in ("red red boot", "blue boot sale now on", "red hat", "green coat")]
-    query, usual = ["red", "boot", "wide"], np.mean([len(text) for text in texts])
+    query = [*(f"w{number}" for number in range(others)), "red", "boot", "wide"]
+    usual = np.mean([len(text) for text in texts])
     holders = {term: sum(term in text for text in texts) for term in query}
     rarity = {term: np.log(1 + (len(texts) - count + 0.5) / (count + 0.5)) for term, count in holders.items()}
     bm25 = [

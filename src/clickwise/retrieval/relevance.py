@@ -16,12 +16,13 @@ from clickwise.features.bm25 import QUERY_TERMS, bm25, term_rarity
 from clickwise.features.ftrl import Settings, Weight, update, weight_of
 from clickwise.features.hashed import CROSSED_TERMS
 from clickwise.kernels.jit import fixed_kernel, inlined, kernel
-from clickwise.kernels.scalar import f32, logit, mix, sigmoid, u64
+from clickwise.kernels.scalar import f32, logit, mix, sigmoid, trailing_zeros, u64
 from clickwise.kernels.simd import prefetch
 from clickwise.retrieval.terms import Texts, span_at
 
 WEIGHTS = 2**20
 RARITIES = 2**20
+BUCKETS = 512  # Each has a bit for each of the query's terms in it.
 FTRL = np.array([(1 / 0.2, 1, 0.5, 1, 100)], Settings)
 
 
@@ -95,11 +96,23 @@ def _count_holders(ads: Texts, last_holder: np.ndarray, holders: np.ndarray) -> 
             last_holder[term % RARITIES] = row
 
 
+@inlined
+def _list_likely(text: np.ndarray, query: np.ndarray, buckets: np.ndarray, room: np.ndarray) -> int:
+    """Copy the query's terms that share a bucket with one of the text's, and give their number. No others can match."""
+    hits, count = u64(0), 0
+    for term in text:
+        hits |= buckets[term % BUCKETS]
+    while hits:
+        room[count], count, hits = query[trailing_zeros(hits)], count + 1, hits & (hits - u64(1))
+    return count
+
+
 @fixed_kernel
 def _score(
-    own: Scoring, queries: np.ndarray, crossed: np.ndarray, rows: np.ndarray, places: np.ndarray, scores: np.ndarray
+    own: Scoring, queries: np.ndarray, crossed: np.ndarray, rows: np.ndarray, room: np.ndarray, scores: np.ndarray
 ) -> None:
     """`queries` has a row of terms for each language."""
+    buckets, places = room[:BUCKETS], room[BUCKETS:]
     for row in rows:  # The texts lie far apart, and can be fetched together.
         prefetch(own.languages, row)
         prefetch(own.ads.terms, u64(own.ads.spans[row, 0]))
@@ -107,12 +120,16 @@ def _score(
         prefetch(own.learned.terms, u64(own.learned.spans[row, 0]))
     for language in range(len(queries)):
         query, ideal = queries[language], f32(0)
-        for term in query:
-            ideal += own.rarity[term % RARITIES]
+        for bucket in range(BUCKETS):
+            buckets[bucket] = 0
+        for at in range(len(query)):
+            ideal += own.rarity[query[at] % RARITIES]
+            buckets[query[at] % BUCKETS] |= u64(1) << u64(at)
         for at in range(len(rows)):
             if own.languages[rows[at]] == language:
                 text = own.ads.terms[span_at(own.ads, rows[at])]
-                scores[at] = (1 + 3 * min(bm25(query, text, own.usual_length, own.rarity)[0] / ideal, 1)) / 4
+                likely = places[: _list_likely(text, query, buckets, places)]
+                scores[at] = (1 + 3 * min(bm25(likely, text, own.usual_length, own.rarity)[0] / ideal, 1)) / 4
     for at in range(len(rows)):
         text, count, total = own.learned.terms[span_at(own.learned, rows[at])][:CROSSED_TERMS], u64(0), f32(0)
         for term in crossed:
@@ -140,5 +157,6 @@ class Relevance:
         """`queries` has the query's stems in each language, and `learned` its English ones."""
         own = np.array([query[:QUERY_TERMS] for query in queries], u64).astype(np.uint32)
         crossed = np.array(learned[:CROSSED_TERMS], u64).astype(np.uint32)
-        _score(self._scoring, own, crossed, rows, np.empty(CROSSED_TERMS**2, u64), scores := np.empty(len(rows)))
+        room = np.empty(BUCKETS + CROSSED_TERMS**2, u64)
+        _score(self._scoring, own, crossed, rows, room, scores := np.empty(len(rows)))
         return scores
