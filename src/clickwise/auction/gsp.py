@@ -50,7 +50,7 @@ def run_auction(
     reserves = own_reserves or [0.0] * len(bids)
     if reserve:
         reserves = [own if own > reserve else reserve for own in reserves]
-    scores = list(map(mul, bids, pclicks))
+    scores = list(map(mul, bids, pclicks, strict=True))
     order = sorted(range(len(scores)), key=scores.__getitem__, reverse=True)
     if len(set(scores)) < len(scores):
         ties = zip(map(neg, scores), ads, bids, pclicks, [name or "" for name in advertisers], strict=True)
@@ -76,7 +76,7 @@ def run_auction(
     if shuffle and winners:
         shuffle.shuffle(winners)
         to_beat = to_beat[-1:] * len(winners)
-    prices = [_price(to_beat[place], pclicks[at], bids[at], reserves[at]) for place, at in enumerate(winners)]
+    prices = [_price(score, pclicks[at], bids[at], reserves[at]) for at, score in zip(winners, to_beat, strict=True)]
     positions = sorted(slots)[: len(winners)]
     if not explain:
         return Outcome(winners, positions, prices, None)
