@@ -4,10 +4,17 @@ import logging
 import subprocess
 import sys
 
+import numpy as np
 import polars as pl
 import pytest
 
+from clickwise.retrieval.catalogue import Catalogue
+from clickwise.retrieval.selection import Wish
+from clickwise.schema.config import LogConfig
 from clickwise.serving import Engine
+from clickwise.serving.schemas import MAX_ADS
+from clickwise.serving.screening import within_budgets
+from clickwise.serving.spend.pacing import NO_ACCOUNTS, Pace
 
 ADS = """Ad ID,Campaign,Keyword,Match type,Max. CPC,Status,Campaign status,Country,Age,Negative keywords,\
 Start,End,Budget,Reserve,Topic,Note
@@ -117,3 +124,17 @@ with Engine({str(model_path)!r}, ads="ads.csv") as engine:
 """
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
     assert done.stdout == "2\n", done.stderr
+
+
+@pytest.mark.parametrize("limit", [0, 1, 50, MAX_ADS + 100, 3 * MAX_ADS])
+def test_selection_passes_over_spent_budgets_until_it_has_enough(limit):
+    random, count = np.random.default_rng(limit), 2 * MAX_ADS
+    ads = pl.DataFrame({"ad": np.arange(count), "daily_budget": random.choice([0, 5, 5], count)})
+    catalogue = Catalogue(ads, LogConfig())
+    rows, order = catalogue.rows_of(ads["ad"].cast(pl.String).to_list()), random.permutation(count)
+    chosen, held = [], []
+    for at in order.tolist():
+        if len(chosen) < limit:
+            (chosen if ads["daily_budget"][at] else held).append(at)
+    wish = within_budgets(Wish(), catalogue, Pace(NO_ACCOUNTS, 0, 0.5, 0.0))
+    assert [places.tolist() for places in wish.choose(rows, order, limit)] == [chosen, held]

@@ -11,6 +11,7 @@ from clickwise.kernels.jit import inlined, intrinsic, kernel
 
 # Casts, whose results Numba types and mypy need not.
 f32: Any = np.float32
+u32: Any = np.uint32
 u64: Any = np.uint64
 # Features are 16-bit fixed point: compact, and the same number in training and serving.
 FEATURE_UNIT = 1024

@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from clickwise.events.text import caseless
+from clickwise.kernels.heap import heapify, sink
 from clickwise.kernels.jit import fixed_kernel, inlined, kernel
 from clickwise.kernels.record import Record, i4, i8, u1, u8
 from clickwise.kernels.scalar import u64
@@ -28,13 +29,13 @@ _AGES, _OLDEST = re.compile(r"(\d+) *(?:(?:-|\u2013|to) *(\d+)|\+|or more)"), 12
 class Rule(Record):
     start: i8
     end: i8
-    row: i4
-    sibling: i4  # The next row of the same ad, or -1.
     negatives: u8  # The bits of its owners' negative keywords.
+    sibling: i4  # The next row of the same ad, or -1.
     runs: u1
 
 
 class Rules(NamedTuple):
+    rows: np.ndarray  # int32. Apart from the rules, as far more are compared than judged.
     rules: np.ndarray  # Rule
     owners: np.ndarray  # uint64 [row, one of OWNERS]
     targets: np.ndarray  # int32 [row, targeted field]: the number of its cell among all distinct ones. 0 is empty.
@@ -73,27 +74,18 @@ def _judge(of: Rules, at: int, occasion: Occasion) -> int:
 
 
 @inlined
-def _sink(heap: np.ndarray, size: int, at: int) -> None:
-    while 2 * at + 1 < size:
-        child = 2 * at + 1 + (2 * at + 2 < size and heap[2 * at + 2] < heap[2 * at + 1])
-        if heap[at] <= heap[child]:
-            break
-        heap[at], heap[child], at = heap[child], heap[at], child
-
-
-@inlined
 def _pop(of: Rules, ranges: np.ndarray, heap: np.ndarray, size: int) -> tuple[int, int]:
     """The place of the lowest row that is left, whose rules are then fetched, and the heap's new size."""
     at = heap[0] & 0xFFFFFFFF
     place, ranges[at, 0] = ranges[at, 0], ranges[at, 0] + 1
+    prefetch(of.rules, place)
     prefetch(of.targets, place * of.targets.shape[1])
     prefetch(of.owners, place * len(OWNERS))
     if ranges[at, 0] < ranges[at, 1]:
-        heap[0] = np.int64(of.rules[place + 1].row) << 32 | at
-        prefetch(of.rules, place + 2)
+        heap[0] = np.int64(of.rows[place + 1]) << 32 | at
     else:
         heap[0], size = heap[size - 1], size - 1
-    _sink(heap, size, 0)
+    sink(heap, size, 0)
     return place, size
 
 
@@ -104,16 +96,15 @@ def _merge(
     """Take the lowest eligible rows of all ranges, which it uses up. Note the first few that are barred, and why."""
     size, count, bars = len(ranges), 0, 0
     for at in range(size):  # The heap has each range's next row, and in its low half the range.
-        heap[at] = np.int64(of.rules[ranges[at, 0]].row) << 32 | at
-    for at in range(size // 2, -1, -1):
-        _sink(heap, size, at)
+        heap[at] = np.int64(of.rows[ranges[at, 0]]) << 32 | at
+    heapify(heap, size)
     while size and count < len(taken):
         first = stop = count
         while size and stop < len(taken):  # The places to judge wait in the room that is left.
             taken[stop], size = _pop(of, ranges, heap, size)
             stop += 1
         for place in taken[first:stop]:
-            row, reason = of.rules[place].row, _judge(of, place, occasion)
+            row, reason = of.rows[place], _judge(of, place, occasion)
             if reason == ELIGIBLE:
                 taken[count], count = row, count + 1
             elif bars < len(barred):
@@ -161,7 +152,7 @@ class Eligibility:
         rows = ads.rows
         owners = np.column_stack([owner_keys(at, rows[name].fill_null("").to_list()) for at, name in enumerate(OWNERS)])
         rules = np.zeros(len(rows), Rule)
-        rules["row"], rules["runs"] = np.arange(len(rows)), rows[RUNS]
+        rules["runs"] = rows[RUNS]
         next_row = pl.when(pl.col("ad").is_not_null()).then(pl.col("index").shift(-1).over(pl.col("ad").hash()))
         rules["sibling"] = rows.select("ad").with_row_index().select(next_row.cast(pl.Int32).fill_null(-1)).to_series()
         for name, never in ("start", NEVER), ("end", -NEVER):
@@ -169,7 +160,7 @@ class Eligibility:
         self._negatives = Negatives(ads)
         for keys in owners.T:
             rules["negatives"] |= self._negatives.bits_of(keys)
-        self.rules = Rules(rules, owners, self._index_targets(rows))
+        self.rules = Rules(np.arange(len(rows), dtype=np.int32), rules, owners, self._index_targets(rows))
         has_dates = (rules["start"] > NEVER).any() or (rules["end"] < -NEVER).any()
         self.is_needed = bool(self.targeted or has_dates or len(self._negatives) or not rules["runs"].all())
         self._no_keys, self._fits = table_of(np.empty(0, u64)), lru_cache(256)(self._fitting_cells)

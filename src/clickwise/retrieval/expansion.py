@@ -14,8 +14,8 @@ import polars as pl
 from clickwise.features.hashed import CROSSED_TERMS
 from clickwise.kernels.jit import inlined, kernel
 from clickwise.kernels.scalar import mix, u64
-from clickwise.retrieval.relevance import Outcomes
-from clickwise.retrieval.terms import Texts
+from clickwise.retrieval.lift import Outcomes
+from clickwise.retrieval.terms import Stems, Texts
 from clickwise.state.table import find
 
 # A term expands to another on so many clicked rows; where these are such a share of its clicks; where that is so many
@@ -153,7 +153,7 @@ class Expansions:
         backed = pl.col("keyword").filter(pl.col("is_usual") & pl.col("keyword").is_in(good["keyword"].implode()))
         self._backs = {term: frozenset(terms) for term, terms in pairs.group_by("query").agg(backed).iter_rows()}
 
-    def of(self, query: list[int]) -> list[int]:
+    def of(self, query: Stems) -> list[int]:
         """Each term's best expansion, then each one's second best, and so on, if they suit the whole query."""
         words = query[:CROSSED_TERMS]
         lists = [self._of[term] for term in words if term in self._of]

@@ -7,18 +7,20 @@ holds are found by walking the subsets of its terms, and only subsets that start
 The rows of each keyword lie together, best first, so that only the best few are ever read.
 """
 
+import threading
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import polars as pl
 
+from clickwise.kernels.heap import sort_distinct
 from clickwise.kernels.jit import fixed_kernel, inlined, kernel
 from clickwise.kernels.record import Record, i4, u8
 from clickwise.kernels.scalar import mix, u64
 from clickwise.kernels.simd import prefetch
 from clickwise.retrieval.spelling import ANY_APOSTROPHE, as_characters, as_pairs
-from clickwise.retrieval.terms import Query, joined_texts, terms_of_each
+from clickwise.retrieval.terms import Query, Stems, joined_texts, terms_of_each
 from clickwise.state.table import find, home
 
 MATCH_TYPES = ("exact", "phrase", "broad")
@@ -26,7 +28,7 @@ EXACT, PHRASE, BROAD = range(3)
 KIND, LANGUAGE = "_kind", "_language"
 # Bounds on the work for one query. Shorter keywords are found first.
 BROAD_TERMS, MAX_KEYWORDS, MAX_PROBES = 32, 1024, 8192
-PROBES_AHEAD = 8
+PROBES_AHEAD = 16
 ANY_TERM = ~u64(0)
 
 
@@ -38,8 +40,16 @@ class Node(Record):
 
 
 class Probe(Record):
-    key: u8
-    next_term: i4  # The first of the query's that may follow.
+    key: u8  # Its parent's, until it is fetched.
+    term: i4  # The place of its last among the query's.
+
+
+class _PerThread(threading.local):
+    def __init__(self) -> None:
+        self.probes = np.empty(MAX_PROBES, Probe.dtype)
+
+
+_own = _PerThread()
 
 
 @inlined
@@ -73,6 +83,13 @@ def _insert(nodes: np.ndarray, roots: np.ndarray, spans: np.ndarray, terms: np.n
 
 
 @inlined
+def _fetch(nodes: np.ndarray, key: Any) -> None:
+    """The search for a node often runs into the next cache line."""
+    prefetch(nodes, home(nodes, key))
+    prefetch(nodes, home(nodes, key) + u64(2))
+
+
+@inlined
 def _note(node: Node, ranges: np.ndarray, found: int) -> int:
     if node.start == node.stop or found == len(ranges):
         return found
@@ -81,11 +98,11 @@ def _note(node: Node, ranges: np.ndarray, found: int) -> int:
 
 
 @inlined
-def _queue(key: Any, followers: Any, wanted: np.ndarray, first: int, probes: np.ndarray, queued: int) -> int:
-    """Add the children that a node may have among the terms from `first` on, and give the length of the queue."""
-    for at in range(first, len(wanted)):
-        probes[queued].key, probes[queued].next_term = _child(key, wanted[at]), at + 1
-        queued += (followers & _bit(wanted[at]) != u64(0)) & (queued < len(probes) - 1)
+def _queue(key: Any, followers: Any, terms: Stems, first: int, stop: int, probes: np.ndarray, queued: int) -> int:
+    """Add the children that a node may have among the terms from `first` to `stop`. Gives the queue's length."""
+    for at in range(first, stop):
+        probes[u64(queued)].key, probes[u64(queued)].term = key, at
+        queued += (followers & _bit(terms[u64(at)]) != u64(0)) & (queued < len(probes) - 1)
     return queued
 
 
@@ -93,38 +110,45 @@ def _queue(key: Any, followers: Any, wanted: np.ndarray, first: int, probes: np.
 def _walk(
     nodes: np.ndarray,
     root: int,
-    query: np.ndarray,
-    wanted: np.ndarray,
+    query: Stems,
+    held: Stems,
     probes: np.ndarray,
     ranges: np.ndarray,
+    first: int,
     found: int,
 ) -> int:
-    """Add the range of rows of each matching keyword to those `found`, and give their number. `wanted` is sorted."""
+    """Add the range of rows of each matching keyword to those `found`, and give their number.
+
+    This language's start at `first`. It sorts `held`, the terms that a broad keyword may have.
+    """
     key = u64(root + EXACT + 1)
     for term in query:
         key = _child(key, term)
     found = _note(nodes[find(nodes, key)], ranges, found)
     for term in query:
-        prefetch(nodes, home(nodes, _child(u64(root + PHRASE + 1), term)))
+        _fetch(nodes, _child(u64(root + PHRASE + 1), term))
     for start in range(len(query)):
         key, followers = u64(root + PHRASE + 1), ANY_TERM
-        for term in query[start:]:
-            if followers & _bit(term) == u64(0):
+        for at in range(start, len(query)):
+            if followers & _bit(query[at]) == u64(0):
                 break
-            key = _child(key, term)
+            key = _child(key, query[at])
             node, repeated = nodes[find(nodes, key)], False
-            for earlier in range(found):
+            for earlier in range(first, found):
                 repeated |= ranges[earlier, 0] == node.start
             found, followers = found if repeated else _note(node, ranges, found), node.followers
-    done, queued = 0, _queue(u64(root + BROAD + 1), ANY_TERM, wanted, 0, probes, 0)
+    distinct = sort_distinct(held)
+    done, fetched, queued = 0, 0, _queue(u64(root + BROAD + 1), ANY_TERM, held, 0, distinct, probes, 0)
     while done < queued and found < len(ranges):
+        while fetched < min(queued, done + PROBES_AHEAD):
+            probes[fetched].key = _child(probes[fetched].key, held[probes[fetched].term])
+            _fetch(nodes, probes[fetched].key)
+            fetched += 1
         node = nodes[find(nodes, probes[done].key)]
         found = _note(node, ranges, found)
         if node.followers != u64(0) and queued < len(probes) - 1:
-            queued = _queue(node.key, node.followers, wanted, probes[done].next_term, probes, queued)
+            queued = _queue(node.key, node.followers, held, probes[done].term + 1, distinct, probes, queued)
         done += 1
-        if done + PROBES_AHEAD < queued:
-            prefetch(nodes, home(nodes, probes[done + PROBES_AHEAD].key))
     return found
 
 
@@ -160,11 +184,11 @@ class KeywordIndex:
 
     def ranges(self, query: Query, expansions: Mapping[str, list[int]], most_terms: int = BROAD_TERMS) -> np.ndarray:
         """Where in `numbers` each matching keyword starts and stops. `expansions` are by language."""
-        ranges, probes, found = np.empty((MAX_KEYWORDS, 2), np.int32), np.empty(MAX_PROBES, Probe.dtype), 0
+        ranges, found = np.empty((MAX_KEYWORDS, 2), np.int32), 0
         for language in self.languages:
+            root, first = self._root(language), found
             for terms in query.terms(language):
                 held = terms.held[: most_terms * (1 if terms.held is terms.words else 3)]
-                wanted = np.array(sorted({*held, *expansions.get(language, ())}), u64)
-                sequence = np.array(terms.sequence, u64)
-                found = _walk(self._nodes, self._root(language), sequence, wanted, probes, ranges, found)
+                held.extend(expansions.get(language, ()))
+                found = _walk(self._nodes, root, terms.sequence, held, _own.probes, ranges, first, found)
         return ranges[:found]

@@ -12,7 +12,7 @@ from clickwise.events.position_prior import Slot, position_priors
 from clickwise.io.reader import Log
 from clickwise.io.store import collect_sample, spread
 from clickwise.retrieval.expansion import count_pairs
-from clickwise.retrieval.relevance import Outcomes, learn_relevance
+from clickwise.retrieval.lift import Outcomes, learn_lift
 from clickwise.retrieval.spelling import as_pairs, without_spaces
 from clickwise.retrieval.terms import AD_TEXT, ad_texts, terms_of_each
 from clickwise.state.communicator import ALONE, Communicator, joined
@@ -48,7 +48,7 @@ def _learned(rows: pl.DataFrame, texts: list[str], previous: dict[str, Any]) -> 
     scaled = Outcomes(clicks / unit, impressions / unit, priors)
     return {
         "pairs": count_pairs(queries, keywords, Outcomes(clicks, impressions, priors), previous.get("pairs")),
-        "relevance": learn_relevance(queries, ad_texts(rows), scaled, previous.get("relevance")),
+        "relevance": learn_lift(queries, ad_texts(rows), scaled, previous.get("relevance")),
     }
 
 

@@ -1,7 +1,7 @@
 """Negative keywords: those that a query matches, and whether a row's owners have any of them.
 
-Each has a number, and one of 64 bits by that. A row has the bits of its owners' negative keywords, and a query's are
-chained by their bits, so few pairs of the two need to be looked up.
+Each has a number, and two of 64 bits by that. A row has the bits of its owners' negative keywords, as in a Bloom
+filter, and a query's are chained by their first bits, so few pairs of the two need to be looked up.
 """
 
 import numpy as np
@@ -39,15 +39,22 @@ def _chain(numbers: np.ndarray, ranges: np.ndarray, links: np.ndarray) -> None:
 
 
 @inlined
+def _bits(number: u8) -> u8:
+    return u64(1) << number % u64(BITS) | u64(1) << (number + number // u64(BITS) + u64(1)) % u64(BITS)
+
+
+@inlined
 def barring_negative(bits: u8, owners: np.ndarray, links: np.ndarray, holders: np.ndarray) -> int:
     """The number of a negative keyword that the query matches and one of these owners has, or -1."""
-    while bits != u64(0) and len(links):
-        at, bits = links[trailing_zeros(bits)].next, bits & (bits - u64(1))
+    left = bits
+    while left != u64(0) and len(links):
+        at, left = links[trailing_zeros(left)].next, left & (left - u64(1))
         while at:
-            for owner in owners:
-                if holds(holders, mix(owner, u64(links[at].number)) | u64(1)):
-                    return links[at].number
-            at = links[at].next
+            number, at = links[at].number, links[at].next
+            if _bits(u64(number)) & ~bits == u64(0):
+                for owner in owners:
+                    if holds(holders, mix(owner, u64(number)) | u64(1)):
+                        return number
     return -1
 
 
@@ -60,7 +67,7 @@ class Negatives:
         keys = np.concatenate([owner_keys(at, held.filter(owner=at)["id"].to_list()) for at in range(len(OWNERS))])
         numbers = held["number"].to_numpy().astype(u64)
         self.holders = table_of(mix.py_func(keys, numbers) | u64(1))
-        bits = pl.DataFrame({"key": keys, "bits": u64(1) << numbers % u64(BITS)})
+        bits = pl.DataFrame({"key": keys, "bits": _bits.py_func(numbers)})
         self._bits = bits.group_by("key").agg(pl.col("bits").bitwise_or())
         self._index = KeywordIndex(self._keywords.join(ads.rows.select(LANGUAGE).unique(), how="cross"))
         self._first_terms, self._harmless_words = set(self._index.first_terms.tolist()), set[str]()

@@ -14,6 +14,7 @@ from clickwise.retrieval.eligibility import Eligibility, Occasion, Rules, best_r
 from clickwise.retrieval.expansion import Expansions
 from clickwise.retrieval.index import BROAD, KIND, LANGUAGE, MATCH_TYPES, KeywordIndex
 from clickwise.retrieval.languages import ENGLISH
+from clickwise.retrieval.lift import Lift
 from clickwise.retrieval.ranking import Offers, ranked
 from clickwise.retrieval.relevance import Relevance
 from clickwise.retrieval.terms import Query, Texts, ad_texts, joined_texts, terms_of, terms_of_each
@@ -23,6 +24,10 @@ CANDIDATES, CUT_OFF = 50, 0.15
 JUDGED_PER_CANDIDATE, DEEPER = 5, 3
 
 
+def _choose_first(rows: np.ndarray, order: np.ndarray, limit: int) -> tuple[np.ndarray, np.ndarray]:
+    return order[:limit], order[:0]
+
+
 class Wish(NamedTuple):
     """At most `limit` ads, whose relevance reaches `cut_off`."""
 
@@ -30,8 +35,9 @@ class Wish(NamedTuple):
     cut_off: float = CUT_OFF
     explain: bool = False
     expand: bool = True
-    holds_back: Callable[[np.ndarray], np.ndarray] | None = None  # Which of some rows to pass over,
-    why_held: Callable[[int], str] = str  # and why.
+    # Given rows, places among them in order, and the limit: the places that are chosen, and those held back meanwhile.
+    choose: Callable[[np.ndarray, np.ndarray, int], tuple[np.ndarray, np.ndarray]] = _choose_first
+    why_held: Callable[[int], str] = str
 
 
 class Selection(NamedTuple):
@@ -56,7 +62,7 @@ class Selector:
         self._languages = rows[LANGUAGE].unique().sort().to_list()
         self._language_at = rows[LANGUAGE].cast(pl.Enum(self._languages)).to_physical().to_numpy().astype(np.int16)
         own = self._in_own_languages(rows, learned := ad_texts(rows))
-        self._relevance = Relevance(self._language_at, own, learned, state.get("relevance"))
+        self._relevance = Relevance(self._language_at, own, Lift(learned, state.get("relevance")))
         self._expansions = Expansions(state.get("pairs"))
         self._translations = {language: self._translate(ads, language) for language in self._index.languages}
         running = ads.filter(RUNS)["keyword"].head(1000).drop_nulls()
@@ -129,7 +135,7 @@ class Selector:
         for depth in (JUDGED_PER_CANDIDATE * wish.limit * times for times in (1, DEEPER)):
             rows, barred = best_rows(rules, occasion, ranges, depth)
             relevance = relevance_of(rows)
-            chosen, held = self._within_budgets(rows, ranked(self._offers, rows, relevance, wish.cut_off), wish)
+            chosen, held = wish.choose(rows, ranked(self._offers, rows, relevance, wish.cut_off), wish.limit)
             if len(rows) < depth or not len(held) or 4 * len(chosen) >= wish.limit:
                 break
         if not wish.explain:
@@ -154,13 +160,3 @@ class Selector:
 
     def _column(self, rows: np.ndarray, field: str) -> Sequence[str]:
         return self._cells.take(rows, [field])[field]
-
-    @staticmethod
-    def _within_budgets(rows: np.ndarray, order: np.ndarray, wish: Wish) -> tuple[np.ndarray, np.ndarray]:
-        """Those that are chosen, and those that were held back before there were enough."""
-        if wish.holds_back is None:
-            return order[: wish.limit], order[:0]
-        is_held = wish.holds_back(rows[order])
-        chosen = (~is_held).nonzero()[0][: wish.limit]
-        stop = chosen[-1] if len(chosen) == wish.limit else len(order)
-        return order[chosen], order[:stop][is_held[:stop]]

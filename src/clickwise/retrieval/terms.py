@@ -1,5 +1,6 @@
 """Text as hashed stems, so that `boot` finds `Boots`."""
 
+from array import array
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -19,6 +20,8 @@ KNOWN_WORDS, LONGEST_KNOWN = 2**15, 32
 _KNOWN_STEMS: defaultdict[str, dict[str, int]] = defaultdict(dict)
 
 AD_TEXT = ("keyword", "title", "body")
+# A query's hashed stems. Kernels take these as they are, and they are quicker to make than NumPy's arrays.
+type Stems = array[int]
 
 
 class Texts(NamedTuple):
@@ -31,9 +34,9 @@ class Texts(NamedTuple):
 class QueryTerms(NamedTuple):
     """They differ only in scripts without spaces."""
 
-    sequence: list[int]  # For exact and phrase match,
-    words: list[int]  # for relevance and expansion,
-    held: list[int]  # and all that a broad keyword may have.
+    sequence: Stems  # For exact and phrase match,
+    words: Stems  # for relevance and expansion,
+    held: Stems  # and all that a broad keyword may have.
 
 
 @inlined
@@ -54,16 +57,16 @@ def hashed_stems(words: list[str], language: str = ENGLISH) -> np.ndarray:
     return hash_ids(stems(words, language)) if words else np.empty(0, np.uint64)
 
 
-def _query_stems(words: list[str], language: str) -> list[int]:
+def _query_stems(words: list[str], language: str) -> Stems:
     known = _KNOWN_STEMS[language]
     try:
-        return [known[word] for word in words]
+        return array("Q", [known[word] for word in words])
     except KeyError:
         found = hashed_stems(words, language).tolist()
     if len(known) > KNOWN_WORDS:
         known.clear()
     known.update(pair for pair in zip(words, found, strict=True) if len(pair[0]) <= LONGEST_KNOWN)
-    return found
+    return array("Q", found)
 
 
 class Query:

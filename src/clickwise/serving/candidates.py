@@ -66,7 +66,8 @@ class CandidateFinder:
         if (catalogue := self.lookups.catalogue.value) is not None:
             pace = self.pacer.at(page.time, 0)
             screen(catalogue, page, self._occasion(catalogue, page, None, {}), pace, explain=False)
-            limits_of(catalogue, catalogue.rows_of([]), pace)
+            limits_of(catalogue, rows := catalogue.rows_of([]), pace)
+            within_budgets(Wish(), catalogue, pace).choose(rows, rows.argsort(), 0)
 
     def _time(self, page: Page) -> int:
         return now() if self.settings.is_trial else page.time

@@ -87,10 +87,40 @@ def _goals_in(terms: np.ndarray) -> list[Goal | None]:
     return [Goal(payer, cpa, roas) if cpa or roas else None for payer, _, _, cpa, roas in terms.tolist()]
 
 
+@fixed_kernel
+def _choose(
+    pace: Pace,
+    terms: np.ndarray,
+    rows: np.ndarray,
+    order: np.ndarray,
+    limit: int,
+    room: tuple[Any, ...],
+    held: np.ndarray,
+) -> tuple[int, int]:
+    """Move the first that their budgets allow to the front of `order`. Gives their number, and that of the `held`."""
+    chosen, passed, judged, standings = 0, 0, room[2], room[3]
+    while chosen < limit and chosen + passed < len(order):
+        places = order[chosen + passed : passed + limit][:MAX_ADS]
+        for at in range(len(places)):
+            judged[at] = terms[rows[places[at]]]
+        judge_budgets(pace, judged[: len(places)], standings)
+        for at in range(len(places)):
+            if standings[at].held == RUNNING:
+                order[chosen], chosen = places[at], chosen + 1
+            else:
+                held[passed], passed = places[at], passed + 1
+    return chosen, passed
+
+
 def within_budgets(wish: Wish, catalogue: Catalogue, pace: Pace) -> Wish:
     """A selection that passes over the rows which their budgets hold back."""
     terms = catalogue.directory.terms
+
+    def choose(rows: np.ndarray, order: np.ndarray, limit: int) -> tuple[np.ndarray, np.ndarray]:
+        chosen, passed = _choose(pace, terms, rows, order, limit, _room.arrays, held := np.empty_like(order))
+        return order[:chosen], held[:passed]
+
     return wish._replace(
-        holds_back=lambda rows: standings_of(pace, terms.take(rows))["held"] != RUNNING,
+        choose=choose,
         why_held=lambda row: objection(terms[row], standings_of(pace, terms[row : row + 1])[0]),
     )
