@@ -162,6 +162,6 @@ def test_a_catalogue_without_a_usable_keyword_selects_nothing(load, keyword):
 def test_columns_and_queries_get_the_same_terms(texts):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(terms, "BLOCK", 3)
-        spans, found = terms.terms_of_each(pl.Series(texts, dtype=pl.String))
+        spans, found = terms.words_of_each(pl.Series(texts, dtype=pl.String)).stemmed()
     for text, (start, stop) in zip(texts, spans, strict=True):
         assert np.array_equal(found[start:stop], terms.terms_of(text or ""))

@@ -9,7 +9,7 @@ from clickwise.retrieval import expansion, learn
 from clickwise.retrieval.catalogue import Catalogue
 from clickwise.retrieval.lift import Lift
 from clickwise.retrieval.relevance import Relevance
-from clickwise.retrieval.terms import Query, terms_of_each
+from clickwise.retrieval.terms import Query, words_of_each
 from clickwise.schema.config import LogConfig
 from clickwise.state.storage import read_folder, write_folder
 from tests.retrieval import selecting
@@ -125,7 +125,8 @@ def test_similarity_is_bm25(others):
         sum(rarity[t] * text.count(t) * 2.2 / (text.count(t) + 1.2 * (0.25 + 0.75 * len(text) / usual)) for t in query)
         for text in texts
     ]
-    ads, terms = terms_of_each(pl.Series(map(" ".join, texts)), np.uint32), Query(" ".join(query)).terms()[0].words
+    ads = words_of_each(pl.Series(map(" ".join, texts))).stemmed(dtype=np.uint32)
+    terms = Query(" ".join(query)).terms()[0].words
     found = Relevance(np.zeros(4, np.int16), ads, Lift(ads, None)).score([terms], terms, np.arange(4, dtype=np.int32))
     assert found == pytest.approx((1 + 3 * np.array(bm25) / sum(rarity.values())) / 4, rel=1e-5)
 

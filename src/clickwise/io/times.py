@@ -14,7 +14,7 @@ from clickwise.schema.spellings import unit_of
 from clickwise.schema.times import EARLIEST, FIRST_GUESSED, TOO_LATE, now
 from clickwise.schema.values import BLANKS
 
-_ISO = [f"%Y-%m-%d{gap}%H:%M:%S%.f{offset}" for gap in "T " for offset in ("%#z", "")]
+_ISO = [f"%Y-%m-%d{gap}%H:%M:%S%.f{offset}" for gap in "T " for offset in ("%#z", "")] + ["%Y-%m-%d"]
 _NAMED_MONTHS = ("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y")
 _DATE_AND_CLOCK = (
     r"(?i)^(?<date>.+?)(?:(?:T|,? +|:)(?<hour>\d{1,2}):(?<minute>\d\d)(?::(?<second>\d\d(?:[.,]\d+)?))?"

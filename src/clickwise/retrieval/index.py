@@ -20,7 +20,7 @@ from clickwise.kernels.record import Record, i4, u8
 from clickwise.kernels.scalar import mix, u64
 from clickwise.kernels.simd import prefetch
 from clickwise.retrieval.spelling import ANY_APOSTROPHE, as_characters, as_pairs
-from clickwise.retrieval.terms import Query, Stems, joined_texts, terms_of_each
+from clickwise.retrieval.terms import Query, Stems, joined_texts, words_of_each
 from clickwise.state.table import find, home
 
 MATCH_TYPES = ("exact", "phrase", "broad")
@@ -160,13 +160,13 @@ class KeywordIndex:
         roots, numbers, texts = (
             [np.empty(0, np.int64)],
             [np.empty(0, np.int64)],
-            [terms_of_each(pl.Series([], dtype=pl.String))],
+            [words_of_each(pl.Series(dtype=pl.String)).stemmed()],
         )
         for (language, kind), group in keywords.group_by(LANGUAGE, KIND):
             parted = group.filter(pl.col("keyword").str.contains(ANY_APOSTROPHE))
             for part, apostrophe in (group, ""), (parted, " "):
                 split = as_pairs if kind == BROAD else as_characters
-                texts.append(terms_of_each(part["keyword"], np.uint64, language, split, apostrophe))
+                texts.append(words_of_each(part["keyword"], split, apostrophe).stemmed(language))
                 roots.append(np.full(len(part), self._root(language) + kind))
                 numbers.append(part["number"].to_numpy())
         spans, terms = joined_texts(texts)

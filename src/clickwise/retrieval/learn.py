@@ -14,7 +14,7 @@ from clickwise.io.store import collect_sample, spread
 from clickwise.retrieval.expansion import count_pairs
 from clickwise.retrieval.lift import Outcomes, learn_lift
 from clickwise.retrieval.spelling import as_pairs, without_spaces
-from clickwise.retrieval.terms import AD_TEXT, ad_texts, terms_of_each
+from clickwise.retrieval.terms import AD_TEXT, ad_words, words_of_each
 from clickwise.state.communicator import ALONE, Communicator, joined
 
 # About an eighth of a log is used, within these bounds. Up to half of that is clicked rows.
@@ -40,15 +40,15 @@ def _learned(rows: pl.DataFrame, texts: list[str], previous: dict[str, Any]) -> 
     clicks, impressions = rows["click"].to_numpy(writable=True), rows["impressions"].to_numpy(writable=True)
     if not 0 < clicks.sum() < impressions.sum():
         return previous
-    queries = terms_of_each(rows["query"], split=lambda text: as_pairs(without_spaces(text)))
-    keywords = terms_of_each(rows[texts[0]])
+    queries = words_of_each(rows["query"], split=lambda text: as_pairs(without_spaces(text))).stemmed()
+    keywords = words_of_each(rows[texts[0]]).stemmed()
     # In the regression a clicked row counts as about one, however the log was weighted or sampled.
     unit = np.median(clicks[clicks > 0])
     priors = _position_priors(rows["position"].to_numpy(), clicks / unit, impressions / unit)
     scaled = Outcomes(clicks / unit, impressions / unit, priors)
     return {
         "pairs": count_pairs(queries, keywords, Outcomes(clicks, impressions, priors), previous.get("pairs")),
-        "relevance": learn_lift(queries, ad_texts(rows), scaled, previous.get("relevance")),
+        "relevance": learn_lift(queries, ad_words(rows).stemmed(dtype=np.uint32), scaled, previous.get("relevance")),
     }
 
 

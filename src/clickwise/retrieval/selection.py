@@ -17,7 +17,7 @@ from clickwise.retrieval.languages import ENGLISH
 from clickwise.retrieval.lift import Lift
 from clickwise.retrieval.ranking import Offers, ranked
 from clickwise.retrieval.relevance import Relevance
-from clickwise.retrieval.terms import Query, Texts, ad_texts, joined_texts, terms_of, terms_of_each
+from clickwise.retrieval.terms import Query, Texts, ad_words, hashed_stems, joined_texts, terms_of, words_of_each
 
 CANDIDATES, CUT_OFF = 50, 0.15
 # So many matches are judged for each candidate that is wanted, and so many times more if budgets hold most back.
@@ -61,7 +61,7 @@ class Selector:
         self._index_topics(ads)
         self._languages = rows[LANGUAGE].unique().sort().to_list()
         self._language_at = rows[LANGUAGE].cast(pl.Enum(self._languages)).to_physical().to_numpy().astype(np.int16)
-        own = self._in_own_languages(rows, learned := ad_texts(rows))
+        own, learned = self._texts(rows)
         self._relevance = Relevance(self._language_at, own, Lift(learned, state.get("relevance")))
         self._expansions = Expansions(state.get("pairs"))
         self._translations = {language: self._translate(ads, language) for language in self._index.languages}
@@ -81,18 +81,24 @@ class Selector:
         self._topics = {topic: span for topic, *span in spans.iter_rows()}
         self._by_topic = self._eligibility.rules.take(found["number"].to_numpy())
 
-    def _in_own_languages(self, rows: pl.DataFrame, english: Texts) -> Texts:
-        if self._languages == [ENGLISH]:
-            return english
-        spans, terms = joined_texts([ad_texts(rows.filter(pl.col(LANGUAGE) == each), each) for each in self._languages])
-        return Texts(spans[np.argsort(np.argsort(self._language_at, kind="stable"))], terms)
+    def _texts(self, rows: pl.DataFrame) -> tuple[Texts, Texts]:
+        """In their own languages, and with English stems."""
+        words = {each: ad_words(rows.filter(pl.col(LANGUAGE) == each)) for each in self._languages or [ENGLISH]}
+        spans, terms = joined_texts([part.stemmed(language, np.uint32) for language, part in words.items()])
+        own = Texts(spans[np.argsort(np.argsort(self._language_at, kind="stable"))], terms)
+        if [*words] == [ENGLISH]:
+            return own, own
+        return own, Texts(
+            own.spans, np.concatenate([part.stemmed(ENGLISH, np.uint32).terms for part in words.values()])
+        )
 
     def _translate(self, ads: pl.DataFrame, language: str) -> dict[int, list[int]] | None:
         """Expansions are learned as English stems. This gives the stems that those words have in a language."""
         if language == ENGLISH:
             return None
-        keywords = ads.filter(pl.col(LANGUAGE) == language, pl.col(KIND) == BROAD)["keyword"].unique()
-        learned, own = (terms_of_each(keywords, np.uint64, each).terms for each in (ENGLISH, language))
+        keywords = ads.filter(pl.col(LANGUAGE) == language, pl.col(KIND) == BROAD)["keyword"]
+        words = words_of_each(keywords).vocabulary
+        learned, own = (hashed_stems(words, each) for each in (ENGLISH, language))
         pairs = pl.DataFrame({"learned": learned, "own": own}).filter(np.isin(learned, self._expansions.targets))
         return dict(pairs.unique().group_by("learned").agg("own").iter_rows())
 

@@ -14,7 +14,10 @@ _ANY_APOSTROPHE = re.compile(ANY_APOSTROPHE)
 _ACCENT = re.compile("[\u0300-\u036f\u0591-\u06ed\u1ab0-\u1aff\u1dc0-\u1dff\ufe00-\ufe2f]")
 _SHORT_I = "\u0438\u0306"  # It is a letter of its own in Cyrillic.
 # A symbol is part of a word in c++, c# and .net.
-_LOOSE_SYMBOL = re.compile(r"[+#](?:(?<![^\s\0.'][+#])[+#]*|(?=[^\W\d]))|\.(?:(?<=[^\s\0]\.)|(?![a-z]))")
+# The pattern starts with one set of characters, which `re` looks for three times as fast.
+_LOOSE_SYMBOL = re.compile(
+    r"[+#.](?:(?<!\.)(?:(?<![^\s\0.'][+#])[+#]*|(?=[^\W\d]))|(?<=\.)(?:(?<=[^\s\0]\.)|(?![a-z])))"
+)
 _SPACE_WITHIN_SCRIPT = re.compile(rf"(?<={UNSPACED.pattern[:-1]}) +(?={UNSPACED.pattern[:-1]})")
 _KATAKANA = re.compile("([\u30a0-\u30ff]+)")
 

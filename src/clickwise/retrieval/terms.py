@@ -31,6 +31,18 @@ class Texts(NamedTuple):
     terms: np.ndarray
 
 
+class Words(NamedTuple):
+    """Texts that are split, and can be stemmed in any language."""
+
+    spans: np.ndarray
+    numbers: np.ndarray  # Of each word in the vocabulary.
+    vocabulary: list[str]
+
+    def stemmed(self, language: str = ENGLISH, dtype: type = np.uint64) -> Texts:
+        """As `terms_of` gives them. A narrower `dtype` keeps each hash's low bits."""
+        return Texts(self.spans, hashed_stems(self.vocabulary, language).astype(dtype)[self.numbers])
+
+
 class QueryTerms(NamedTuple):
     """They differ only in scripts without spaces."""
 
@@ -99,29 +111,26 @@ def terms_of(text: str, language: str = ENGLISH) -> np.ndarray:
     return hashed_stems(as_pairs(readings(fold(text.replace(CELL_END, "")))[0]).split(), language)
 
 
-def terms_of_each(
-    texts: pl.Series,
-    dtype: type = np.uint64,
-    language: str = ENGLISH,
-    split: Callable[[str], str] = as_pairs,
-    apostrophe: str = "",
-) -> Texts:
-    """`terms_of` for a column. Each distinct text is split once. A narrower `dtype` keeps each hash's low bits."""
+def words_of_each(texts: pl.Series, split: Callable[[str], str] = as_pairs, apostrophe: str = "") -> Words:
+    """Each distinct text is split once."""
     distinct, which = _distinct(texts.fill_null(""))
-    terms: list[np.ndarray] = [np.empty(0, dtype)]
-    ends, count = [np.zeros(1, np.int64)], 0
+    numbers, vocabularies = [np.empty(0, np.uint32)], [pl.Series(dtype=pl.String)]
+    ends, count, listed = [np.zeros(1, np.int64)], 0, 0
     for start in range(0, len(distinct), BLOCK):
         joined = fold(f" {CELL_END} ".join([*distinct[start : start + BLOCK].to_list(), ""]))
         words = pl.Series([split(joined.replace(APOSTROPHE, apostrophe))]).str.split(" ").explode()
         words = words.filter(words != "")
         is_end = words == CELL_END
         vocabulary, word = _distinct(words.filter(~is_end))
-        terms.append(hashed_stems(vocabulary.to_list(), language).astype(dtype)[word])
+        numbers.append(word + listed)
+        vocabularies.append(vocabulary)
         places = np.flatnonzero(is_end.to_numpy())
         ends.append(count + places - np.arange(len(places)))
-        count += len(word)
-    bounds = np.concatenate(ends)
-    return Texts(np.column_stack([bounds[which], bounds[which + 1]]), np.concatenate(terms))
+        count, listed = count + len(word), listed + len(vocabulary)
+    bounds, (vocabulary, word) = np.concatenate(ends), _distinct(pl.concat(vocabularies))
+    return Words(
+        np.column_stack([bounds[which], bounds[which + 1]]), word[np.concatenate(numbers)], vocabulary.to_list()
+    )
 
 
 def joined_texts(parts: Sequence[Texts]) -> Texts:
@@ -130,13 +139,15 @@ def joined_texts(parts: Sequence[Texts]) -> Texts:
     return Texts(spans, np.concatenate([part.terms for part in parts]))
 
 
-def ad_texts(ads: pl.DataFrame, language: str = ENGLISH) -> Texts:
+def ad_words(ads: pl.DataFrame) -> Words:
     """What relevance is judged on."""
     text = pl.concat_str([name for name in AD_TEXT if name in ads.columns], separator=" ", ignore_nulls=True)
-    return terms_of_each(ads.select(text).to_series(), np.uint32, language)
+    return words_of_each(ads.select(text).to_series())
 
 
 def _distinct(values: pl.Series) -> tuple[pl.Series, np.ndarray]:
-    """The distinct values, and the place of each value among them."""
-    distinct = values.unique(maintain_order=True)
-    return distinct, values.cast(pl.Enum(distinct)).to_physical().to_numpy().astype(np.int64)
+    """The distinct values, and the place of each value among them. Like terms, they go by their 64-bit hashes."""
+    hashes = values.hash()
+    first = hashes.arg_unique()
+    places = hashes.replace_strict(hashes.gather(first), np.arange(len(first), dtype=np.uint32), return_dtype=pl.UInt32)
+    return values.gather(first), places.to_numpy()
