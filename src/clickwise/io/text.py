@@ -94,7 +94,8 @@ def _as_string(column: Column, values: pl.Series) -> pl.Series:
 def _is_untidy(text: pl.Series, *, ids: bool) -> bool:
     empty = pl.Series([""])
     joined = pl.concat([empty, text, empty], rechunk=False).str.join("\1")
-    return any(joined.str.contains(pattern).item() for pattern in (*_UNTIDY, *(_UNTIDY_ID if ids else ())))
+    joined.append(empty)  # Polars copies a lone value several times for each search.
+    return any(joined.str.contains(pattern).any() for pattern in (*_UNTIDY, *(_UNTIDY_ID if ids else ())))
 
 
 def _tidy(text: pl.Expr, *, ids: bool) -> pl.Expr:
