@@ -157,7 +157,7 @@ class HashTable(Store):
 
     def reserve(self, room: int, now: int, to_come: float = math.inf) -> Places:
         """Make sure that `room` more keys fit. At most `to_come` rows are to follow for each that it has had."""
-        if self._lacks(room):
+        if self.lacks(room):
             places, before = take_notes(self.places.notes, self.entries.dtype)
             keys, pieces = self.entries["key"][places], [(self.entries, self.payload, self._living(now))]
             pieces[0][2][places] = True
@@ -173,7 +173,7 @@ class HashTable(Store):
 
     def reserve_aside(self, room: int, now: int, reading: AbstractContextManager) -> None:
         """As `reserve`, for a table that others read under a lock. They wait only for the new places to be put in."""
-        if self._lacks(room):
+        if self.lacks(room):
             grown, old = copy(self), (self.entries, self.payload, self._living(now))
             grown.places = self.places._replace(used=self.used.copy())
             grown._rebuild([old], room, STRIDE)
@@ -207,7 +207,7 @@ class HashTable(Store):
         found = entries[(place := _place_of(entries, u64(key))) : place + 1]
         return found[0] if found["key"][0] and self.alive(found, now)[0] else None
 
-    def _lacks(self, room: int) -> bool:
+    def lacks(self, room: int) -> bool:
         return self.used.item() + room > FULL * len(self.entries)
 
     def _claimed(self, keys: np.ndarray) -> np.ndarray:

@@ -29,7 +29,6 @@ from clickwise.state.table import HashTable
 TRACKS, TIME_STEPS = 32, 3
 # Threads share the sequences, if each gets so many rows.
 THREAD_ROWS = 4096
-MANY_ROWS = 2**16  # From so many on, counting their sequences costs less than room for a state for each row.
 
 
 @fixed_kernel
@@ -84,9 +83,9 @@ class Network(Stage):
 
     def _link_and_run(self, batch: Batch, advance: bool, scores: Scores) -> None:
         rows, table = np.arange(len(batch.x), dtype=np.int32), self.states
-        if advance and len(rows) and self.shape.recurrent:
-            keys = len(rows) if len(rows) < MANY_ROWS else len(link(self.flat, batch, rows, True)[0].starts)
-            table.reserve(keys, batch.context["now"][0])
+        if advance and len(rows) and self.shape.recurrent and table.lacks(len(rows)):
+            # Counting the sequences costs less than room for a state for each row.
+            table.reserve(len(link(self.flat, batch, rows, True)[0].starts), batch.context["now"][0])
         sequences, added = link(self.flat, batch, rows, advance, table.entries)
         if added:
             table.used[0] += added
