@@ -12,6 +12,7 @@ from clickwise.events.cut_off import CutOff
 from clickwise.events.encoder import slots_at
 from clickwise.events.records import Batch
 from clickwise.events.replay import CHUNK_ROWS
+from clickwise.events.rounds import Frames
 from clickwise.features.layout import Layout
 from clickwise.features.pipeline import peek_frames, replay_shard
 from clickwise.io.deletions import not_among
@@ -97,10 +98,9 @@ def score_log(
     with progress("Scoring", log.rows) as advance:
         for in_sample in (True, False):
             still = in_sample or frozen
-            frames = partial(seen.frames, log, in_sample, chunk_rows)
-            for frame, folded in (
-                peek_frames(fold, frames()) if still else replay_shard(fold, frames, log.blank(), communicator)
-            ):
+            whole = partial(seen.frames, log, in_sample, chunk_rows)
+            frames = Frames(whole, whole, log.blank())
+            for frame, folded in peek_frames(fold, whole()) if still else replay_shard(fold, frames, communicator):
                 prediction = (
                     stream.look(folded.batch, folded.rows, slots(frame)).run()
                     if still

@@ -57,7 +57,7 @@ def update(
             )
         refuse_bad_labels(opened)
         cache = FeatureCache(
-            stream.fold, opened, unseen, budget // 4, scratch, follow=conversions.fold if conversions else id
+            stream.fold, opened, budget // 4, scratch, only=unseen, follow=conversions.fold if conversions else id
         )
         cache.discounts.announce()
         skipped = f"{opened.rows - cache.rows:,}"

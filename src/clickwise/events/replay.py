@@ -9,7 +9,7 @@ from clickwise.events.encoder import column, encode_frame
 from clickwise.events.records import CLICK, DWELL, PAGE, PEEK, Event, Rows
 from clickwise.events.rounds import Piece
 from clickwise.events.timeline import Timeline
-from clickwise.kernels.record import whole
+from clickwise.kernels.record import concatenate
 from clickwise.kernels.threads import ahead
 from clickwise.schema.roles import OPENS_PAGE, SECOND
 from clickwise.schema.targets import CLICKS
@@ -72,8 +72,7 @@ def _scheduled(timeline: Timeline, pieces: Iterable[Piece]) -> Iterator[tuple[Pi
             rows.facts["time"] = last_tick + pages * SECOND if ticks is None else ticks[pages - 1]
             last_tick = rows.facts["time"][-1]
         outcomes = outcome_events(frame, rows.facts["time"], first_row, timed)
-        parts = page_events(PAGE, frame, rows, first_row), coming, outcomes
-        events = np.concatenate(list(map(whole, parts))).view(Event)
+        events = concatenate([page_events(PAGE, frame, rows, first_row), coming, outcomes])
         events = events.take(np.lexsort((events["row"], events["kind"], events["time"])))
         stop = np.flatnonzero(events["kind"] == PAGE).max(initial=-1) + 1 if timed else len(events)
         if until is not None:  # A click on no row only moves the clock.

@@ -18,6 +18,14 @@ MIN_ROWS, MAX_ROWS, MAX_ROWS_IN_ALL = 128, 65_536, 262_144
 PIECE_ROWS = 16_384
 
 
+class Frames(NamedTuple):
+    """A shard's rows, in frames of whole pages."""
+
+    whole: Callable[[], Iterable[pl.DataFrame]]
+    outline: Callable[[], Iterable[pl.DataFrame]]  # The same rows, with at least the columns of `Log.outline`.
+    blank: pl.DataFrame  # A frame with no rows.
+
+
 class Piece(NamedTuple):
     frame: pl.DataFrame
     until: int | None = None  # If it ends a round, the time at which the next begins.
@@ -29,14 +37,12 @@ def moment_of(timed: bool) -> pl.Expr:
     return pl.col("time" if timed else ROW)
 
 
-def in_rounds(
-    frames: Callable[[], Iterable[pl.DataFrame]], blank: pl.DataFrame, timeline: Timeline, communicator: Communicator
-) -> Iterator[Piece]:
-    """`blank` is a frame with no rows. The shards meet in this call, and not while its pieces are taken."""
+def in_rounds(source: Frames, timeline: Timeline, communicator: Communicator) -> Iterator[Piece]:
+    """The shards meet in this call, and not while its pieces are taken."""
     timed, most = timeline.layout.timed, min(MAX_ROWS, communicator.share(MAX_ROWS_IN_ALL))
-    starts = communicator.on_first(lambda: _round_starts(frames(), timed, most))
+    starts = communicator.on_first(lambda: _round_starts(source.outline(), timed, most))
     pages, span = np.zeros(len(starts) + 1, np.int64), list[int]()
-    for frame in frames():
+    for frame in source.outline():
         moments = frame.select(moment_of(timed).filter(OPENS_PAGE)).to_series().to_numpy()
         pages += np.bincount(starts.searchsorted(moments, "right"), minlength=len(pages))
         span = [*span[:1], moments[0], moments[-1]]
@@ -45,7 +51,7 @@ def in_rounds(
     edges = np.array([moments.min(), *starts, moments.max()])
     if not timed:
         edges = max(timeline.clock["time"], 0) + SECOND * np.append(0, communicator.total(pages).cumsum())
-    return _pieces(iter(frames()), blank, pages.tolist(), edges.tolist(), timed)
+    return _pieces(iter(source.whole()), source.blank, pages.tolist(), edges.tolist(), timed)
 
 
 def _round_starts(frames: Iterable[pl.DataFrame], timed: bool, most: int) -> np.ndarray:

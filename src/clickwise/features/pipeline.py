@@ -12,7 +12,7 @@ import polars as pl
 
 from clickwise.events.records import KEY_FIELDS, SCORE, SHOW, Batch, Folded, Rows
 from clickwise.events.replay import frame_to_peek, scheduled
-from clickwise.events.rounds import Piece, in_rounds
+from clickwise.events.rounds import Frames, Piece, in_rounds
 from clickwise.events.timeline import Timeline
 from clickwise.features.feature import Bind, Chunk, Signals
 from clickwise.features.layout import Layout
@@ -22,7 +22,7 @@ from clickwise.kernels.record import Record, i4
 from clickwise.kernels.scalar import mix, u64
 from clickwise.kernels.threads import ahead, pipelined, together
 from clickwise.state.communicator import Communicator
-from clickwise.state.stores import State, Stores
+from clickwise.state.stores import Scope, State, Stores
 from clickwise.state.table import HashTable
 
 TIMELINE = "timeline"
@@ -166,6 +166,11 @@ class Fold:
         states = together([partial(stores.state, self.timeline.now) for stores in self.stores.values()])
         return dict(zip(self.stores, states, strict=True))
 
+    def drop_shared(self) -> None:
+        """At the log's end. The features' shared state is alike on all shards, so one is enough to keep it."""
+        for name in self.binders:
+            self.stores[name] = Stores({key: own for key, own in self.stores[name].items() if own.scope == Scope.USER})
+
     def retire(self) -> State:
         """The state of a fold that is of no further use. It takes over the memory of the fold's tables."""
         state, now = {}, self.timeline.now
@@ -214,17 +219,16 @@ def replay(fold: Fold, frames: Iterable[pl.DataFrame], planned: Listener = id) -
 
 def replay_shard(
     fold: Fold,
-    frames: Callable[[], Iterable[pl.DataFrame]],
-    blank: pl.DataFrame,
+    frames: Frames,
     communicator: Communicator,
     planned: Listener = id,
 ) -> Iterator[tuple[pl.DataFrame, Folded]]:
-    """As `replay`, beside other shards. `frames` gives this one's each time, and `blank` is one with no rows."""
+    """As `replay`, beside other shards."""
     if communicator.size == 1:
-        yield from replay(fold, frames(), planned)
+        yield from replay(fold, frames.whole(), planned)
         return
     fold.stores.track()
-    pieces = scheduled(fold.timeline, in_rounds(frames, blank, fold.timeline, communicator))
+    pieces = scheduled(fold.timeline, in_rounds(frames, fold.timeline, communicator))
     for first in pieces:
         yield from fold.follow(_plans(fold, chain([first], pieces), planned))
         fold.pool(communicator)

@@ -74,6 +74,11 @@ class Log:
             cells = [held.cells(frame[field]) for field, held in self.vectors.items() if field in frame.columns]
             yield frame.with_columns(cells) if cells else frame
 
+    def outline(self, rows: int) -> Iterator[pl.DataFrame]:
+        """As `chunks`, with only what tells pages apart and orders them. On disk, that is far quicker to read."""
+        columns = [roles.OPENS_PAGE, roles.ROW, *["time"] * ("time" in self.columns)]
+        return whole_pages(self._store.frames(columns), rows)
+
     def blank(self) -> pl.DataFrame:
         """A chunk without rows."""
         return self.scan().clear().collect()

@@ -55,8 +55,8 @@ class Store:
     def _spill(self, at: int) -> None:
         self._parts[at] = self._spilled(_loaded(self._parts[at]))
 
-    def frames(self) -> Iterator[pl.DataFrame]:
-        return map(_loaded, self._parts)
+    def frames(self, columns: list[str] | None = None) -> Iterator[pl.DataFrame]:
+        return (_loaded(part, columns) for part in self._parts)
 
     def scan(self) -> pl.LazyFrame:
         if self.on_disk:
@@ -179,5 +179,7 @@ def collect_sample(rows: pl.LazyFrame) -> pl.DataFrame:
         return rows.map_batches(_compact, streamable=True).collect(engine="streaming")
 
 
-def _loaded(part: pl.DataFrame | Path) -> pl.DataFrame:
-    return pl.read_ipc(part) if isinstance(part, Path) else part
+def _loaded(part: pl.DataFrame | Path, columns: list[str] | None = None) -> pl.DataFrame:
+    if isinstance(part, Path):
+        return pl.read_ipc(part, columns=columns)
+    return part.select(columns) if columns else part

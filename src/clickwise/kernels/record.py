@@ -1,6 +1,6 @@
 """Record types, whose annotations give NumPy their layout and mypy their fields."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from struct import Struct
 from typing import Annotated, Any, ClassVar
 
@@ -48,3 +48,8 @@ class Record:
 def whole(records: np.ndarray) -> np.ndarray:
     """A view to copy from or to. NumPy copies records field by field, which takes 15 times as long."""
     return records.view(f"V{records.itemsize}") if records.dtype.names else records
+
+
+def concatenate(parts: Sequence[np.ndarray]) -> np.ndarray:
+    """As NumPy's, but as quick for records, and it keeps their alignment."""
+    return np.concatenate(list(map(whole, parts))).view(parts[0].dtype)

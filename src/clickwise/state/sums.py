@@ -79,10 +79,10 @@ def _read(rule: Rule, cells: Cells, places: np.ndarray, start: int, sums: np.nda
 
 @kernel
 def _take(
-    rule: Rule, cells: Cells, places: np.ndarray, before: Cells, indices: np.ndarray, share: float, sums: np.ndarray,
-    amounts: np.ndarray,
+    plain_rule: tuple, views: tuple, places: np.ndarray, old_views: tuple, indices: np.ndarray, share: float,
+    sums: np.ndarray, amounts: np.ndarray,
 ) -> None:  # fmt: skip
-    new, old = sums[0], sums[1]
+    rule, cells, before, new, old = Rule(*plain_rule), Cells(*views), Cells(*old_views), sums[0], sums[1]
     for start in range(0, len(places), BLOCK):
         count = _read(rule, cells, places, start, new)
         _read(rule, before, indices, start, old)
@@ -98,7 +98,9 @@ def _take(
 
 
 @kernel
-def _add(rule: Rule, cells: Cells, places: np.ndarray, amounts: np.ndarray, sums: np.ndarray) -> None:
+def _add(plain_rule: tuple, views: tuple, places: np.ndarray, amounts: np.ndarray, sums: np.ndarray) -> None:
+    """Numba tells the types of plain tuples many times faster than those of named ones."""
+    rule, cells = Rule(*plain_rule), Cells(*views)
     for start in range(0, len(places), BLOCK):
         count, block, changes = _read(rule, cells, places, start, sums), places[start:], amounts[start:]
         for index in range(len(rule.terms)):
@@ -142,13 +144,13 @@ class Sums:
         rule, cells, earlier = self._rule(records.dtype, now), self._cells(records), self._cells(before)
         amounts = np.empty((len(places), len(rule.terms)), cells.floats.dtype)
         sums, indices = np.zeros((2, len(rule.terms) + 1, BLOCK), amounts.dtype), np.arange(len(places))
-        _take(rule, cells, places.astype(np.int64, copy=False), earlier, indices, 1 / shards, sums, amounts)
+        _take((*rule,), (*cells,), places.astype(np.int64, copy=False), (*earlier,), indices, 1 / shards, sums, amounts)
         return amounts
 
     def add(self, records: np.ndarray, places: np.ndarray, amounts: np.ndarray, now: int) -> None:
         """The places are distinct."""
         rule, sums = self._rule(records.dtype, now), np.zeros((amounts.shape[1] + 1, BLOCK), amounts.dtype)
-        _add(rule, self._cells(records), places.astype(np.int64, copy=False), amounts, sums)
+        _add((*rule,), (*self._cells(records),), places.astype(np.int64, copy=False), amounts, sums)
 
     def _cells(self, records: np.ndarray) -> Cells:
         floats = records.dtype[next(iter(self.half_lives))].base

@@ -4,6 +4,7 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -17,9 +18,12 @@ from clickwise.evaluation.columns import EvaluationColumns
 from clickwise.events.discounts import DiscountFinder, Discounts
 from clickwise.events.position_prior import position_priors
 from clickwise.events.records import LEARN, Batch, Context, Folded, Step
+from clickwise.events.replay import CHUNK_ROWS
+from clickwise.events.rounds import Frames
 from clickwise.features.layout import Layout
 from clickwise.features.pipeline import Fold, replay_shard
 from clickwise.io.reader import Log
+from clickwise.kernels import record
 from clickwise.kernels.threads import ahead
 from clickwise.state.communicator import ALONE, Communicator
 from clickwise.state.storage import read_folder, write_parts
@@ -29,6 +33,7 @@ from clickwise.system.scratch import scratch_errors
 
 KIND = "feature cache"
 SUMMARY = "rows", "priors", "discounts", "all_discounts", "_digests"
+type Piece = tuple[pl.DataFrame, Folded]
 
 
 class Chunk(NamedTuple):
@@ -51,30 +56,30 @@ class FeatureCache:
         self,
         fold: Fold,
         log: Log,
-        frames: Callable[[], Iterable[pl.DataFrame]],
         memory: int,
         scratch: Path,
         communicator: Communicator = ALONE,
+        only: Callable[[], Iterable[pl.DataFrame]] | None = None,
         follow: Callable[[Folded], object] = id,
     ) -> None:
-        """`frames` gives the rows of the log that are to be folded. `follow` sees each chunk whole."""
+        """`only` gives the rows that are to be folded, if not all are. `follow` sees each piece whole."""
         self.layout, self.rows, self.communicator = fold.layout, 0, communicator
         self._chunks: list[Chunk] = []
         self._digests: list[str] = []
         evaluation_columns, finder = EvaluationColumns(fold.layout), DiscountFinder(fold.timeline)
+        whole, outline = (only or partial(read, CHUNK_ROWS) for read in (log.chunks, log.outline))
         with progress("Computing features", log.rows) as advance, scratch_errors():
             if log.rows * row_bytes(fold.layout) > memory:
                 self.folder = Path(tempfile.mkdtemp(dir=scratch))
             fold.expect(log.rows)
-            for frame, folded in replay_shard(fold, frames, log.blank(), communicator, finder.follow):
-                follow(folded)
-                facts, steps = evaluation_columns.facts(frame, folded.batch), folded.steps
-                self._add(
-                    Chunk(self.rows, folded._replace(steps=steps.compress(steps["kind"] == LEARN), rows=None), facts)
-                )
+            pieces = replay_shard(fold, Frames(whole, outline, log.blank()), communicator, finder.follow)
+            for frame, folded in _in_chunks(pieces, follow):
+                self._add(Chunk(self.rows, folded, evaluation_columns.facts(frame, folded.batch)))
                 self.rows += len(frame)
                 advance(len(frame))
         self.priors = position_priors(fold.timeline.slots.values)
+        if communicator.rank:
+            fold.drop_shared()
         self._state: State | None = fold.retire() if self.folder else fold.state()
         fold.binders.clear()
         fold.stores.clear()
@@ -100,7 +105,7 @@ class FeatureCache:
 
     @property
     def state(self) -> State:
-        """Of the fold, at the end of the log."""
+        """Of the fold, at the end of the log. Only the first shard's has the features' shared state."""
         if self._state is None:
             assert self.folder
             parts = read_folder(self.folder / KIND, KIND)
@@ -143,6 +148,33 @@ class FeatureCache:
         (first, base), x, context, keys, tokens, steps, facts = arrays
         folded = Folded(Batch(x, conform(context, Context), keys, tokens), conform(steps, Step), int(base))
         return Chunk(int(first), folded, pl.read_ipc(facts.tobytes()))
+
+
+def _in_chunks(pieces: Iterable[Piece], follow: Callable[[Folded], object]) -> Iterator[Piece]:
+    """With the LEARN steps alone. Shards' rounds make many small pieces, and each would cost every later pass."""
+    waiting, rows = list[Piece](), 0
+    for frame, folded in pieces:
+        follow(folded)
+        waiting.append((frame, folded._replace(steps=folded.steps.compress(folded.steps["kind"] == LEARN), rows=None)))
+        if (rows := rows + len(frame)) >= CHUNK_ROWS:
+            yield _joined(waiting)
+            waiting, rows = [], 0
+    if waiting:
+        yield _joined(waiting)
+
+
+def _joined(pieces: list[Piece]) -> Piece:
+    if len(pieces) == 1:
+        return pieces[0]
+    (first_frame, first), scored = pieces[0], 0
+    for frame, folded in pieces:
+        folded.steps["row"] += folded.base - first.base
+        folded.steps["scored"] += scored
+        scored += len(frame)
+    arrays = zip(*((*folded.batch, folded.steps) for _, folded in pieces), strict=True)
+    *batch, steps = (record.concatenate(parts) for parts in arrays)
+    frames = [frame for frame, _ in pieces if len(frame)] or [first_frame]  # A blank one may have other types.
+    return pl.concat(frames, rechunk=True), Folded(Batch(*batch), steps, first.base)
 
 
 def _digest(arrays: list[np.ndarray]) -> str:

@@ -13,7 +13,6 @@ import polars as pl
 from clickwise.config import Config, memory_bytes
 from clickwise.errors import UserError
 from clickwise.events.discounts import Discounts
-from clickwise.events.replay import CHUNK_ROWS
 from clickwise.features.config import FeatureSet
 from clickwise.features.design import design
 from clickwise.features.pipeline import Fold
@@ -82,7 +81,7 @@ class TrainingSet:
         log, communicator = self.log, self.communicator
         while True:
             layout = design(log, self.config.features, features, self._discounts, self.spans.validation, communicator)
-            cache = FeatureCache(Fold(layout), log, partial(log.chunks, CHUNK_ROWS), memory, self.scratch, communicator)
+            cache = FeatureCache(Fold(layout), log, memory, self.scratch, communicator)
             if not self._allow_for(cache):
                 return cache
             cache.discard()
