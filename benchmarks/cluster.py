@@ -1,7 +1,7 @@
 """What each process of a Ray cluster spends on `train`, beside one process with one thread. Linux only.
 
-The cluster's nodes share this machine, in a network namespace, so it says nothing of a cluster's speed. A worker's CPU
-time is that of all its node's processes. The bytes are all that crossed the namespace's loopback.
+The cluster's nodes share this machine, in a network namespace, so it says nothing of a cluster's speed. A node's CPU
+time is that of its worker, its reading tasks and Ray's own processes. The bytes are all that crossed the namespace's loopback.
 """
 
 import argparse
@@ -28,7 +28,8 @@ from tests.distributed import namespace
 
 class Spent(NamedTuple):
     driver_seconds: float
-    worker_seconds: float  # Of the busiest,
+    worker_seconds: float  # Of the busiest process,
+    node_seconds: float  # of the busiest node,
     worker_bytes: int  # and the most user state and scratch that any had.
     sent: int
 
@@ -58,8 +59,9 @@ def spend(log: Path, model: Path, workers: int) -> Spent:
         time.sleep(1)
     assert ended[1] == 0, "`train` failed."
     users = max(file.stat().st_size for file in model.glob("users-*.safetensors"))
-    busiest = max((node_seconds(seen) - before).values(), default=0)
-    return Spent(sum(ended[2][:2]), busiest, users + scratch, namespace.loopback_bytes() - sent)
+    node = max((node_seconds(seen) - before).values(), default=0)
+    worker = max((seconds for _, seconds in seen.values()), default=0)
+    return Spent(sum(ended[2][:2]), worker, node, users + scratch, namespace.loopback_bytes() - sent)
 
 
 def rig_of(case: Case, shards: int, seed: int) -> float:
@@ -82,18 +84,18 @@ def main(argv: list[str] | None = None) -> None:
         simulated(options.rows, seed=11).write_parquet(log := Path(folder, "log.parquet"))
         rows = pl.scan_parquet(log).select(pl.len()).collect().item()
         print(f"\n{rows:,} simulated rows. Shares are of one process with one thread.\n")
-        print("| Workers | Driver's CPU | Busiest worker's CPU | Its user state and scratch | Bytes sent a row |")
-        print("|---" * 5 + "|")
+        print("| Workers | Driver's CPU | Busiest worker's | Its node's | User state and scratch | Bytes sent a row |")
+        print("|---" * 6 + "|")
         for workers in (0, 2, 4):
             with namespace.isolated() as inside:
                 spent = inside(spend, log, Path(folder, f"model{workers}"), workers)
             if not workers:
                 alone = spent
-                print(f"| none | {spent.driver_seconds:.0f} s | | {spent.worker_bytes / 1e6:,.0f} MB | |", flush=True)
+                print(f"| 0 | {spent.driver_seconds:.0f} s | | | {spent.worker_bytes / 1e6:,.0f} MB | |", flush=True)
                 continue
-            driver, worker = (seconds / alone.driver_seconds for seconds in spent[:2])
-            held = spent.worker_bytes / alone.worker_bytes
-            print(f"| {workers} | {driver:.0%} | {worker:.0%} | {held:.0%} | {spent.sent / rows:,.0f} |", flush=True)
+            shares = *(seconds / alone.driver_seconds for seconds in spent[:3]), spent.worker_bytes / alone.worker_bytes
+            cells = " | ".join(f"{share:.0%}" for share in shares)
+            print(f"| {workers} | {cells} | {spent.sent / rows:,.0f} |", flush=True)
 
 
 if __name__ == "__main__":

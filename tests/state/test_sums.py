@@ -102,3 +102,19 @@ def test_a_table_grows_no_further_than_the_rest_of_a_log_needs():
         assert np.count_nonzero(table.entries["key"]) == 4000
         sizes.append(len(table.entries))
     assert 4250 / 0.72 < sizes[0] < sizes[1] / 2
+
+
+def test_each_of_a_vectors_terms_is_held_to_its_own_limit():
+    schema, random = np.dtype([("evidence", "f4", 16), ("information", "f4", 16)]), np.random.default_rng(0)
+    start, amounts = random.uniform(0, 10, (2, 50, 32)).astype(np.float32)
+    records, places = start.copy().view(schema).ravel(), random.permutation(50)
+    Sums.of(schema, limit=("information", 10)).add(records, places, amounts, 0)
+    expected = start[places] + amounts
+    expected *= np.tile(np.minimum(10 / expected[:, 16:], 1), 2)
+    np.testing.assert_allclose(records[places].view(np.float32).reshape(50, 32), expected, rtol=1e-6)
+
+
+def test_fields_that_add_up_must_be_adjacent():
+    records = np.zeros(1, [("a", "f4"), ("own", "i4"), ("b", "f4")])
+    with pytest.raises(TypeError, match="adjacent: a, b"):
+        Sums.of(records.dtype).add(records, np.arange(1), np.ones((1, 2), np.float32), 0)

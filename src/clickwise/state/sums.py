@@ -7,13 +7,12 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from clickwise.kernels.jit import kernel, routine
-from clickwise.kernels.record import Record, f4, i4
+from clickwise.kernels.jit import inlined, kernel
+from clickwise.kernels.record import Record, f4, u4
 from clickwise.kernels.scalar import decay, f32, u64
 from clickwise.kernels.simd import LANES, prefetch
 
-# So many records are worked on together, term by term, in loops that have no branches to mispredict.
-BLOCK = 64
+AHEAD = 12  # Records are fetched so many before their turn.
 INT = np.dtype(np.int32)
 
 
@@ -27,15 +26,17 @@ class Changes(NamedTuple):
 class Term(Record):
     """One float of a record that adds up."""
 
-    column: i4
-    limiting: i4  # The term that the limit is on.
+    limiting: u4  # The term that the limit is on.
     per_second: f4  # Half-lives.
-    is_root: i4
+    is_root: u4
 
 
 class Rule(NamedTuple):
-    terms: np.ndarray  # Term. Those that limit come last.
+    terms: np.ndarray  # Term
+    each: tuple[int, ...]  # A tuple's length is compiled in, so loops over so many terms are unrolled.
+    first_column: int
     stamp_column: int  # Or -1.
+    has_roots: bool
     judged_term: int  # A record is blank if this is under `least`.
     limit: float
     floor: float
@@ -50,80 +51,91 @@ class Cells(NamedTuple):
     ints: np.ndarray
 
 
-@routine
-def _read(rule: Rule, cells: Cells, places: np.ndarray, start: int, sums: np.ndarray) -> int:
-    """Fill `sums` [term, record] for the block of places from `start`, and give its size. The last row is scratch."""
-    count, scratch = min(BLOCK, len(places) - start), sums[len(rule.terms)]
-    block, width = places[start : start + count], cells.floats.shape[1]
-    for place in places[start + count : start + count + BLOCK]:
-        for column in range(0, width, LANES):
-            prefetch(cells.floats, place * width + column)
-    for at in range(count if rule.stamp_column >= 0 else 0):
-        scratch[at] = f32(rule.now - cells.ints[u64(block[at]), u64(rule.stamp_column)])
-    for index in range(len(rule.terms)):
-        own, column, per_second = sums[index], u64(rule.terms[index].column), rule.terms[index].per_second
-        for at in range(count):
-            own[at] = cells.floats[u64(block[at]), column]
-        for at in range(count if rule.terms[index].is_root else 0):
-            own[at] *= own[at]
-        for at in range(count if per_second else 0):
-            own[at] *= decay(f32(scratch[at]) * per_second)
-    if rule.least > -math.inf:
-        for at in range(count):
-            scratch[at] = sums[rule.judged_term, at] < rule.least
-        for index in range(len(rule.terms)):
-            for at in range(count):
-                sums[index, at] = 0 if scratch[at] else sums[index, at]
-    return count
+@inlined
+def _fetch(rule: Rule, cells: Cells, places: np.ndarray, at: int) -> None:
+    start = places[u64(min(at + AHEAD, len(places) - 1))] * cells.floats.shape[1]
+    for column in range(0, len(rule.each), LANES):
+        prefetch(cells.floats, start + column)
+    prefetch(cells.floats, start + cells.floats.shape[1] - 1)
+
+
+@inlined
+def _read(rule: Rule, cells: Cells, place: Any, sums: np.ndarray) -> None:
+    """A record's sums, as they are now."""
+    count = len(rule.each)
+    for term in range(count):
+        sums[term] = cells.floats[place, u64(rule.first_column + term)]
+    if rule.has_roots:
+        for term in range(count):
+            sums[term] *= sums[term] if rule.terms[term].is_root else f32(1)
+    if rule.stamp_column >= 0:
+        seconds = f32(rule.now - cells.ints[place, u64(rule.stamp_column)])
+        for term in range(count):
+            sums[term] *= decay(seconds * rule.terms[term].per_second)
+        is_blank = sums[u64(rule.judged_term)] < rule.least
+        for term in range(count):
+            sums[term] = 0 if is_blank else sums[term]
+
+
+@inlined
+def _may_reach(rule: Rule, sums: np.ndarray, level: float) -> bool:
+    found = False
+    for term in range(len(rule.each)):
+        found |= sums[term] >= level
+    return found
 
 
 @kernel
 def _take(
-    plain_rule: tuple, views: tuple, places: np.ndarray, old_views: tuple, indices: np.ndarray, share: float,
-    sums: np.ndarray, amounts: np.ndarray,
+    plain_rule: tuple, views: tuple, places: np.ndarray, old_views: tuple, share: float, old: np.ndarray,
+    amounts: np.ndarray,
 ) -> None:  # fmt: skip
-    rule, cells, before, new, old = Rule(*plain_rule), Cells(*views), Cells(*old_views), sums[0], sums[1]
-    for start in range(0, len(places), BLOCK):
-        count = _read(rule, cells, places, start, new)
-        _read(rule, before, indices, start, old)
-        block, changes, earlier = places[start:], amounts[start:], before.floats[start:]
-        for index in range(len(rule.terms)):  # Those that limit are put back last.
-            column, limiting = u64(rule.terms[index].column), u64(rule.terms[rule.terms[index].limiting].column)
-            for at in range(count):
-                is_full = cells.floats[u64(block[at]), limiting] >= 0.98 * rule.limit
-                changes[at, index] = (new[index, at] - old[index, at]) * (share if is_full else 1)
-                cells.floats[u64(block[at]), column] = earlier[at, column]
-        for at in range(count if rule.stamp_column >= 0 else 0):
-            cells.ints[block[at], rule.stamp_column] = before.ints[start + at, rule.stamp_column]
+    rule, cells, before = Rule(*plain_rule), Cells(*views), Cells(*old_views)
+    count, full = len(rule.each), 0.98 * rule.limit
+    for at in range(len(places)):
+        _fetch(rule, cells, places, at)
+        place, changes = u64(places[u64(at)]), amounts[u64(at)]
+        _read(rule, cells, place, changes)
+        _read(rule, before, at, old)
+        for term in range(count):
+            changes[term] -= old[term]
+        for term in range(count):  # `old` now takes what was stored.
+            column = u64(rule.first_column + term)
+            old[term], cells.floats[place, column] = cells.floats[place, column], before.floats[u64(at), column]
+        if _may_reach(rule, old, full):
+            for term in range(count):
+                changes[term] *= share if old[rule.terms[term].limiting] >= full else 1
+        if rule.stamp_column >= 0:
+            cells.ints[place, u64(rule.stamp_column)] = before.ints[at, u64(rule.stamp_column)]
 
 
 @kernel
 def _add(plain_rule: tuple, views: tuple, places: np.ndarray, amounts: np.ndarray, sums: np.ndarray) -> None:
     """Numba tells the types of plain tuples many times faster than those of named ones."""
     rule, cells = Rule(*plain_rule), Cells(*views)
-    for start in range(0, len(places), BLOCK):
-        count, block, changes = _read(rule, cells, places, start, sums), places[start:], amounts[start:]
-        for index in range(len(rule.terms)):
-            own, is_root = sums[index], rule.terms[index].is_root
-            for at in range(count):
-                own[at] += changes[at, index]
-            for at in range(count if is_root else 0):
-                own[at] = math.sqrt(max(own[at], 0))
-            for at in range(count if rule.floor > -math.inf else 0):
-                own[at] = max(own[at], rule.floor)
-        for index in range(len(rule.terms)):
-            own, column, limiting = sums[index], u64(rule.terms[index].column), sums[rule.terms[index].limiting]
-            for at in range(count):
-                cells.floats[u64(block[at]), column] = own[at]
-                if limiting[at] > rule.limit:
-                    cells.floats[u64(block[at]), column] *= rule.limit / limiting[at]
-        for at in range(count if rule.stamp_column >= 0 else 0):
-            cells.ints[u64(block[at]), u64(rule.stamp_column)] = rule.now
+    count = len(rule.each)
+    for at in range(len(places)):
+        _fetch(rule, cells, places, at)
+        place, changes = u64(places[u64(at)]), amounts[u64(at)]
+        _read(rule, cells, place, sums)
+        for term in range(count):
+            sums[term] = max(sums[term] + changes[term], rule.floor)
+        if rule.has_roots:
+            for term in range(count):
+                sums[term] = math.sqrt(max(sums[term], 0)) if rule.terms[term].is_root else sums[term]
+        for term in range(count):
+            cells.floats[place, u64(rule.first_column + term)] = sums[term]
+        if _may_reach(rule, sums, rule.limit):
+            for term in range(count):
+                if sums[rule.terms[term].limiting] > rule.limit:
+                    cells.floats[place, u64(rule.first_column + term)] *= rule.limit / sums[rule.terms[term].limiting]
+        if rule.stamp_column >= 0:
+            cells.ints[place, u64(rule.stamp_column)] = rule.now
 
 
 @dataclass(frozen=True)
 class Sums:
-    """The fields of a record that add up, all floats of one size. Its other fields are each shard's own."""
+    """The fields of a record that add up, adjacent floats of one size. Its other fields are each shard's own."""
 
     half_lives: Mapping[str, float]  # Of each field, in seconds from the record's `stamp`.
     # A record forgets once this field reaches this value. Each shard then moves it all the way, so they are averaged.
@@ -143,13 +155,12 @@ class Sums:
         """Put the records at these places back as they were, and give what one of so many shards has to add for all."""
         rule, cells, earlier = self._rule(records.dtype, now), self._cells(records), self._cells(before)
         amounts = np.empty((len(places), len(rule.terms)), cells.floats.dtype)
-        sums, indices = np.zeros((2, len(rule.terms) + 1, BLOCK), amounts.dtype), np.arange(len(places))
-        _take((*rule,), (*cells,), places.astype(np.int64, copy=False), (*earlier,), indices, 1 / shards, sums, amounts)
+        old = np.empty(len(rule.terms), amounts.dtype)
+        _take((*rule,), (*cells,), places.astype(np.int64, copy=False), (*earlier,), 1 / shards, old, amounts)
         return amounts
 
     def add(self, records: np.ndarray, places: np.ndarray, amounts: np.ndarray, now: int) -> None:
-        """The places are distinct."""
-        rule, sums = self._rule(records.dtype, now), np.zeros((amounts.shape[1] + 1, BLOCK), amounts.dtype)
+        rule, sums = self._rule(records.dtype, now), np.empty(amounts.shape[1], amounts.dtype)
         _add((*rule,), (*self._cells(records),), places.astype(np.int64, copy=False), amounts, sums)
 
     def _cells(self, records: np.ndarray) -> Cells:
@@ -162,22 +173,19 @@ class Sums:
         return self._rules[dtype]._replace(now=int(now))
 
     def _timeless_rule(self, dtype: Any) -> Rule:
-        limiting, lives = self.limit[0], self.half_lives
-        names = sorted(lives, key=lambda name: name == limiting)
+        names = sorted(self.half_lives, key=lambda name: dtype.fields[name][1])
         cells = [(name, at) for name in names for at in range(math.prod(dtype[name].shape))]
+        columns = [dtype.fields[name][1] // dtype[name].base.itemsize + at for name, at in cells]
+        if columns[-1] - columns[0] >= len(columns):
+            raise TypeError(f"The fields that add up must be adjacent: {', '.join(names)}.")
         index = {cell: at for at, cell in enumerate(cells)}
         terms = [
-            (
-                dtype.fields[name][1] // dtype[name].base.itemsize + at,
-                index[limiting or name, at],
-                1 / lives[name],
-                name in self.roots,
-            )
-            for name, at in cells
+            (index[self.limit[0] or name, at], 1 / self.half_lives[name], name in self.roots) for name, at in cells
         ]
         stamp = dtype.fields["stamp"][1] // INT.itemsize if "stamp" in dtype.names else -1
-        limit, floor, least = map(float, (self.limit[1], self.floor, self.forgotten[1]))
-        return Rule(np.array(terms, Term), stamp, index.get((self.forgotten[0], 0), 0), limit, floor, least, 0)
+        where = (0,) * len(terms), columns[0], stamp, bool(self.roots), index.get((self.forgotten[0], 0), 0)
+        limit, floor, least = map(dtype[names[0]].base.type, (self.limit[1], self.floor, self.forgotten[1]))
+        return Rule(np.array(terms, Term), *where, limit, floor, least, 0)
 
 
 LOCAL = Sums({})  # For state that each shard learns well enough from its own users. A model keeps the first shard's.

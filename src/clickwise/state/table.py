@@ -27,7 +27,7 @@ STRIDE = 4
 OWNER = u64(0xFFFFFFFF)
 # A table of more entries than this is moved in pieces, so that its old and its new places are never held together.
 PIECE = 2**22
-CACHED_KEYS = 16_384  # So many keys' entries stay in the processor's cache between two passes.
+CACHED_KEYS = 8192  # So many keys' entries stay in the processor's cache between two passes.
 Alive = Callable[[np.ndarray, int], np.ndarray]
 Piece = tuple[np.ndarray, np.ndarray, np.ndarray]  # Entries, their payload, and which to keep.
 
