@@ -1,7 +1,7 @@
 """What each process of a Ray cluster spends on `train`, beside one process with one thread. Linux only.
 
 The cluster's nodes share this machine, in a network namespace, so it says nothing of a cluster's speed. A node's CPU
-time is that of its worker, its reading tasks and Ray's own processes. The bytes are all that crossed the namespace's loopback.
+time is that of its worker, its reading tasks and Ray's own processes. The bytes are all that crossed the loopback.
 """
 
 import argparse

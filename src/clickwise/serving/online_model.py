@@ -18,7 +18,7 @@ from clickwise.schema.events import NEVER
 from clickwise.schema.times import is_in_future
 from clickwise.serving.arrivals import arrivals_of, encode_pages
 from clickwise.serving.journal.entries import AdVector, Conversion, Entry, Forget, Page, Refund
-from clickwise.serving.scoring_passes import RUNS_TO_CHAIN, Outputs, ScoringPasses
+from clickwise.serving.scoring_passes import Outputs, ScoringPasses
 from clickwise.serving.spend.invalid import InvalidClicks
 from clickwise.serving.vectors import JournalledVectors
 from clickwise.state.stores import State
@@ -62,8 +62,7 @@ class OnlineModel:
 
     def warm(self) -> None:
         """Load every kernel that a request or an event needs. Nothing changes."""
-        for _ in range(RUNS_TO_CHAIN):
-            self.score([Page("", max(self.label_join.read("now"), 0), 1, {}, {}, {})])
+        self.passes.warm(Page("", max(self.label_join.read("now"), 0), 1, {}, {}, {}))
         events, _ = self.label_join.join(arrivals_of([]))
         with self.passes:
             self.stream.advance(self.stream.fold.encoder.no_rows(), events)

@@ -40,7 +40,7 @@ class ScoringPass:
         self._rows = stream.fold.encoder.blank_rows(np.frombuffer(self._facts, Facts.dtype), text_bytes)
         calls, prediction = stream.peek(self._rows, np.frombuffer(self._events, Event.dtype))
         calls.append(_count_present.bound(self._rows.ids, present))
-        self._calls, self._runs = calls, 0
+        self._calls, self.runs_to_chain = calls, RUNS_TO_CHAIN
         self._outputs: Any = [(name, output.data) for name, output in prediction.outputs().items()]
 
     def score(self, pages: Sequence[Page], text: bytes) -> Outputs:
@@ -54,8 +54,8 @@ class ScoringPass:
         encoder.fill(self._rows, text, given_numbers(encoder, pages))
         if encoder.layout.vectors:
             encoder.add_vectors(self._rows, partial(vector_cells, pages), shown=False)
-        self._runs += 1
-        if self._runs == RUNS_TO_CHAIN:
+        self.runs_to_chain -= 1
+        if self.runs_to_chain == 0:
             self._calls = chained(self._calls)
         for call in self._calls:
             call()
@@ -85,13 +85,22 @@ class ScoringPasses:
             self._lock.release()
 
     def score(self, pages: Sequence[Page]) -> Outputs:
-        text = self._encoder.text_of(joined_columns(pages, self._encoder.string_fields))
-        ads = sum([page.count for page in pages])
+        text, ads = self._text_of(pages), sum([page.count for page in pages])
         with self._lock:
             self.scored += ads
             if ads > KEPT_ADS or len(text) > KEPT_BYTES:
                 return self._new(len(pages), ads, len(text)).score(pages, text)
             return self._kept(len(pages), ads, KEPT_BYTES).score(pages, text)
+
+    def warm(self, page: Page) -> None:
+        """Load the kernels of a pass and of its chain. The page has no values, and is not counted."""
+        with self._lock:
+            scoring = self._new(1, page.count, len(text := self._text_of([page])))
+            scoring.runs_to_chain = 1
+            scoring.score([page], text)
+
+    def _text_of(self, pages: Sequence[Page]) -> bytes:
+        return self._encoder.text_of(joined_columns(pages, self._encoder.string_fields))
 
     def _drop_outdated(self) -> None:
         if not all(map(is_, self._places, map(_places_of, self._tables))):
