@@ -10,11 +10,13 @@ import pytest
 
 import clickwise
 from clickwise.errors import UserError
+from clickwise.features.pipeline import replay as fold_frames
+from clickwise.io.reader import open_log
 from clickwise.kernels.threads import capped, together
 from clickwise.serving import Engine
 from clickwise.state.communicator import on_threads
 from clickwise.state.table import HashTable
-from clickwise.training import backend
+from clickwise.training import backend, feature_cache
 from tests.conftest import rig
 from tests.serving.traffic import assert_same, events_of, replay
 
@@ -39,6 +41,20 @@ def test_shards_learn_as_well_as_one(sharded, early_log, later_log):
     assert len(ours["timeline"].buffer) == len(theirs["timeline"].buffer)
     ours, theirs = (own["timeline"].slots.values["impressions"] for own in (ours, theirs))
     np.testing.assert_allclose(ours, theirs, rtol=0.01)
+
+
+def test_small_pieces_score_alike_once_they_are_joined(sharded, later_log, monkeypatch):
+    monkeypatch.setattr(feature_cache, "CHUNK_ROWS", len(later_log) // 2)
+
+    def scores(arrange):
+        stream = sharded.start()
+        with open_log(later_log, sharded.config.log) as log:
+            pieces = [folded for _, folded in arrange(fold_frames(stream.fold, log.chunks(200)))]
+        return pieces, np.concatenate([stream.scorer.fold(folded).pclick for folded in pieces])
+
+    (small, expected), (joined, found) = scores(iter), scores(partial(feature_cache._in_chunks, follow=id))
+    assert len(joined) == 2 and len({folded.base for folded in small}) > 2
+    np.testing.assert_array_equal(found, expected)
 
 
 def test_the_number_of_threads_changes_no_model(sharded, early_log):

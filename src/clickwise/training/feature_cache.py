@@ -33,7 +33,7 @@ from clickwise.system.scratch import scratch_errors
 
 KIND = "feature cache"
 SUMMARY = "rows", "priors", "discounts", "all_discounts", "_digests"
-type Piece = tuple[pl.DataFrame, Folded]
+type Replayed = tuple[pl.DataFrame, Folded]
 
 
 class Chunk(NamedTuple):
@@ -150,9 +150,9 @@ class FeatureCache:
         return Chunk(int(first), folded, pl.read_ipc(facts.tobytes()))
 
 
-def _in_chunks(pieces: Iterable[Piece], follow: Callable[[Folded], object]) -> Iterator[Piece]:
+def _in_chunks(pieces: Iterable[Replayed], follow: Callable[[Folded], object]) -> Iterator[Replayed]:
     """With the LEARN steps alone. Shards' rounds make many small pieces, and each would cost every later pass."""
-    waiting, rows = list[Piece](), 0
+    waiting, rows = list[Replayed](), 0
     for frame, folded in pieces:
         follow(folded)
         waiting.append((frame, folded._replace(steps=folded.steps.compress(folded.steps["kind"] == LEARN), rows=None)))
@@ -163,7 +163,7 @@ def _in_chunks(pieces: Iterable[Piece], follow: Callable[[Folded], object]) -> I
         yield _joined(waiting)
 
 
-def _joined(pieces: list[Piece]) -> Piece:
+def _joined(pieces: list[Replayed]) -> Replayed:
     if len(pieces) == 1:
         return pieces[0]
     (first_frame, first), scored = pieces[0], 0
