@@ -99,8 +99,11 @@ def score_log(
         for in_sample in (True, False):
             still = in_sample or frozen
             whole = partial(seen.frames, log, in_sample, chunk_rows)
-            frames = Frames(whole, whole, log.blank())
-            for frame, folded in peek_frames(fold, whole()) if still else replay_shard(fold, frames, communicator):
+            if still:
+                pieces = peek_frames(fold, whole())
+            else:
+                pieces = replay_shard(fold, Frames(whole, whole, log.blank()), communicator)
+            for frame, folded in pieces:
                 prediction = (
                     stream.look(folded.batch, folded.rows, slots(frame)).run()
                     if still
